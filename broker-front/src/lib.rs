@@ -1,0 +1,1 @@
+//! Warren's front role: AMQP client connections.

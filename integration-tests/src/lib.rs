@@ -1,0 +1,1 @@
+//! Warren's tests through real clients and processes.

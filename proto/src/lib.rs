@@ -1,0 +1,14 @@
+//! What Warren's nodes say to each other: the message record, batches, commands and insights.
+//!
+//! Nothing here does I/O or reads a clock.
+
+pub mod flow;
+mod id_set;
+mod ids;
+pub mod parcel;
+pub mod record;
+mod time;
+
+pub use id_set::IdSet;
+pub use ids::*;
+pub use time::Timestamp;

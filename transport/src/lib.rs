@@ -1,0 +1,1 @@
+//! Warren's memory and TCP links.
