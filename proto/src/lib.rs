@@ -6,7 +6,10 @@ pub mod flow;
 mod id_set;
 mod ids;
 pub mod parcel;
+pub mod properties;
 pub mod record;
+pub mod reply_to;
+pub mod table;
 mod time;
 
 pub use id_set::IdSet;
