@@ -11,6 +11,7 @@ pub mod record;
 pub mod reply_to;
 pub mod table;
 mod time;
+pub mod wire;
 
 pub use id_set::IdSet;
 pub use ids::*;

@@ -2,6 +2,13 @@
 
 mod budget;
 mod clock;
+mod load;
+mod shard;
+mod shutdown;
+mod threads;
 
 pub use budget::{Budget, Charge};
 pub use clock::now;
+pub use shard::{DEFAULT_BUDGET_BYTES, Settings, Shard, Stopped};
+pub use shutdown::{Phase, Shutdown};
+pub use threads::Shards;

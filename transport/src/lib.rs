@@ -1,1 +1,15 @@
-//! Warren's memory and TCP links.
+//! Carries parcels between services: by pointer within a node, and over encrypted TCP links between nodes.
+//!
+//! It must never know what a batch means. All that it asks of a parcel is [`warren_proto::wire::Wire`].
+//!
+//! A node has one [`Switchboard`]. Each service opens its [`Inbox`] and [`Outbox`] there, on its own shard.
+
+mod mailbox;
+mod secure;
+mod service;
+mod switchboard;
+
+pub use mailbox::MAX_WAITING_BYTES;
+pub use secure::{ClusterKey, KeyError, SecureListener, SecureStream};
+pub use service::{Event, Inbox, Outbox, SendError};
+pub use switchboard::{Service, Switchboard, shard_of};

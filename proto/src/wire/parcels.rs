@@ -1,0 +1,179 @@
+//! The encoding of each parcel. Its fields are listed once, in their order on a link, for both directions.
+
+use super::{Decoder, Encoder, Field, Malformed, Wire};
+use crate::parcel::*;
+use crate::record::Records;
+use crate::*;
+
+macro_rules! structs {
+    ($($name:ident { $($field:tt),* })*) => {$(
+        impl Field for $name {
+            #[inline]
+            fn encode(&self, frame: &mut Encoder) {
+                $(self.$field.encode(frame);)*
+            }
+
+            #[inline]
+            fn decode(frame: &mut Decoder<'_>) -> Result<Self, Malformed> {
+                Ok(Self { $($field: Field::decode(frame)?),* })
+            }
+        }
+    )*};
+}
+
+macro_rules! enums {
+    ($($name:ident { $($tag:literal: $variant:ident $(($($item:ident),*))? $({$($field:ident),*})?,)* })*) => {$(
+        impl Field for $name {
+            fn encode(&self, frame: &mut Encoder) {
+                match self {$(
+                    Self::$variant $(($($item),*))? $({$($field),*})? => {
+                        frame.integer($tag);
+                        $($($item.encode(frame);)*)?
+                        $($($field.encode(frame);)*)?
+                    }
+                )*}
+            }
+
+            fn decode(frame: &mut Decoder<'_>) -> Result<Self, Malformed> {
+                match frame.integer()? {
+                    $($tag => {
+                        $($(let $item = Field::decode(frame)?;)*)?
+                        $($(let $field = Field::decode(frame)?;)*)?
+                        Ok(Self::$variant $(($($item),*))? $({$($field),*})?)
+                    })*
+                    _ => Err(Malformed(concat!("unknown kind of ", stringify!($name)))),
+                }
+            }
+        }
+    )*};
+}
+
+structs! {
+    NodeId { 0 }
+    SessionId { 0 }
+    VhostId { 0 }
+    QueueId { 0 }
+    PartitionId { 0 }
+    CatalogIndex { 0 }
+    ConsumerId { 0 }
+    RequestId { 0 }
+    BatchSeq { 0 }
+    Epoch { 0 }
+    MessageId { 0 }
+    Timestamp { 0 }
+    Share { 0 }
+    FlowId { session, serial }
+    Address { node, port }
+    IdRange { start, end }
+    Stamp { flow, source, epoch, batch, after, settled_below, catalog, resent }
+    Publish { stamp, batch }
+    Batch { vhost, records, death }
+    Death { reason, queue, at, exchange, routing_key }
+    Routed { stamp, share, dead_letters, spans, queues }
+    Span { position, records, queues }
+    Settled { flow, epoch, batch, share, refused, unrouted }
+    Subscription { consumer, no_ack, exclusive, priority, prefetch, credit_bytes, metered }
+    Delivery { consumer, first, redelivered, returns, records }
+}
+
+enums! {
+    Parcel {
+        0: Publish(publish),
+        1: Routed(routed),
+        2: Settled(settled),
+        3: EpochFailed(flow, epoch),
+        4: FlowEnded(flow),
+        5: Command(command),
+        6: Deliveries(deliveries),
+        7: Reply(request, result),
+        8: Notice(consumer, notice),
+    }
+    Port {
+        0: Front(shard),
+        1: Router(shard),
+        2: Partition(partition),
+    }
+    DeathReason {
+        0: Rejected,
+        1: Expired,
+        2: MaxLength,
+        3: DeliveryLimit,
+    }
+    Command {
+        0: Request { id, catalog, queue, operation },
+        1: Settle { consumer, outcome, ids },
+        2: Credit(consumer, bytes),
+        3: Meter(consumer, metered),
+        4: Grant(consumer, count),
+        5: Release(consumer),
+    }
+    Operation {
+        0: Subscribe(subscription),
+        1: Cancel(consumer),
+        2: Get { holder, no_ack },
+        3: Inspect,
+        4: Purge,
+        5: Delete { if_unused, if_empty },
+    }
+    Outcome {
+        0: Ack,
+        1: Requeue,
+        2: Reject,
+    }
+    Reply {
+        0: Done,
+        1: Got { delivery, remaining },
+        2: Empty,
+        3: Counts { messages, consumers },
+        4: Removed(count),
+    }
+    Refusal {
+        0: NoQueue,
+        1: ExclusiveUse,
+        2: InUse,
+        3: NotEmpty,
+        4: Unavailable,
+    }
+    Notice {
+        0: Cancelled,
+        1: Starved,
+        2: Granted { unused },
+    }
+}
+
+impl Field for Records {
+    fn encode(&self, frame: &mut Encoder) {
+        self.bytes().encode(frame);
+        self.count().encode(frame);
+    }
+
+    fn decode(frame: &mut Decoder<'_>) -> Result<Self, Malformed> {
+        let (bytes, count) = (frame.buffer()?, u32::decode(frame)?);
+        // Walking the records would cost time for each message. This much keeps a count from sizing an allocation.
+        if count as usize > bytes.len() / record::HEADER_BYTES {
+            return Err(Malformed("more records than their buffer can hold"));
+        }
+        Ok(Self::new(bytes, count))
+    }
+}
+
+impl Wire for Parcel {
+    fn lane(&self) -> Lane {
+        Parcel::lane(self)
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Publish(publish) => publish.batch.records.size(),
+                Self::Routed(routed) => routed.spans.iter().map(|span| span.records.size()).sum(),
+                Self::Deliveries(deliveries) => deliveries.iter().map(|delivery| delivery.records.size()).sum(),
+                Self::Reply(_, Ok(Reply::Got { delivery, .. })) => delivery.records.size(),
+                _ => 0,
+            }
+    }
+
+    fn refusable(&self) -> bool {
+        matches!(self, Self::Publish(_) | Self::Routed(_))
+    }
+}

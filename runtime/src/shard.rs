@@ -1,0 +1,164 @@
+use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+
+use tokio::sync::{mpsc, oneshot};
+use warren_proto::{FlowId, NodeId, SessionId};
+
+use crate::load::{Load, first_with_room};
+use crate::{Budget, Shutdown};
+
+/// The message buffers that a node holds by default: half of the 64 MB of heap that it must stay within.
+pub const DEFAULT_BUDGET_BYTES: usize = 32 * 1024 * 1024;
+
+/// Tasks that may wait to be started on a shard. Past it, whoever spawns one waits.
+const MAX_WAITING_JOBS: usize = 256;
+
+/// What a node's shards are made from.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// The node that they belong to.
+    pub node: NodeId,
+    /// How many there are.
+    pub shards: NonZeroU16,
+    /// Deal connections round-robin, rather than filling one shard after another.
+    pub spread: bool,
+    /// The limit of the node's [`Budget`].
+    pub budget_bytes: usize,
+}
+
+impl Settings {
+    /// One shard for each core that the process may use, and the default budget.
+    pub fn new(node: NodeId) -> Self {
+        let cores = std::thread::available_parallelism().ok().and_then(|cores| cores.try_into().ok());
+        Self { node, shards: cores.unwrap_or(NonZeroU16::MIN), spread: false, budget_bytes: DEFAULT_BUDGET_BYTES }
+    }
+}
+
+/// A task's shard stopped, or the task panicked, before it had a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a shard stopped before its task had finished")]
+pub struct Stopped;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// What a service is handed: which shard it runs on, and what all shards of its node share.
+#[derive(Clone, Debug)]
+pub struct Shard {
+    index: u16,
+    node: Arc<Node>,
+}
+
+#[derive(Debug)]
+struct Node {
+    settings: Settings,
+    session: SessionId,
+    budget: Budget,
+    shutdown: Shutdown,
+    started: Instant,
+    flows: AtomicU64,
+    dealt: AtomicUsize,
+    shards: Vec<(Load, mpsc::Sender<Job>)>,
+}
+
+/// The tasks that other threads have asked one shard to start.
+pub(crate) struct Jobs(mpsc::Receiver<Job>);
+
+impl Jobs {
+    pub(crate) async fn run(mut self) {
+        while let Some(job) = self.0.recv().await {
+            job();
+        }
+    }
+}
+
+impl Shard {
+    pub(crate) fn all(settings: Settings) -> Vec<(Self, Jobs)> {
+        let (senders, receivers): (Vec<_>, Vec<_>) =
+            (0..settings.shards.get()).map(|_| mpsc::channel(MAX_WAITING_JOBS)).unzip();
+        let node = Arc::new(Node {
+            settings,
+            // The standard hasher's keys come from the operating system's randomness.
+            session: SessionId(RandomState::new().hash_one(settings.node)),
+            budget: Budget::new(settings.budget_bytes),
+            shutdown: Shutdown::default(),
+            started: Instant::now(),
+            flows: AtomicU64::new(0),
+            dealt: AtomicUsize::new(0),
+            shards: senders.into_iter().map(|jobs| (Load::default(), jobs)).collect(),
+        });
+        (0..).zip(receivers).map(|(index, jobs)| (Self { index, node: node.clone() }, Jobs(jobs))).collect()
+    }
+
+    /// The only shard of a node that runs on the caller's thread, which must be inside a `LocalSet` or `LocalRuntime`.
+    pub fn on_this_thread(settings: Settings) -> Self {
+        let (shard, jobs) = Self::all(Settings { shards: NonZeroU16::MIN, ..settings }).swap_remove(0);
+        tokio::task::spawn_local(jobs.run());
+        shard
+    }
+
+    /// Which shard this is, from zero.
+    pub fn index(&self) -> u16 {
+        self.index
+    }
+
+    /// How many shards the node has.
+    pub fn count(&self) -> u16 {
+        self.node.settings.shards.get()
+    }
+
+    /// The node's id.
+    pub fn node(&self) -> NodeId {
+        self.node.settings.node
+    }
+
+    /// This run of the node.
+    pub fn session(&self) -> SessionId {
+        self.node.session
+    }
+
+    /// An id that no other flow has.
+    pub fn next_flow(&self) -> FlowId {
+        FlowId { session: self.node.session, serial: self.node.flows.fetch_add(1, Relaxed) }
+    }
+
+    /// The node's memory budget.
+    pub fn budget(&self) -> &Budget {
+        &self.node.budget
+    }
+
+    /// The node's shutdown signal.
+    pub fn shutdown(&self) -> &Shutdown {
+        &self.node.shutdown
+    }
+
+    /// The shard for a new connection: the first that is not saturated, so that a connection and its queues share a
+    /// thread while there is room. When all are saturated, or [`Settings::spread`] is on, they take turns.
+    pub fn place_connection(&self) -> u16 {
+        let Node { settings, shards, started, dealt, .. } = &*self.node;
+        let now = started.elapsed();
+        let roomy = first_with_room(shards.iter().map(|(load, _)| load.share(now))).filter(|_| !settings.spread);
+        roomy.unwrap_or_else(|| dealt.fetch_add(1, Relaxed) % shards.len()) as u16
+    }
+
+    /// Runs a task on shard `index` (modulo their number), and gives its result. `start` is called on that shard's
+    /// thread, so the task need not be `Send`. It starts when this future is polled, and then outlives the future.
+    pub async fn run_on<F, T>(&self, index: u16, start: F) -> Result<T::Output, Stopped>
+    where
+        F: FnOnce(Shard) -> T + Send + 'static,
+        T: Future<Output: Send> + 'static,
+    {
+        let shard = Self { index: index % self.count(), node: self.node.clone() };
+        let jobs = &self.node.shards[usize::from(shard.index)].1;
+        let (done, result) = oneshot::channel();
+        let job = move || drop(tokio::task::spawn_local(async move { drop(done.send(start(shard).await)) }));
+        jobs.send(Box::new(job)).await.map_err(|_| Stopped)?;
+        result.await.map_err(|_| Stopped)
+    }
+
+    pub(crate) fn set_awake(&self, awake: bool) {
+        self.node.shards[usize::from(self.index)].0.set_awake(awake, self.node.started.elapsed());
+    }
+}

@@ -1,0 +1,111 @@
+use std::io;
+use std::thread::{self, JoinHandle};
+
+use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
+use tokio::sync::oneshot;
+
+use crate::{Settings, Shard};
+
+/// A node's threads, one for each shard. Dropping this drops every task on them and waits for the threads to end.
+#[derive(Debug)]
+pub struct Shards {
+    first: Shard,
+    _threads: Vec<Thread>,
+}
+
+impl Shards {
+    /// Starts the threads, with nothing to do yet: see [`Shard::run_on`].
+    pub fn start(settings: Settings) -> io::Result<Self> {
+        let shards = Shard::all(settings);
+        let first = shards[0].0.clone();
+        let mut threads = Vec::new();
+        for (shard, jobs) in shards {
+            let (stop, stopped) = oneshot::channel::<()>();
+            let (report, started) = std::sync::mpsc::sync_channel(1);
+            let handle =
+                thread::Builder::new().name(format!("shard-{}", shard.index())).spawn(move || {
+                    match runtime(shard) {
+                        Ok(runtime) => {
+                            let _ = report.send(Ok(()));
+                            runtime.spawn_local(jobs.run());
+                            let _ = runtime.block_on(stopped);
+                        }
+                        Err(error) => drop(report.send(Err(error))),
+                    }
+                })?;
+            threads.push(Thread { stop: Some(stop), handle: Some(handle) });
+            started.recv().map_err(io::Error::other)??;
+        }
+        Ok(Self { first, _threads: threads })
+    }
+
+    /// Shard zero, through which all are reached.
+    pub fn first(&self) -> &Shard {
+        &self.first
+    }
+}
+
+/// A `LocalRuntime` puts `spawn_local` tasks straight on its run queue, where a `LocalSet` would add a second one.
+fn runtime(shard: Shard) -> io::Result<LocalRuntime> {
+    let parking = shard.clone();
+    Builder::new_current_thread()
+        .enable_all()
+        .on_thread_park(move || parking.set_awake(false))
+        .on_thread_unpark(move || shard.set_awake(true))
+        .build_local(LocalOptions::default())
+}
+
+#[derive(Debug)]
+struct Thread {
+    stop: Option<oneshot::Sender<()>>,
+    handle: Option<JoinHandle<()>>,
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        self.stop.take();
+        // A panic on the thread has been printed, and its tasks' owners have been told.
+        let _ = self.handle.take().map(JoinHandle::join);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use warren_proto::NodeId;
+
+    use super::*;
+    use crate::{Phase, Stopped};
+
+    fn three(spread: bool) -> Shards {
+        Shards::start(Settings { shards: 3.try_into().unwrap(), spread, ..Settings::new(NodeId(1)) }).unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_task_runs_on_the_shard_that_was_asked_for() {
+        let shards = three(false);
+        let task = |shard: Shard| async move { (shard.index(), thread::current().name().map(str::to_owned)) };
+        assert_eq!(shards.first().run_on(5, task).await, Ok((2, Some("shard-2".to_owned()))));
+    }
+
+    #[test]
+    fn connections_share_an_idle_shard_unless_they_are_spread() {
+        let places = |shards: Shards| [(); 4].map(|()| shards.first().place_connection());
+        assert_eq!(places(three(false)), [0, 0, 0, 0]);
+        assert_eq!(places(three(true)), [0, 1, 2, 0]);
+    }
+
+    #[tokio::test]
+    async fn a_later_phase_wakes_those_who_wait_for_an_earlier_one() {
+        let shards = three(false);
+        let waiting = shards.first().run_on(1, |shard| shard.shutdown().reached(Phase::Draining));
+        let (woken, ()) = tokio::join!(waiting, async { shards.first().shutdown().advance(Phase::Stopping) });
+        shards.first().shutdown().advance(Phase::Draining);
+        assert_eq!((woken, shards.first().shutdown().phase()), (Ok(()), Phase::Stopping));
+    }
+
+    #[tokio::test]
+    async fn a_stopped_shard_says_so() {
+        let shard = three(false).first().clone();
+        assert_eq!(shard.run_on(0, |_| async {}).await, Err(Stopped));
+    }
+}

@@ -1,0 +1,84 @@
+//! The queue in front of every service and every link.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll};
+
+use crossbeam_queue::SegQueue;
+use futures_util::task::AtomicWaker;
+use warren_proto::parcel::Lane;
+
+/// Bytes of refusable parcels that may wait for one service or link: all that a front's default budget lets it have
+/// unsettled, so only several sources together reach it. From there on sends fail as full, and their sources retry.
+pub const MAX_WAITING_BYTES: usize = warren_runtime::DEFAULT_BUDGET_BYTES;
+
+/// Two lock-free lanes with many senders and one [`Receiver`].
+///
+/// What cannot be refused has no bound here, because it has one at its source: an insight answers a message or a
+/// change of state, a delivery spends credit, and a batch that came over a link is within its flow's window.
+pub(crate) struct Mailbox<T> {
+    insights: SegQueue<T>,
+    data: SegQueue<(T, usize)>,
+    waiting_bytes: AtomicUsize,
+    receiver: AtomicWaker,
+}
+
+impl<T> Mailbox<T> {
+    pub(crate) fn new() -> Arc<Self> {
+        Arc::new(Self {
+            insights: SegQueue::new(),
+            data: SegQueue::new(),
+            waiting_bytes: AtomicUsize::new(0),
+            receiver: AtomicWaker::new(),
+        })
+    }
+
+    /// Below the bound there is room for a parcel of any size.
+    pub(crate) fn is_full(&self) -> bool {
+        self.waiting_bytes.load(Relaxed) >= MAX_WAITING_BYTES
+    }
+
+    /// Adds an item. On the data lane it counts as `bytes` towards the bound.
+    pub(crate) fn push(&self, lane: Lane, bytes: usize, item: T) {
+        match lane {
+            Lane::Insight => self.insights.push(item),
+            Lane::Data => {
+                self.waiting_bytes.fetch_add(bytes, Relaxed);
+                self.data.push((item, bytes));
+            }
+        }
+        self.receiver.wake();
+    }
+}
+
+/// The taking end of a [`Mailbox`].
+pub(crate) struct Receiver<T> {
+    mailbox: Arc<Mailbox<T>>,
+    next_data: Option<(T, usize)>,
+}
+
+impl<T> Receiver<T> {
+    pub(crate) fn new(mailbox: Arc<Mailbox<T>>) -> Self {
+        Self { mailbox, next_data: None }
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<T> {
+        // Data is taken before insights are looked for, so it cannot slip past an insight that was pushed before it.
+        if self.next_data.is_none() {
+            self.next_data = self.mailbox.data.pop();
+        }
+        self.mailbox.insights.pop().or_else(|| {
+            let (item, bytes) = self.next_data.take()?;
+            self.mailbox.waiting_bytes.fetch_sub(bytes, Relaxed);
+            Some(item)
+        })
+    }
+
+    pub(crate) fn poll_pop(&mut self, context: &mut Context<'_>) -> Poll<T> {
+        if let Some(item) = self.pop() {
+            return Poll::Ready(item);
+        }
+        self.mailbox.receiver.register(context.waker());
+        self.pop().map_or(Poll::Pending, Poll::Ready)
+    }
+}

@@ -1,0 +1,188 @@
+use std::io;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::hkdf;
+use aws_lc_rs::signature::Ed25519KeyPair;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
+use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider, sign};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::AlwaysResolvesServerRawPublicKeys;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::sign::CertifiedKey;
+use rustls::{
+    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error,
+    PeerIncompatible, ServerConfig, SignatureScheme,
+};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use super::SecureStream;
+
+/// The shortest secret. Anyone who connects learns the public key and can try guesses at leisure, so it must be long.
+const MIN_SECRET_BYTES: usize = 32;
+
+/// How long connecting and proving may take: a few round trips between continents. Then the attempt fails.
+pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Why a secret gave no key.
+#[derive(Debug, thiserror::Error)]
+pub enum KeyError {
+    /// It could be guessed.
+    #[error("the secret has {0} bytes, and needs at least {MIN_SECRET_BYTES}")]
+    TooShort(usize),
+    /// The cryptography library failed.
+    #[error("cannot derive a key from the secret")]
+    Derivation(#[from] aws_lc_rs::error::Unspecified),
+    /// The TLS library failed.
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] Error),
+}
+
+/// The Ed25519 key that every node derives from the secret, presents, and demands of its peers.
+#[derive(Clone, Debug)]
+pub struct ClusterKey {
+    client: Arc<ClientConfig>,
+    server: Arc<ServerConfig>,
+}
+
+impl ClusterKey {
+    /// Derives the key.
+    pub fn from_secret(secret: &[u8]) -> Result<Self, KeyError> {
+        if secret.len() < MIN_SECRET_BYTES {
+            return Err(KeyError::TooShort(secret.len()));
+        }
+        let mut seed = [0; 32];
+        let extracted = hkdf::Salt::new(hkdf::HKDF_SHA256, b"warren cluster secret").extract(secret);
+        extracted.expand(&[b"link key"], hkdf::HKDF_SHA256)?.fill(&mut seed)?;
+        let pair = Ed25519KeyPair::from_seed_unchecked(&seed).map_err(aws_lc_rs::error::Unspecified::from)?;
+        let signer = sign::any_eddsa_type(&pair.to_pkcs8v1()?.as_ref().into())?;
+        let public = CertificateDer::from(signer.public_key().ok_or(aws_lc_rs::error::Unspecified)?.to_vec());
+
+        let cipher_suites = vec![cipher_suite::TLS13_AES_128_GCM_SHA256];
+        let provider = Arc::new(CryptoProvider { cipher_suites, ..default_provider() });
+        let pin = Arc::new(Pin { public: public.clone(), algorithms: provider.signature_verification_algorithms });
+        let key = Arc::new(CertifiedKey::new(vec![public], signer));
+
+        let mut client = ClientConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .dangerous()
+            .with_custom_certificate_verifier(pin.clone())
+            .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(key.clone())));
+        client.resumption = Resumption::disabled();
+        let mut server = ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_client_cert_verifier(pin)
+            .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(key)));
+        server.send_tls13_tickets = 0;
+        Ok(Self { client: Arc::new(client), server: Arc::new(server) })
+    }
+
+    /// Connects to `HOST:PORT`, looking the host up afresh. A peer with another secret gives `PermissionDenied`.
+    pub async fn connect(&self, address: &str) -> io::Result<SecureStream> {
+        handshake(async {
+            let socket = TcpStream::connect(address).await?;
+            socket.set_nodelay(true)?;
+            // The key names the cluster, not a host. With an address for a name, TLS sends none.
+            let name = ServerName::from(IpAddr::V4(Ipv4Addr::UNSPECIFIED));
+            Ok(TlsConnector::from(self.client.clone()).connect(name, socket).await?.into())
+        })
+        .await
+    }
+
+    pub(crate) async fn accept(&self, socket: TcpStream) -> io::Result<SecureStream> {
+        socket.set_nodelay(true)?;
+        handshake(async { Ok(TlsAcceptor::from(self.server.clone()).accept(socket).await?.into()) }).await
+    }
+}
+
+async fn handshake(steps: impl Future<Output = io::Result<SecureStream>>) -> io::Result<SecureStream> {
+    tokio::time::timeout(HANDSHAKE_TIMEOUT, steps).await?.map_err(|error| {
+        match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(Error::InvalidCertificate(_) | Error::AlertReceived(AlertDescription::AccessDenied)) => {
+                io::Error::new(io::ErrorKind::PermissionDenied, "its cluster secret differs from this node's")
+            }
+            _ => error,
+        }
+    })
+}
+
+/// Accepts one public key, from either end, once the handshake's signature proves that the peer holds its other half.
+#[derive(Debug)]
+struct Pin {
+    public: CertificateDer<'static>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Pin {
+    fn check(&self, presented: &CertificateDer<'_>) -> Result<(), Error> {
+        // rustls tells the peer of this error with the alert `access_denied`.
+        (*presented == self.public).then_some(()).ok_or(CertificateError::ApplicationVerificationFailure.into())
+    }
+}
+
+/// The methods that the two verifier traits have in common.
+macro_rules! signature_methods {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            _: &[u8],
+            _: &CertificateDer<'_>,
+            _: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            Err(PeerIncompatible::Tls12NotOffered.into())
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            _: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            verify_tls13_signature_with_raw_key(message, &self.public.as_ref().into(), signature, &self.algorithms)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            vec![SignatureScheme::ED25519]
+        }
+
+        fn requires_raw_public_keys(&self) -> bool {
+            true
+        }
+    };
+}
+
+impl ServerCertVerifier for Pin {
+    signature_methods!();
+
+    fn verify_server_cert(
+        &self,
+        presented: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.check(presented).map(|()| ServerCertVerified::assertion())
+    }
+}
+
+impl ClientCertVerifier for Pin {
+    signature_methods!();
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        presented: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        self.check(presented).map(|()| ClientCertVerified::assertion())
+    }
+}

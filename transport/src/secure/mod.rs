@@ -1,0 +1,10 @@
+//! Streams between nodes: TLS 1.3, in which both ends prove that they know the cluster's secret.
+
+mod key;
+mod listener;
+
+pub use key::{ClusterKey, KeyError};
+pub use listener::SecureListener;
+
+/// An authenticated, encrypted stream, with `TCP_NODELAY` set. Writes must be flushed.
+pub type SecureStream = tokio_rustls::TlsStream<tokio::net::TcpStream>;

@@ -1,0 +1,121 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use warren_proto::parcel::{Lane, Parcel};
+use warren_proto::wire::Wire;
+use warren_proto::{Address, NodeId, Port};
+
+use crate::mailbox::Mailbox;
+use crate::{Inbox, Outbox};
+
+/// A kind of service. A node runs each of its kinds once on every shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    /// Behind [`Port::Front`].
+    Front,
+    /// Behind [`Port::Router`].
+    Router,
+    /// Behind [`Port::Partition`].
+    Queue,
+}
+
+/// The shard that serves `port` on a node with this many `shards`.
+pub fn shard_of(port: Port, shards: u16) -> u16 {
+    match port {
+        Port::Front(number) | Port::Router(number) => number % shards,
+        Port::Partition(partition) => (partition.0 % 256) as u16 % shards,
+    }
+}
+
+/// What waits in a service's mailbox.
+pub(crate) enum Mail<P> {
+    /// `link` is the serial of the link that brought it, or `None` within the node.
+    Parcel {
+        link: Option<u64>,
+        from: Address,
+        to: Port,
+        parcel: P,
+    },
+    Up(Arc<Link<P>>),
+    Down(NodeId),
+}
+
+/// What waits in a link's mailbox.
+pub(crate) struct Outgoing<P> {
+    pub(crate) from: Port,
+    pub(crate) to: Port,
+    pub(crate) parcel: P,
+}
+
+/// One connection to a peer, as services see it. The next connection to that peer is another link.
+pub(crate) struct Link<P> {
+    pub(crate) peer: NodeId,
+    pub(crate) serial: u64,
+    pub(crate) broken: AtomicBool,
+    pub(crate) mailbox: Arc<Mailbox<Outgoing<P>>>,
+}
+
+/// The mailboxes of one node's services. They exist from the start, so services may open them in any order.
+pub struct Switchboard<P = Parcel>(Arc<Board<P>>);
+
+struct Board<P> {
+    node: NodeId,
+    shards: u16,
+    /// By service, then by shard. Empty for a service that the node does not run.
+    mailboxes: [Vec<Arc<Mailbox<Mail<P>>>>; 3],
+}
+
+impl<P> Clone for Switchboard<P> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<P: Wire> Switchboard<P> {
+    /// A switchboard for a node that runs `services` on each of its `shards`, of which there is at least one.
+    pub fn new(node: NodeId, shards: u16, services: &[Service]) -> Self {
+        let mailboxes = [Service::Front, Service::Router, Service::Queue]
+            .map(|service| (0..shards).filter(|_| services.contains(&service)).map(|_| Mailbox::new()).collect());
+        Self(Arc::new(Board { node, shards, mailboxes }))
+    }
+
+    /// The two ends of one service on one shard. Call it once for each, on the thread that will use them.
+    ///
+    /// # Panics
+    /// If the switchboard was made without that service or shard.
+    pub fn open(&self, service: Service, shard: u16) -> (Inbox<P>, Outbox<P>) {
+        crate::service::open(self.clone(), self.0.mailboxes[service as usize][usize::from(shard)].clone())
+    }
+
+    pub(crate) fn node(&self) -> NodeId {
+        self.0.node
+    }
+
+    pub(crate) fn mailbox(&self, port: Port) -> Option<&Mailbox<Mail<P>>> {
+        let service = match port {
+            Port::Front(_) => Service::Front,
+            Port::Router(_) => Service::Router,
+            Port::Partition(_) => Service::Queue,
+        };
+        self.0.mailboxes[service as usize].get(usize::from(shard_of(port, self.0.shards))).map(Arc::as_ref)
+    }
+
+    /// Tells every service of a link. It must follow the end of the last link to that peer.
+    pub(crate) fn link_up(&self, link: &Arc<Link<P>>) {
+        self.broadcast(|| Mail::Up(link.clone()));
+    }
+
+    pub(crate) fn link_down(&self, link: &Link<P>) {
+        link.broken.store(true, Relaxed);
+        self.broadcast(|| Mail::Down(link.peer));
+    }
+
+    fn broadcast(&self, mail: impl Fn() -> Mail<P>) {
+        self.0.mailboxes.iter().flatten().for_each(|mailbox| mailbox.push(Lane::Insight, 0, mail()));
+    }
+}
+
+/// The lane that a parcel takes, and how much it counts towards a mailbox's bound.
+pub(crate) fn postage(parcel: &impl Wire) -> (Lane, usize) {
+    (parcel.lane(), if parcel.refusable() { parcel.size() } else { 0 })
+}
