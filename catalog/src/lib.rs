@@ -1,1 +1,21 @@
-//! Warren's definitions and membership.
+//! The catalog holds Warren's definitions and membership, and streams them to every node.
+//!
+//! It must never know about messages. A service follows it through a [`Cursor`], and changes it through a [`Client`].
+
+mod check;
+mod client;
+mod definition;
+mod feed;
+mod request;
+mod update;
+mod user;
+mod view;
+
+pub use check::{MAX_TTL_MS, Resource, strip_name};
+pub use client::{Client, HorizonPin, Lease, Submission};
+pub use definition::*;
+pub use feed::{Cursor, Feed};
+pub use request::*;
+pub use update::{Change, Snapshot, Update};
+pub use user::{HashAlgorithm, PasswordHash, User};
+pub use view::Definitions;

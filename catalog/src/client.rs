@@ -1,0 +1,156 @@
+//! What a node's services hold of the catalog.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Instant;
+
+use tokio::sync::{mpsc, oneshot, watch};
+use warren_proto::CatalogIndex;
+
+use crate::{Refusal, Request, Verdict};
+
+/// Requests that wait for the node's agent. At the limit, `submit` waits its turn.
+const MAX_WAITING_REQUESTS: usize = 1024;
+
+/// A request, and where its verdict goes.
+pub type Submission = (Request, oneshot::Sender<Verdict>);
+
+/// A handle on the catalog, for any thread.
+#[derive(Clone, Debug)]
+pub struct Client {
+    requests: mpsc::Sender<Submission>,
+    lease: Lease,
+    pins: Pins,
+}
+
+impl Client {
+    /// A client whose requests come out of the receiver, for whoever stands in for the catalog.
+    pub fn new(lease: Lease) -> (Self, mpsc::Receiver<Submission>) {
+        let (requests, receiver) = mpsc::channel(MAX_WAITING_REQUESTS);
+        (Self { requests, lease, pins: Pins::default() }, receiver)
+    }
+
+    /// Makes a change. When this returns, the change is durable, and in the feed of this node and of every front
+    /// whose lease holds. Catch up with the feed to see it.
+    ///
+    /// A node's requests take effect once each, in the order in which their futures were first polled. While the
+    /// catalog cannot be reached they wait. One whose future is dropped may still take effect.
+    pub async fn submit(&self, request: Request) -> Verdict {
+        let stopped = || Refusal::internal("the node is stopping");
+        let (reply, verdict) = oneshot::channel();
+        self.requests.send((request, reply)).await.map_err(|_| stopped())?;
+        verdict.await.map_err(|_| stopped())?
+    }
+
+    /// This node's lease.
+    pub fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    /// A new pin, at index zero. Take it before stamping any batch.
+    pub fn pin(&self) -> HorizonPin {
+        let pin = Arc::default();
+        self.pins.0.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&pin));
+        HorizonPin(pin)
+    }
+
+    pub(crate) fn pins(&self) -> Pins {
+        self.pins.clone()
+    }
+}
+
+/// Keeps routers from forgetting definitions that a shard's batches are routed by.
+#[derive(Debug)]
+pub struct HorizonPin(Arc<AtomicU64>);
+
+impl HorizonPin {
+    /// Promises that no batch of this holder, unsettled now or made later, is stamped below `oldest`. That is the
+    /// index of its oldest unsettled batch, or of its view if it has none. One atomic store.
+    ///
+    /// Call it after catching up with the feed too, or an idle shard holds the horizon back.
+    #[inline]
+    pub fn set(&self, oldest: CatalogIndex) {
+        self.0.store(oldest.0, Ordering::Relaxed);
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Pins(Arc<Mutex<Vec<Weak<AtomicU64>>>>);
+
+impl Pins {
+    /// The lowest pin. A node with none may still be about to take one.
+    pub(crate) fn oldest(&self) -> CatalogIndex {
+        let mut pins = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        pins.retain(|pin| pin.strong_count() > 0);
+        CatalogIndex(pins.iter().filter_map(Weak::upgrade).map(|pin| pin.load(Ordering::Relaxed)).min().unwrap_or(0))
+    }
+}
+
+/// While it holds, the node's feed has every change that any client has been told of.
+#[derive(Clone, Debug)]
+pub struct Lease(Arc<LeaseState>);
+
+#[derive(Debug)]
+struct LeaseState {
+    origin: Instant,
+    /// Milliseconds after `origin`, or [`FOREVER`].
+    until_ms: AtomicU64,
+    /// Signals each grant too.
+    expiries: watch::Sender<u64>,
+}
+
+const FOREVER: u64 = u64::MAX;
+
+impl Lease {
+    /// A lease that has not been granted yet.
+    pub fn lapsed() -> Self {
+        let expiries = watch::Sender::new(0);
+        Self(Arc::new(LeaseState { origin: Instant::now(), until_ms: AtomicU64::new(0), expiries }))
+    }
+
+    /// A lease that cannot run out, as that of a node which is the whole catalog.
+    pub fn permanent() -> Self {
+        let lease = Self::lapsed();
+        lease.extend(None);
+        lease
+    }
+
+    /// Whether it holds now. Ask first, then catch up with the feed. One atomic load and at most one clock read.
+    #[inline]
+    pub fn holds(&self) -> bool {
+        let until_ms = self.0.until_ms.load(Ordering::Acquire);
+        until_ms == FOREVER || self.0.origin.elapsed().as_millis() < until_ms.into()
+    }
+
+    /// Waits until it holds. The first time, that means that the feed has its snapshot and clients may be served.
+    pub async fn held(&self) {
+        _ = self.0.expiries.subscribe().wait_for(|_| self.holds()).await;
+    }
+
+    /// How often the catalog has given this node up for dead, and deleted its exclusive queues.
+    /// The node registers again by itself.
+    pub fn expiries(&self) -> u64 {
+        *self.0.expiries.borrow()
+    }
+
+    /// Waits until [`Self::expiries`] is above `seen`, and returns it.
+    pub async fn expired(&self, seen: u64) -> u64 {
+        _ = self.0.expiries.subscribe().wait_for(|&expiries| expiries > seen).await;
+        self.expiries()
+    }
+
+    /// Makes it hold until then, or for ever.
+    pub(crate) fn extend(&self, until: Option<Instant>) {
+        let after_origin = |until: Instant| until.saturating_duration_since(self.0.origin).as_millis() as u64;
+        self.0.until_ms.fetch_max(until.map_or(FOREVER, after_origin), Ordering::Release);
+        self.0.expiries.send_modify(|_| {});
+    }
+
+    pub(crate) fn revoke(&self) {
+        self.0.until_ms.store(0, Ordering::Release);
+    }
+
+    pub(crate) fn count_expiry(&self) {
+        self.0.expiries.send_modify(|expiries| *expiries += 1);
+    }
+}

@@ -1,0 +1,96 @@
+//! How updates reach a node's shards: a list that grows at its tail and is freed as cursors pass.
+
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::task::{Context, Poll, Waker};
+
+use crate::Update;
+
+/// A place in the list. The last one is empty, so a cursor that has caught up keeps no update alive.
+#[derive(Default)]
+struct Link {
+    next: OnceLock<(Arc<Update>, Arc<Link>)>,
+    waiting: Mutex<Vec<Waker>>,
+}
+
+impl Drop for Link {
+    /// Unlinks in a loop, since a long list dropped by recursion would overflow the stack.
+    fn drop(&mut self) {
+        let mut next = self.next.take();
+        while let Some(mut link) = next.and_then(|(_, link)| Arc::into_inner(link)) {
+            next = link.next.take();
+        }
+    }
+}
+
+/// The writing end of a node's stream of updates.
+#[derive(Default)]
+pub struct Feed {
+    tail: Arc<Link>,
+}
+
+impl Feed {
+    /// A cursor that will see whatever is published from now on.
+    pub fn cursor(&self) -> Cursor {
+        Cursor { at: self.tail.clone(), registered: None }
+    }
+
+    /// Hands `update` to every cursor.
+    pub fn publish(&mut self, update: Arc<Update>) {
+        let link = std::mem::take(&mut self.tail);
+        link.next.get_or_init(|| (update, self.tail.clone()));
+        let waiting = std::mem::take(&mut *link.waiting.lock().unwrap_or_else(PoisonError::into_inner));
+        waiting.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// One follower's place in the feed. A clone goes on from the same place.
+///
+/// It keeps every later update in memory, so read it or drop it.
+#[derive(Clone)]
+pub struct Cursor {
+    at: Arc<Link>,
+    /// The waker that `at` already has, so that polling again takes no lock.
+    registered: Option<Waker>,
+}
+
+impl Cursor {
+    /// Whether [`Self::try_next`] would give an update. One atomic load.
+    #[inline]
+    pub fn has_news(&self) -> bool {
+        self.at.next.get().is_some()
+    }
+
+    /// The next update, if it has come.
+    #[inline]
+    pub fn try_next(&mut self) -> Option<Arc<Update>> {
+        let (update, next) = self.at.next.get()?.clone();
+        self.at = next;
+        self.registered = None;
+        Some(update)
+    }
+
+    /// Ready when there is news. It takes nothing.
+    pub fn poll_news(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let waker = context.waker();
+        if !self.has_news() && !self.registered.as_ref().is_some_and(|known| known.will_wake(waker)) {
+            let mut waiting = self.at.waiting.lock().unwrap_or_else(PoisonError::into_inner);
+            if !waiting.iter().any(|known| known.will_wake(waker)) {
+                waiting.push(waker.clone());
+            }
+            self.registered = Some(waker.clone());
+        }
+        if self.has_news() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Waits until there is news. It takes nothing, so it is safe to cancel.
+    pub async fn news(&mut self) {
+        poll_fn(|context| self.poll_news(context)).await;
+    }
+}
+
+impl std::fmt::Debug for Cursor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Cursor").field("has_news", &self.has_news()).finish()
+    }
+}

@@ -1,0 +1,157 @@
+//! What nodes ask of the catalog. Names are as the client sent them: the catalog strips CR and LF.
+//! Arguments are the entries of a field table, without a length in front.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use warren_proto::{QueueId, VhostId};
+
+use crate::{Owner, Queue};
+
+/// A change that is asked for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// `exchange.declare`, not passive.
+    DeclareExchange(DeclareExchange),
+    /// `exchange.delete`. It succeeds if there is no such exchange.
+    DeleteExchange {
+        /// Where it lives.
+        vhost: VhostId,
+        /// Its name.
+        name: Bytes,
+        /// Only if it is the source of no binding.
+        if_unused: bool,
+    },
+    /// `queue.declare`, not passive. Answered by [`Outcome::Queue`].
+    DeclareQueue(DeclareQueue),
+    /// Deletes a queue, for the service that holds it. It succeeds if the queue is gone already.
+    DeleteQueue(QueueId),
+    /// `queue.bind` or `exchange.bind`.
+    Bind(Bind),
+    /// `queue.unbind` or `exchange.unbind`. It succeeds if there is no such binding.
+    Unbind(Bind),
+    /// Deletes the exclusive queues of a connection that has closed.
+    DropExclusive(Owner),
+}
+
+/// An exchange as a client declares it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DeclareExchange {
+    /// Where it lives.
+    pub vhost: VhostId,
+    /// Its name.
+    pub name: Bytes,
+    /// The name of its type.
+    pub kind: Bytes,
+    /// It survives a restart.
+    pub durable: bool,
+    /// It goes with its last binding.
+    pub auto_delete: bool,
+    /// Clients may not publish to it.
+    pub internal: bool,
+    /// Its arguments.
+    pub arguments: Bytes,
+}
+
+/// A queue as a client declares it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DeclareQueue {
+    /// Where it lives.
+    pub vhost: VhostId,
+    /// Its name.
+    pub name: Bytes,
+    /// The client gave no name, so the front made this one up. It may start with `amq.`.
+    pub server_named: bool,
+    /// It survives a restart.
+    pub durable: bool,
+    /// It belongs to `connection`.
+    pub exclusive: bool,
+    /// It goes with its last consumer.
+    pub auto_delete: bool,
+    /// Its arguments.
+    pub arguments: Bytes,
+    /// Who asks.
+    pub connection: Owner,
+    /// The shard of that connection. A new queue is placed on the same shard of its node.
+    pub shard: u16,
+}
+
+/// The name of a binding's destination.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// A queue.
+    Queue(Bytes),
+    /// An exchange.
+    Exchange(Bytes),
+}
+
+/// A binding as a client names it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bind {
+    /// Where both ends live.
+    pub vhost: VhostId,
+    /// The name of the exchange that it leads from.
+    pub source: Bytes,
+    /// Where it leads.
+    pub destination: Target,
+    /// Its key.
+    pub key: Bytes,
+    /// Its arguments.
+    pub arguments: Bytes,
+    /// Who asks.
+    pub connection: Owner,
+}
+
+/// What a request came to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It is done.
+    Done,
+    /// The queue that was declared.
+    Queue {
+        /// Its definition.
+        queue: Arc<Queue>,
+        /// This request made it, so it has no messages or consumers to count.
+        created: bool,
+    },
+}
+
+/// A request's outcome, or why it was refused.
+pub type Verdict = Result<Outcome, Refusal>;
+
+/// Why a request was refused, as a client is told.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{code} {text}")]
+pub struct Refusal {
+    /// The AMQP reply code.
+    pub code: u16,
+    /// The whole reply text, such as `NOT_FOUND - no queue 'q' in vhost '/'`. It may be too long for a short string.
+    pub text: String,
+}
+
+impl Refusal {
+    /// Whether the code closes the connection, and not only the channel.
+    pub fn closes_connection(&self) -> bool {
+        self.code >= 500
+    }
+
+    pub(crate) fn access_refused(why: impl std::fmt::Display) -> Self {
+        Self { code: 403, text: format!("ACCESS_REFUSED - {why}") }
+    }
+
+    pub(crate) fn not_found(what: impl std::fmt::Display) -> Self {
+        Self { code: 404, text: format!("NOT_FOUND - no {what}") }
+    }
+
+    pub(crate) fn locked(why: impl std::fmt::Display) -> Self {
+        Self { code: 405, text: format!("RESOURCE_LOCKED - {why}") }
+    }
+
+    pub(crate) fn precondition(why: impl std::fmt::Display) -> Self {
+        Self { code: 406, text: format!("PRECONDITION_FAILED - {why}") }
+    }
+
+    pub(crate) fn internal(why: impl std::fmt::Display) -> Self {
+        Self { code: 541, text: format!("INTERNAL_ERROR - {why}") }
+    }
+}

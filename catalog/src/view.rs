@@ -1,0 +1,132 @@
+//! A shard's own copy of the definitions.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use warren_proto::{CatalogIndex, NodeId, PartitionId, QueueId, VhostId};
+
+use crate::{Change, Cursor, Exchange, Node, Queue, Update, User, Vhost};
+
+/// Everything but bindings, as of one index. The catalog checks requests against the same type.
+#[derive(Clone, Debug, Default)]
+pub struct Definitions {
+    index: CatalogIndex,
+    complete: bool,
+    vhosts: HashMap<Bytes, Arc<Vhost>>,
+    namespaces: HashMap<VhostId, Namespace>,
+    queues: HashMap<QueueId, Arc<Queue>>,
+    partitions: HashMap<PartitionId, NodeId>,
+    users: HashMap<Bytes, Arc<User>>,
+    nodes: HashMap<NodeId, Arc<Node>>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Namespace {
+    name: Bytes,
+    exchanges: HashMap<Bytes, Arc<Exchange>>,
+    queues: HashMap<Bytes, Arc<Queue>>,
+}
+
+impl Definitions {
+    /// Takes in the next update.
+    pub fn apply(&mut self, update: &Update) {
+        if update.snapshot.is_some() {
+            *self = Self { complete: true, ..Self::default() };
+        }
+        update.changes.iter().for_each(|change| self.change(change));
+        self.index = update.index;
+    }
+
+    /// Takes in every update that `cursor` has waiting.
+    #[inline]
+    pub fn catch_up(&mut self, cursor: &mut Cursor) {
+        while let Some(update) = cursor.try_next() {
+            self.apply(&update);
+        }
+    }
+
+    pub(crate) fn change(&mut self, change: &Change) {
+        match change {
+            Change::VhostAdded(vhost) => {
+                self.vhosts.insert(vhost.name.clone(), vhost.clone());
+                self.namespace(vhost.id).name = vhost.name.clone();
+            }
+            Change::UserSet(user) => _ = self.users.insert(user.name.clone(), user.clone()),
+            Change::NodeSet(node) => _ = self.nodes.insert(node.id, node.clone()),
+            Change::PartitionSet(partition) => _ = self.partitions.insert(partition.id, partition.node),
+            Change::ExchangeAdded(exchange) => {
+                self.namespace(exchange.vhost).exchanges.insert(exchange.name.clone(), exchange.clone());
+            }
+            Change::ExchangeRemoved(exchange) => _ = self.namespace(exchange.vhost).exchanges.remove(&exchange.name),
+            Change::QueueAdded(queue) => {
+                self.namespace(queue.vhost).queues.insert(queue.name.clone(), queue.clone());
+                self.queues.insert(queue.id, queue.clone());
+            }
+            Change::QueueRemoved(queue) => {
+                self.namespace(queue.vhost).queues.remove(&queue.name);
+                self.queues.remove(&queue.id);
+            }
+            Change::BindingAdded(_) | Change::BindingRemoved(_) | Change::Horizon(_) => {}
+        }
+    }
+
+    fn namespace(&mut self, vhost: VhostId) -> &mut Namespace {
+        self.namespaces.entry(vhost).or_default()
+    }
+
+    /// The index of the last update taken in.
+    #[inline]
+    pub fn index(&self) -> CatalogIndex {
+        self.index
+    }
+
+    /// Whether a snapshot has come. Until then, a thing's absence means nothing.
+    pub fn is_complete(&self) -> bool {
+        self.complete
+    }
+
+    /// The vhost with this name.
+    pub fn vhost(&self, name: &[u8]) -> Option<&Arc<Vhost>> {
+        self.vhosts.get(name)
+    }
+
+    /// The name of a vhost.
+    pub fn vhost_name(&self, vhost: VhostId) -> Option<&Bytes> {
+        Some(&self.namespaces.get(&vhost)?.name)
+    }
+
+    /// The user with this name.
+    pub fn user(&self, name: &[u8]) -> Option<&Arc<User>> {
+        self.users.get(name)
+    }
+
+    /// The exchange with exactly this name. The default exchange has the empty one.
+    #[inline]
+    pub fn exchange(&self, vhost: VhostId, name: &[u8]) -> Option<&Arc<Exchange>> {
+        self.namespaces.get(&vhost)?.exchanges.get(name)
+    }
+
+    /// The queue with exactly this name.
+    #[inline]
+    pub fn queue(&self, vhost: VhostId, name: &[u8]) -> Option<&Arc<Queue>> {
+        self.namespaces.get(&vhost)?.queues.get(name)
+    }
+
+    /// The queue with this id.
+    #[inline]
+    pub fn queue_by_id(&self, id: QueueId) -> Option<&Arc<Queue>> {
+        self.queues.get(&id)
+    }
+
+    /// The node that serves a partition.
+    #[inline]
+    pub fn node_of(&self, partition: PartitionId) -> Option<NodeId> {
+        self.partitions.get(&partition).copied()
+    }
+
+    /// A node that has registered.
+    pub fn node(&self, id: NodeId) -> Option<&Arc<Node>> {
+        self.nodes.get(&id)
+    }
+}
