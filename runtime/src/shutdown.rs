@@ -10,6 +10,8 @@ pub enum Phase {
     Draining,
     /// Every other service handles what is in its inbox, syncs and returns.
     Stopping,
+    /// The services have returned. Links send what is waiting, and close.
+    Stopped,
 }
 
 /// A node's [`Phase`], shared by all of its shards.

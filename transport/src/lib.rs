@@ -2,14 +2,20 @@
 //!
 //! It must never know what a batch means. All that it asks of a parcel is [`warren_proto::wire::Wire`].
 //!
-//! A node has one [`Switchboard`]. Each service opens its [`Inbox`] and [`Outbox`] there, on its own shard.
+//! A node has one [`Switchboard`]. Each service opens its [`Inbox`] and [`Outbox`] there, on its own shard. A
+//! [`Mesh`] joins it to the switchboards of other nodes.
 
+mod link;
 mod mailbox;
 mod secure;
 mod service;
 mod switchboard;
 
+pub use link::{Mesh, Peer};
 pub use mailbox::MAX_WAITING_BYTES;
 pub use secure::{ClusterKey, KeyError, SecureListener, SecureStream};
 pub use service::{Event, Inbox, Outbox, SendError};
 pub use switchboard::{Service, Switchboard, shard_of};
+
+#[cfg(test)]
+mod tests;

@@ -33,3 +33,6 @@ pub trait Wire: Field + Send + 'static {
     /// Whether its sender copes with a full receiver.
     fn refusable(&self) -> bool;
 }
+
+#[cfg(test)]
+mod tests;

@@ -17,6 +17,7 @@ use rustls::{
     AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error,
     PeerIncompatible, ServerConfig, SignatureScheme,
 };
+use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
@@ -27,6 +28,9 @@ const MIN_SECRET_BYTES: usize = 32;
 
 /// How long connecting and proving may take: a few round trips between continents. Then the attempt fails.
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How much one system call may read. Left to itself, rustls would read 4 KiB at a time.
+const READ_BYTES: usize = 128 * 1024;
 
 /// Why a secret gave no key.
 #[derive(Debug, thiserror::Error)]
@@ -84,8 +88,7 @@ impl ClusterKey {
     /// Connects to `HOST:PORT`, looking the host up afresh. A peer with another secret gives `PermissionDenied`.
     pub async fn connect(&self, address: &str) -> io::Result<SecureStream> {
         handshake(async {
-            let socket = TcpStream::connect(address).await?;
-            socket.set_nodelay(true)?;
+            let socket = prepare(TcpStream::connect(address).await?)?;
             // The key names the cluster, not a host. With an address for a name, TLS sends none.
             let name = ServerName::from(IpAddr::V4(Ipv4Addr::UNSPECIFIED));
             Ok(TlsConnector::from(self.client.clone()).connect(name, socket).await?.into())
@@ -94,9 +97,14 @@ impl ClusterKey {
     }
 
     pub(crate) async fn accept(&self, socket: TcpStream) -> io::Result<SecureStream> {
-        socket.set_nodelay(true)?;
+        let socket = prepare(socket)?;
         handshake(async { Ok(TlsAcceptor::from(self.server.clone()).accept(socket).await?.into()) }).await
     }
+}
+
+fn prepare(socket: TcpStream) -> io::Result<BufReader<TcpStream>> {
+    socket.set_nodelay(true)?;
+    Ok(BufReader::with_capacity(READ_BYTES, socket))
 }
 
 async fn handshake(steps: impl Future<Output = io::Result<SecureStream>>) -> io::Result<SecureStream> {

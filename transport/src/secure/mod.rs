@@ -3,8 +3,9 @@
 mod key;
 mod listener;
 
+pub(crate) use key::HANDSHAKE_TIMEOUT;
 pub use key::{ClusterKey, KeyError};
 pub use listener::SecureListener;
 
 /// An authenticated, encrypted stream, with `TCP_NODELAY` set. Writes must be flushed.
-pub type SecureStream = tokio_rustls::TlsStream<tokio::net::TcpStream>;
+pub type SecureStream = tokio_rustls::TlsStream<tokio::io::BufReader<tokio::net::TcpStream>>;

@@ -1,0 +1,205 @@
+//! Moves frames over one connection, in both directions at once.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::io::{self, ErrorKind, IoSlice};
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, Interval, MissedTickBehavior};
+use warren_proto::wire::{Decoder, Encoder, Field, FrameSize, Malformed, Wire};
+use warren_proto::{Address, Port};
+use warren_runtime::{Budget, Phase, Shard};
+
+use crate::mailbox::Receiver;
+use crate::switchboard::{Link, Mail, Outgoing, postage};
+use crate::{SecureStream, Switchboard};
+
+/// A frame takes no more parcels from this size on. It is one allocation at the far end, which any message in it keeps
+/// alive, and it should still be in the cache when it is used. Also how much a link moves before other tasks get a turn.
+const FRAME_BYTES: usize = 256 * 1024;
+
+/// How many buffers are offered to TLS in one call, which takes time in proportion to them however few it accepts.
+const MAX_BUFFERS_PER_WRITE: usize = 1024;
+
+/// How often an idle link carries an empty frame.
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
+
+/// A link is given up when nothing has come for this many keep-alives.
+const MAX_SILENT_KEEP_ALIVES: u32 = 4;
+
+/// How long a stopping node waits for a peer to take its last frames. Then it closes the link anyway.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Runs until the link ends, which is `Ok` if either node closed it in order to stop.
+pub(super) async fn run<P: Wire>(
+    mut stream: SecureStream,
+    link: &Link<P>,
+    switchboard: &Switchboard<P>,
+    shard: &Shard,
+) -> io::Result<()> {
+    // Room for a whole frame and what TLS adds to it, so that it leaves in one system call.
+    match &mut stream {
+        SecureStream::Client(stream) => stream.get_mut().1.set_buffer_limit(Some(2 * FRAME_BYTES)),
+        SecureStream::Server(stream) => stream.get_mut().1.set_buffer_limit(Some(2 * FRAME_BYTES)),
+    }
+    let (reader, writer) = tokio::io::split(stream);
+    let silence = Cell::new(0);
+    let reader = Reader { stream: reader, silence: &silence, budget: shard.budget() };
+    let watch = async {
+        let mut ticks = keep_alives();
+        while silence.replace(silence.get() + 1) < MAX_SILENT_KEEP_ALIVES {
+            ticks.tick().await;
+        }
+    };
+    let close = async {
+        shard.shutdown().reached(Phase::Stopped).await;
+        tokio::time::sleep(CLOSE_TIMEOUT).await;
+    };
+    tokio::select! {
+        biased;
+        // Having closed its half, it waits for the peer to close: unread input would turn the close into a reset.
+        Err(error) = send(writer, Receiver::new(link.mailbox.clone()), shard) => Err(error),
+        ended = reader.receive(link, switchboard) => ended,
+        () = watch => Err(io::Error::new(ErrorKind::TimedOut, "it has gone silent")),
+        () = close => Ok(()),
+    }
+}
+
+/// Ticks that were missed are not made up, so a node that was itself stalled does not blame its peer.
+fn keep_alives() -> Interval {
+    let mut ticks = tokio::time::interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks
+}
+
+async fn send<P: Wire>(
+    mut stream: impl AsyncWrite + Unpin,
+    mut waiting: Receiver<Outgoing<P>>,
+    shard: &Shard,
+) -> io::Result<()> {
+    let (mut frame, mut ticks, mut turn) = (Encoder::default(), keep_alives(), Turn::default());
+    let mut stopped = pin!(shard.shutdown().reached(Phase::Stopped));
+    loop {
+        let mut next = tokio::select! {
+            biased;
+            first = poll_fn(|context| waiting.poll_pop(context)) => Some(first),
+            _ = ticks.tick() => None,
+            () = &mut stopped => return stream.shutdown().await,
+        };
+        while let Some(Outgoing { from, to, parcel }) = next {
+            from.encode(&mut frame);
+            to.encode(&mut frame);
+            parcel.encode(&mut frame);
+            next = frame.size().total().filter(|&bytes| bytes < FRAME_BYTES).and_then(|_| waiting.pop());
+        }
+        write_frame(&mut stream, &frame).await?;
+        let size = frame.size();
+        frame.clear();
+        turn.spend(size).await;
+    }
+}
+
+async fn write_frame(stream: &mut (impl AsyncWrite + Unpin), frame: &Encoder) -> io::Result<()> {
+    let size = frame.size().to_bytes();
+    let payload = frame.payload().iter().map(|buffer| &buffer[..]);
+    let mut buffers: Vec<_> = [&size[..]].into_iter().chain(payload).chain([frame.head()]).map(IoSlice::new).collect();
+    let mut rest = &mut buffers[..];
+    while !rest.is_empty() {
+        let written = stream.write_vectored(&rest[..rest.len().min(MAX_BUFFERS_PER_WRITE)]).await?;
+        if written == 0 {
+            return Err(ErrorKind::WriteZero.into());
+        }
+        IoSlice::advance_slices(&mut rest, written);
+    }
+    stream.flush().await
+}
+
+/// What one direction has moved since it last let other tasks run.
+#[derive(Default)]
+struct Turn(usize);
+
+impl Turn {
+    async fn spend(&mut self, frame: FrameSize) {
+        self.0 = self.0.saturating_add(frame.total().unwrap_or(usize::MAX));
+        if self.0 >= FRAME_BYTES {
+            self.0 = 0;
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+struct Reader<'a, R> {
+    stream: R,
+    /// Keep-alive periods since anything came.
+    silence: &'a Cell<u32>,
+    budget: &'a Budget,
+}
+
+impl<R: AsyncRead + Unpin> Reader<'_, R> {
+    /// Never waits for a service, so a link always drains.
+    async fn receive<P: Wire>(mut self, link: &Link<P>, switchboard: &Switchboard<P>) -> io::Result<()> {
+        let (mut head, mut turn) = (Vec::new(), Turn::default());
+        while let Some(size) = self.read_size().await? {
+            let mut payload = Vec::new();
+            self.read(&mut payload, size.payload_bytes).await?;
+            head.clear();
+            head.shrink_to(FRAME_BYTES);
+            self.read(&mut head, size.head_bytes).await?;
+            let payload = if payload.is_empty() { Bytes::new() } else { self.budget.share(payload) };
+            deliver(Decoder::new(&payload, &head), link, switchboard).map_err(io::Error::other)?;
+            drop(payload);
+            turn.spend(size).await;
+        }
+        Ok(())
+    }
+
+    /// `None` if the peer closed the link between frames.
+    async fn read_size(&mut self) -> io::Result<Option<FrameSize>> {
+        let mut size = [0; FrameSize::BYTES];
+        let first = self.stream.read(&mut size).await.map_err(plainly)?;
+        if first == 0 {
+            return Ok(None);
+        }
+        self.silence.set(0);
+        self.stream.read_exact(&mut size[first..]).await.map_err(plainly)?;
+        Ok(Some(FrameSize::from_bytes(size)))
+    }
+
+    /// A size that cannot be reserved ends the link. Memory is touched only as bytes arrive.
+    async fn read(&mut self, buffer: &mut Vec<u8>, bytes: u64) -> io::Result<()> {
+        let bytes = usize::try_from(bytes).map_err(io::Error::other)?;
+        buffer.try_reserve_exact(bytes)?;
+        let mut room = buffer.limit(bytes);
+        while room.has_remaining_mut() {
+            if self.stream.read_buf(&mut room).await.map_err(plainly)? == 0 {
+                return Err(plainly(ErrorKind::UnexpectedEof.into()));
+            }
+            self.silence.set(0);
+        }
+        Ok(())
+    }
+}
+
+/// Rewords the usual end of a link, for which rustls has a paragraph.
+fn plainly(error: io::Error) -> io::Error {
+    match error.kind() {
+        ErrorKind::UnexpectedEof => io::Error::new(ErrorKind::UnexpectedEof, "its connection was cut"),
+        _ => error,
+    }
+}
+
+fn deliver<P: Wire>(mut frame: Decoder<'_>, link: &Link<P>, switchboard: &Switchboard<P>) -> Result<(), Malformed> {
+    while frame.remaining_bytes() > 0 {
+        let from = Address { node: link.peer, port: Port::decode(&mut frame)? };
+        let (to, parcel) = (Port::decode(&mut frame)?, P::decode(&mut frame)?);
+        // A client can make up a direct reply-to name that points at a node with no front. That must not end the link.
+        if let Some(mailbox) = switchboard.mailbox(to) {
+            let (lane, bytes) = postage(&parcel);
+            mailbox.push(lane, bytes, Mail::Parcel { link: Some(link.serial), from, to, parcel });
+        }
+    }
+    Ok(())
+}

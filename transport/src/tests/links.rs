@@ -1,0 +1,158 @@
+use std::io::ErrorKind;
+use std::net::TcpListener;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use warren_proto::wire::{FrameSize, PROTOCOL_VERSION};
+use warren_runtime::{Phase, Settings, Shard, Shards};
+
+use super::*;
+use crate::{ClusterKey, Inbox, Mesh, Outbox, Peer, SecureListener, SecureStream, Service, Switchboard};
+
+fn key(secret: u8) -> ClusterKey {
+    ClusterKey::from_secret(&[secret; 32]).unwrap()
+}
+
+fn listen() -> (TcpListener, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    (listener, address)
+}
+
+/// A node on threads of its own, whose front is the test. Dropping it is a crash.
+struct Node {
+    shards: Shards,
+    inbox: Inbox<Note>,
+    outbox: Outbox<Note>,
+}
+
+impl Node {
+    fn start(name: &str, listener: &TcpListener, peer: &str, address: &str) -> Self {
+        let settings = Settings { shards: 2.try_into().unwrap(), spread: true, ..Settings::new(NodeId::of(name)) };
+        let shards = Shards::start(settings).unwrap();
+        let switchboard = Switchboard::new(settings.node, 1, &[Service::Front]);
+        let (inbox, outbox) = switchboard.open(Service::Front, 0);
+        let peers = vec![Peer { name: peer.into(), address: address.into() }];
+        let mesh = Mesh { name: name.into(), peers, key: key(1), switchboard, reachable: Default::default() };
+        let (shard, listener) = (shards.first().clone(), listener.try_clone().unwrap());
+        tokio::spawn(async move { shard.run_on(0, |shard: Shard| mesh.run(shard, listener)).await });
+        Self { shards, inbox, outbox }
+    }
+
+    async fn expect(&mut self, event: fn(NodeId) -> Event<Note>, peer: &str) {
+        assert_eq!(self.inbox.recv().await, event(NodeId::of(peer)));
+    }
+}
+
+async fn linked_pair() -> (Node, Node, TcpListener) {
+    let ((near, near_address), (far, far_address)) = (listen(), listen());
+    let (mut a, mut b) = (Node::start("a", &near, "b", &far_address), Node::start("b", &far, "a", &near_address));
+    a.expect(Event::Up, "b").await;
+    b.expect(Event::Up, "a").await;
+    (a, b, far)
+}
+
+/// Node `b`, and its address for a test that plays `a` by hand.
+fn called_node() -> (Node, String) {
+    let (listener, address) = listen();
+    (Node::start("b", &listener, "a", "unused:1"), address)
+}
+
+async fn call_as_a(address: &str) -> SecureStream {
+    let mut stream = key(1).connect(address).await.unwrap();
+    stream.write_all(&[&PROTOCOL_VERSION.to_be_bytes()[..], b"\x01a\x01b"].concat()).await.unwrap();
+    stream.read_exact(&mut [0; 8]).await.unwrap();
+    stream
+}
+
+#[tokio::test]
+async fn parcels_of_any_size_cross_in_order_both_ways_at_once() {
+    let (mut a, mut b, _) = linked_pair().await;
+    let sizes = (0..3000).chain([20_000_000, 0, 1]);
+    let notes: Vec<_> = sizes.map(|size| data(vec![size as u8; size])).collect();
+    for note in &notes {
+        a.outbox.send(FRONT, front_of("b"), note.clone()).unwrap();
+        b.outbox.send(FRONT, front_of("a"), note.clone()).unwrap();
+    }
+    for note in notes {
+        assert!(b.inbox.recv().await == from("a", note.clone()) && a.inbox.recv().await == from("b", note));
+    }
+}
+
+#[tokio::test]
+async fn what_was_received_is_charged_to_the_budget() {
+    let (a, mut b, _) = linked_pair().await;
+    a.outbox.send(FRONT, front_of("b"), data(vec![7; 5000])).unwrap();
+    let _held = b.inbox.recv().await;
+    assert_eq!(b.shards.first().budget().used_bytes(), 5000);
+}
+
+#[tokio::test]
+async fn a_link_comes_back_when_its_peer_does() {
+    let (mut a, b, listener) = linked_pair().await;
+    drop(b);
+    a.expect(Event::Down, "b").await;
+    let mut b = Node::start("b", &listener, "a", "unused:1");
+    a.expect(Event::Up, "b").await;
+    a.outbox.send(FRONT, front_of("b"), data("again")).unwrap();
+    b.expect(Event::Up, "a").await;
+    assert_eq!(b.inbox.recv().await, from("a", data("again")));
+}
+
+#[tokio::test]
+async fn a_stopping_node_first_sends_what_is_waiting() {
+    let (a, mut b, _) = linked_pair().await;
+    (0..50_000).for_each(|number| a.outbox.send(FRONT, front_of("b"), Note::Insight(number)).unwrap());
+    a.shards.first().shutdown().advance(Phase::Stopped);
+    for number in 0..50_000 {
+        assert_eq!(b.inbox.recv().await, from("a", Note::Insight(number)));
+    }
+    b.expect(Event::Down, "a").await;
+}
+
+#[tokio::test]
+async fn a_new_connection_replaces_a_stale_one_and_a_silent_one_is_given_up() {
+    let (mut b, address) = called_node();
+    let mut stale = call_as_a(&address).await;
+    b.expect(Event::Up, "a").await;
+    let mut silent = call_as_a(&address).await;
+    b.expect(Event::Down, "a").await;
+    b.expect(Event::Up, "a").await;
+    assert!(stale.read_to_end(&mut Vec::new()).await.is_err());
+
+    let mut keep_alive = [1; FrameSize::BYTES];
+    silent.read_exact(&mut keep_alive).await.unwrap();
+    assert_eq!(FrameSize::from_bytes(keep_alive), FrameSize::default());
+    b.expect(Event::Down, "a").await;
+}
+
+#[tokio::test]
+async fn a_bad_frame_ends_its_link_and_nothing_else() {
+    let (mut b, address) = called_node();
+    for size in [FrameSize { payload_bytes: u64::MAX, head_bytes: 0 }, FrameSize { payload_bytes: 0, head_bytes: 1 }] {
+        let mut stream = call_as_a(&address).await;
+        stream.write_all(&[&size.to_bytes()[..], &[99]].concat()).await.unwrap();
+        // It keeps talking, so silence cannot be why the link ends.
+        while stream.write_all(&FrameSize::default().to_bytes()).await.is_ok() {}
+        b.expect(Event::Up, "a").await;
+        b.expect(Event::Down, "a").await;
+    }
+}
+
+#[tokio::test]
+async fn only_a_peer_with_the_secret_gets_a_stream() {
+    let (listener, address) = listen();
+    let mut listener = SecureListener::new(listener, key(1)).unwrap();
+    let callers = async {
+        let _mute = tokio::net::TcpStream::connect(&address).await.unwrap();
+        assert_eq!(key(2).connect(&address).await.unwrap_err().kind(), ErrorKind::PermissionDenied);
+        key(1).connect(&address).await.unwrap()
+    };
+    let (stream, (_, accepted)) = tokio::join!(callers, listener.accept());
+    assert_eq!(stream.get_ref().0.get_ref().local_addr().unwrap(), accepted);
+}
+
+#[test]
+fn a_short_secret_is_refused() {
+    let error = ClusterKey::from_secret(&[1; 31]).unwrap_err();
+    assert_eq!(error.to_string(), "the secret has 31 bytes, and needs at least 32");
+}
