@@ -111,7 +111,7 @@ impl Lease {
     /// A lease that cannot run out, as that of a node which is the whole catalog.
     pub fn permanent() -> Self {
         let lease = Self::lapsed();
-        lease.extend(None);
+        lease.grant(None, 0);
         lease
     }
 
@@ -140,17 +140,15 @@ impl Lease {
     }
 
     /// Makes it hold until then, or for ever.
-    pub(crate) fn extend(&self, until: Option<Instant>) {
+    pub(crate) fn grant(&self, until: Option<Instant>, expiries: u64) {
         let after_origin = |until: Instant| until.saturating_duration_since(self.0.origin).as_millis() as u64;
-        self.0.until_ms.fetch_max(until.map_or(FOREVER, after_origin), Ordering::Release);
-        self.0.expiries.send_modify(|_| {});
+        self.0.expiries.send_modify(|known| {
+            *known = expiries.max(*known);
+            self.0.until_ms.fetch_max(until.map_or(FOREVER, after_origin), Ordering::Release);
+        });
     }
 
     pub(crate) fn revoke(&self) {
         self.0.until_ms.store(0, Ordering::Release);
-    }
-
-    pub(crate) fn count_expiry(&self) {
-        self.0.expiries.send_modify(|expiries| *expiries += 1);
     }
 }

@@ -4,9 +4,14 @@
 
 mod check;
 mod client;
+mod codec;
 mod definition;
 mod feed;
+mod grpc;
+mod raft;
 mod request;
+mod service;
+mod state;
 mod update;
 mod user;
 mod view;
@@ -16,6 +21,8 @@ pub use client::{Client, HorizonPin, Lease, Submission};
 pub use definition::*;
 pub use feed::{Cursor, Feed};
 pub use request::*;
+pub use service::{Catalog, Config, StartError, Voter};
+pub use state::{Command, LEASE, Leases, RENEW_EVERY, Registration, State};
 pub use update::{Change, Snapshot, Update};
 pub use user::{HashAlgorithm, PasswordHash, User};
 pub use view::Definitions;

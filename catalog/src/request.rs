@@ -34,6 +34,18 @@ pub enum Request {
     DropExclusive(Owner),
 }
 
+impl Request {
+    /// The only part that can be large.
+    pub(crate) fn arguments(&self) -> &[u8] {
+        match self {
+            Self::DeclareExchange(request) => &request.arguments,
+            Self::DeclareQueue(request) => &request.arguments,
+            Self::Bind(request) | Self::Unbind(request) => &request.arguments,
+            Self::DeleteExchange { .. } | Self::DeleteQueue(_) | Self::DropExclusive(_) => &[],
+        }
+    }
+}
+
 /// An exchange as a client declares it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DeclareExchange {
@@ -149,6 +161,10 @@ impl Refusal {
 
     pub(crate) fn precondition(why: impl std::fmt::Display) -> Self {
         Self { code: 406, text: format!("PRECONDITION_FAILED - {why}") }
+    }
+
+    pub(crate) fn resource(why: impl std::fmt::Display) -> Self {
+        Self { code: 506, text: format!("RESOURCE_ERROR - {why}") }
     }
 
     pub(crate) fn internal(why: impl std::fmt::Display) -> Self {

@@ -79,17 +79,17 @@ impl Update {
     }
 }
 
-/// What a change is about. Later kinds refer to earlier ones.
+/// What a change is about. Later kinds refer to earlier ones. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Kind {
-    Horizon,
-    Vhost,
-    User,
-    Node,
-    Partition,
-    Exchange,
-    Queue,
-    Binding,
+    Horizon = 0,
+    Vhost = 10,
+    User = 20,
+    Node = 30,
+    Partition = 40,
+    Exchange = 50,
+    Queue = 60,
+    Binding = 70,
 }
 
 impl Change {

@@ -64,7 +64,7 @@ impl DeclareExchange {
 }
 
 /// The alternate exchange that the arguments name, and what they say to hash.
-pub(crate) fn exchange_arguments(kind: ExchangeKind, arguments: &[u8]) -> Result<(Option<Bytes>, HashOn), Refusal> {
+fn exchange_arguments(kind: ExchangeKind, arguments: &[u8]) -> Result<(Option<Bytes>, HashOn), Refusal> {
     let arguments = parse(arguments)?;
     let alternate = arguments.get(ALTERNATE).and_then(Value::as_string).map(Bytes::copy_from_slice);
     let hash_on = match (arguments.get("hash-header"), arguments.get("hash-property")) {

@@ -11,7 +11,6 @@ mod queue;
 use std::borrow::Cow;
 use std::fmt;
 
-pub(crate) use exchange::exchange_arguments;
 pub use queue::MAX_TTL_MS;
 use warren_proto::VhostId;
 

@@ -1,0 +1,229 @@
+use warren_proto::{CatalogIndex, NodeId, QueueId, SessionId, VhostId};
+
+use super::{Codec, from_records, pb, to_records};
+use crate::state::{Head, Session};
+use crate::{
+    Bind, ClusterId, Command, DeclareExchange, DeclareQueue, Outcome, Refusal, Registration, Request, Target, Verdict,
+};
+
+impl Codec for Command {
+    type Record = pb::Command;
+
+    fn to_record(&self) -> pb::Command {
+        use pb::command::Kind;
+        let kind = match self {
+            Self::Register(registration) => Kind::Register(registration.to_record()),
+            Self::Expire(session) => Kind::Expire(session.0),
+            Self::Horizon(index) => Kind::Horizon(index.0),
+            Self::Submit { session, serial, requests, disk_full } => Kind::Submit(pb::Submit {
+                session: session.0,
+                serial: *serial,
+                requests: to_records(requests),
+                disk_full: *disk_full,
+            }),
+        };
+        pb::Command { kind: Some(kind) }
+    }
+
+    fn from_record(record: pb::Command) -> Option<Self> {
+        use pb::command::Kind;
+        Some(match record.kind? {
+            Kind::Register(registration) => Self::Register(Codec::from_record(registration)?),
+            Kind::Expire(session) => Self::Expire(SessionId(session)),
+            Kind::Horizon(index) => Self::Horizon(CatalogIndex(index)),
+            Kind::Submit(pb::Submit { session, serial, requests, disk_full }) => {
+                Self::Submit { session: SessionId(session), serial, requests: from_records(requests)?, disk_full }
+            }
+        })
+    }
+}
+
+impl Codec for Registration {
+    type Record = pb::Registration;
+
+    fn to_record(&self) -> pb::Registration {
+        let Self { ref name, roles, session, returning, leading } = *self;
+        pb::Registration { name: name.clone(), roles: Some(roles.to_record()), session: session.0, returning, leading }
+    }
+
+    fn from_record(pb::Registration { name, roles, session, returning, leading }: pb::Registration) -> Option<Self> {
+        Some(Self { name, roles: Codec::from_record(roles?)?, session: SessionId(session), returning, leading })
+    }
+}
+
+impl Codec for Request {
+    type Record = pb::Request;
+
+    fn to_record(&self) -> pb::Request {
+        use pb::request::{DeleteExchange, Kind};
+        let kind = match self {
+            Self::DeclareExchange(request) => Kind::DeclareExchange(request.to_record()),
+            Self::DeleteExchange { vhost, name, if_unused } => {
+                Kind::DeleteExchange(DeleteExchange { vhost: vhost.0, name: name.to_vec(), if_unused: *if_unused })
+            }
+            Self::DeclareQueue(request) => Kind::DeclareQueue(request.to_record()),
+            Self::DeleteQueue(queue) => Kind::DeleteQueue(queue.0),
+            Self::Bind(request) => Kind::Bind(request.to_record()),
+            Self::Unbind(request) => Kind::Unbind(request.to_record()),
+            Self::DropExclusive(owner) => Kind::DropExclusive(owner.to_record()),
+        };
+        pb::Request { kind: Some(kind) }
+    }
+
+    fn from_record(record: pb::Request) -> Option<Self> {
+        use pb::request::{DeleteExchange, Kind};
+        Some(match record.kind? {
+            Kind::DeclareExchange(request) => Self::DeclareExchange(Codec::from_record(request)?),
+            Kind::DeleteExchange(DeleteExchange { vhost, name, if_unused }) => {
+                Self::DeleteExchange { vhost: VhostId(vhost), name: name.into(), if_unused }
+            }
+            Kind::DeclareQueue(request) => Self::DeclareQueue(Codec::from_record(request)?),
+            Kind::DeleteQueue(queue) => Self::DeleteQueue(QueueId(queue)),
+            Kind::Bind(request) => Self::Bind(Codec::from_record(request)?),
+            Kind::Unbind(request) => Self::Unbind(Codec::from_record(request)?),
+            Kind::DropExclusive(owner) => Self::DropExclusive(Codec::from_record(owner)?),
+        })
+    }
+}
+
+impl Codec for DeclareExchange {
+    type Record = pb::request::DeclareExchange;
+
+    fn to_record(&self) -> Self::Record {
+        let Self { vhost, ref name, ref kind, durable, auto_delete, internal, ref arguments } = *self;
+        let (name, kind, arguments) = (name.to_vec(), kind.to_vec(), arguments.to_vec());
+        Self::Record { vhost: vhost.0, name, kind, durable, auto_delete, internal, arguments }
+    }
+
+    fn from_record(record: Self::Record) -> Option<Self> {
+        let Self::Record { vhost, name, kind, durable, auto_delete, internal, arguments } = record;
+        let (name, kind, arguments) = (name.into(), kind.into(), arguments.into());
+        Some(Self { vhost: VhostId(vhost), name, kind, durable, auto_delete, internal, arguments })
+    }
+}
+
+impl Codec for DeclareQueue {
+    type Record = pb::request::DeclareQueue;
+
+    fn to_record(&self) -> Self::Record {
+        Self::Record {
+            vhost: self.vhost.0,
+            name: self.name.to_vec(),
+            server_named: self.server_named,
+            durable: self.durable,
+            exclusive: self.exclusive,
+            auto_delete: self.auto_delete,
+            arguments: self.arguments.to_vec(),
+            connection: Some(self.connection.to_record()),
+            shard: self.shard.into(),
+        }
+    }
+
+    fn from_record(record: Self::Record) -> Option<Self> {
+        Some(Self {
+            vhost: VhostId(record.vhost),
+            name: record.name.into(),
+            server_named: record.server_named,
+            durable: record.durable,
+            exclusive: record.exclusive,
+            auto_delete: record.auto_delete,
+            arguments: record.arguments.into(),
+            connection: Codec::from_record(record.connection?)?,
+            shard: record.shard.try_into().ok()?,
+        })
+    }
+}
+
+impl Codec for Bind {
+    type Record = pb::request::Bind;
+
+    fn to_record(&self) -> Self::Record {
+        let (Target::Queue(destination) | Target::Exchange(destination)) = &self.destination;
+        Self::Record {
+            vhost: self.vhost.0,
+            source: self.source.to_vec(),
+            destination: destination.to_vec(),
+            to_exchange: matches!(self.destination, Target::Exchange(_)),
+            key: self.key.to_vec(),
+            arguments: self.arguments.to_vec(),
+            connection: Some(self.connection.to_record()),
+        }
+    }
+
+    fn from_record(record: Self::Record) -> Option<Self> {
+        let target = if record.to_exchange { Target::Exchange } else { Target::Queue };
+        Some(Self {
+            vhost: VhostId(record.vhost),
+            source: record.source.into(),
+            destination: target(record.destination.into()),
+            key: record.key.into(),
+            arguments: record.arguments.into(),
+            connection: Codec::from_record(record.connection?)?,
+        })
+    }
+}
+
+impl Codec for Verdict {
+    type Record = pb::Verdict;
+
+    fn to_record(&self) -> pb::Verdict {
+        use pb::verdict::Kind;
+        let kind = match self {
+            Ok(Outcome::Done) => Kind::Done(pb::Nothing {}),
+            Ok(Outcome::Queue { queue, created: true }) => Kind::Created(queue.to_record()),
+            Ok(Outcome::Queue { queue, created: false }) => Kind::Found(queue.to_record()),
+            Err(Refusal { code, text }) => {
+                Kind::Refusal(pb::verdict::Refusal { code: (*code).into(), text: text.clone() })
+            }
+        };
+        pb::Verdict { kind: Some(kind) }
+    }
+
+    fn from_record(record: pb::Verdict) -> Option<Self> {
+        use pb::verdict::Kind;
+        Some(match record.kind? {
+            Kind::Done(_) => Ok(Outcome::Done),
+            Kind::Created(queue) => Ok(Outcome::Queue { queue: Codec::from_record(queue)?, created: true }),
+            Kind::Found(queue) => Ok(Outcome::Queue { queue: Codec::from_record(queue)?, created: false }),
+            Kind::Refusal(refusal) => Err(Refusal { code: refusal.code.try_into().ok()?, text: refusal.text }),
+        })
+    }
+}
+
+impl Codec for Head {
+    type Record = pb::Head;
+
+    fn to_record(&self) -> pb::Head {
+        let session = |(id, session): (&SessionId, &Session)| pb::head::Session {
+            id: id.0,
+            node: session.node.0,
+            expiries: session.expiries,
+            serial: session.serial,
+            verdicts: to_records(&session.verdicts),
+        };
+        pb::Head {
+            cluster: self.cluster.0,
+            index: self.index.0,
+            horizon: self.horizon.0,
+            last_id: self.last_id,
+            last_partition: self.last_partition,
+            restarted_at: self.restarted_at.map(|index| index.0),
+            sessions: self.sessions.iter().map(session).collect(),
+        }
+    }
+
+    fn from_record(record: pb::Head) -> Option<Self> {
+        let session = |pb::head::Session { id, node, expiries, serial, verdicts }| {
+            Some((SessionId(id), Session { node: NodeId(node), expiries, serial, verdicts: from_records(verdicts)? }))
+        };
+        Some(Self {
+            cluster: ClusterId(record.cluster),
+            index: CatalogIndex(record.index),
+            horizon: CatalogIndex(record.horizon),
+            last_id: record.last_id,
+            last_partition: record.last_partition,
+            restarted_at: record.restarted_at.map(CatalogIndex),
+            sessions: record.sessions.into_iter().map(session).collect::<Option<_>>()?,
+        })
+    }
+}

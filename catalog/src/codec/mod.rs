@@ -1,0 +1,44 @@
+//! The catalog's types as the records of `proto/catalog.proto`.
+
+mod commands;
+mod conversation;
+mod definitions;
+
+use std::io;
+
+pub(crate) use conversation::{Assembler, parts};
+use prost::Message;
+
+#[allow(missing_docs, clippy::all, reason = "generated")]
+pub(crate) mod pb {
+    tonic::include_proto!("warren.catalog");
+}
+
+/// A type that is stored or sent as a record.
+pub(crate) trait Codec: Sized {
+    type Record: Message + Default;
+
+    fn to_record(&self) -> Self::Record;
+
+    /// `None` if a field is missing or out of range.
+    fn from_record(record: Self::Record) -> Option<Self>;
+
+    fn encode(&self) -> Vec<u8> {
+        self.to_record().encode_to_vec()
+    }
+
+    fn decode(bytes: &[u8]) -> io::Result<Self> {
+        Self::from_record(Self::Record::decode(bytes)?).ok_or_else(|| {
+            let name = std::any::type_name::<Self>();
+            io::Error::new(io::ErrorKind::InvalidData, format!("a record of {name} is damaged, or of a newer version"))
+        })
+    }
+}
+
+fn to_records<T: Codec>(items: &[T]) -> Vec<T::Record> {
+    items.iter().map(T::to_record).collect()
+}
+
+fn from_records<T: Codec>(records: Vec<T::Record>) -> Option<Vec<T>> {
+    records.into_iter().map(T::from_record).collect()
+}

@@ -1,0 +1,139 @@
+//! What a node's agent and the leader say to each other: over gRPC, or by pointer within one process.
+
+use std::sync::Arc;
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use tokio::sync::mpsc;
+use tonic::{Response, Status, Streaming};
+use warren_proto::CatalogIndex;
+
+use super::voter::Voter;
+use crate::codec::pb::catalog_client::CatalogClient;
+use crate::codec::pb::catalog_server::{Catalog, CatalogServer};
+use crate::codec::{Assembler, Codec, parts, pb};
+use crate::grpc::{Dialer, MAX_MESSAGE_BYTES};
+use crate::{ClusterId, Registration, Request, Update, Verdict};
+
+/// The version of this conversation. A node with another is refused.
+pub(super) const VERSION: u32 = 1;
+
+/// Messages on their way in each direction. At the limit, the sender waits.
+const MAX_IN_FLIGHT: usize = 64;
+
+#[derive(Debug)]
+pub(crate) enum Up {
+    /// The first message.
+    Hello(Hello),
+    /// Asks for a [`Down::Grant`], and names the index of the node's oldest batch.
+    Renew { sent_ms: u64, oldest: CatalogIndex },
+    /// A front's feed has reached this index.
+    Acknowledge(CatalogIndex),
+    /// Asks for [`Down::Verdicts`]. Only one is open at a time.
+    Submit { serial: u64, requests: Vec<Request> },
+    /// Ends the session, and then the conversation.
+    Leave,
+}
+
+#[derive(Debug)]
+pub(crate) struct Hello {
+    pub(crate) version: u32,
+    pub(crate) registration: Registration,
+    /// Where the node's feed is, once it has begun.
+    pub(crate) position: Option<(ClusterId, CatalogIndex)>,
+    /// A voter's Raft id.
+    pub(crate) member: Option<u64>,
+}
+
+/// A grant or a verdict follows every update that was made before it.
+#[derive(Debug)]
+pub(crate) enum Down {
+    Update(Arc<Update>),
+    /// Nothing yet, but the leader is there.
+    Alive,
+    /// A lease that counts from when it was asked for, and how often the session has expired.
+    Grant {
+        sent_ms: u64,
+        expiries: u64,
+    },
+    Verdicts(Vec<Verdict>),
+    /// The voter with this name leads.
+    Redirect(String),
+    /// This node can never be served, and this is why.
+    Refused(String),
+}
+
+/// The way to a voter.
+#[derive(Clone)]
+pub(super) enum Route {
+    Local(Arc<Voter>),
+    Remote(Dialer),
+}
+
+impl Route {
+    /// Starts a conversation. The stream ends when the voter cannot be reached, or goes away.
+    pub(super) fn open(&self) -> (mpsc::Sender<Up>, BoxStream<'static, Down>) {
+        let (up, ups) = mpsc::channel(MAX_IN_FLIGHT);
+        let downs = match self {
+            Self::Local(voter) => converse(voter.clone(), received(ups).boxed()).boxed(),
+            Self::Remote(dialer) => stream::once(call(dialer.clone(), ups)).flatten().boxed(),
+        };
+        (up, downs)
+    }
+}
+
+async fn call(dialer: Dialer, ups: mpsc::Receiver<Up>) -> BoxStream<'static, Down> {
+    let mut client = CatalogClient::new(dialer.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    match client.attend(encoded(ups)).await {
+        Ok(reply) => {
+            let mut assembler = Assembler::default();
+            decoded(reply.into_inner(), move |record| assembler.take(record)).boxed()
+        }
+        Err(error) => {
+            tracing::debug!("cannot reach the catalog at {}: {error}", dialer.address);
+            stream::empty().boxed()
+        }
+    }
+}
+
+/// Runs the voter's side as a task, which ends when either stream does.
+fn converse(voter: Arc<Voter>, ups: BoxStream<'static, Up>) -> impl Stream<Item = Down> {
+    let (down, downs) = mpsc::channel(MAX_IN_FLIGHT);
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = voter.attend(ups, &down) => {}
+            () = down.closed() => {}
+        }
+    });
+    received(downs)
+}
+
+fn received<T>(mut receiver: mpsc::Receiver<T>) -> impl Stream<Item = T> {
+    stream::poll_fn(move |context| receiver.poll_recv(context))
+}
+
+fn encoded(ups: mpsc::Receiver<Up>) -> impl Stream<Item = pb::Up> + Send + 'static {
+    received(ups).map(|up| up.to_record())
+}
+
+/// Ends at the first record that does not arrive or makes no sense.
+fn decoded<R, T>(records: Streaming<R>, mut decode: impl FnMut(R) -> Option<T>) -> impl Stream<Item = T> {
+    records.scan((), move |(), record| std::future::ready(record.ok().and_then(&mut decode)))
+}
+
+/// The service by which other nodes reach a voter.
+pub(super) fn catalog_service(voter: Arc<Voter>) -> CatalogServer<Remote> {
+    CatalogServer::new(Remote(voter)).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+pub(super) struct Remote(Arc<Voter>);
+
+#[tonic::async_trait]
+impl Catalog for Remote {
+    type AttendStream = BoxStream<'static, Result<pb::Down, Status>>;
+
+    async fn attend(&self, request: tonic::Request<Streaming<pb::Up>>) -> Result<Response<Self::AttendStream>, Status> {
+        let downs = converse(self.0.clone(), decoded(request.into_inner(), Up::from_record).boxed());
+        Ok(Response::new(downs.flat_map(|down| stream::iter(parts(down))).map(Ok).boxed()))
+    }
+}

@@ -1,0 +1,135 @@
+//! Nodes and their sessions, and what ends with them.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use warren_proto::{NodeId, SessionId, VhostId};
+
+use super::{Registration, Session, State};
+use crate::{
+    Change, ClusterId, Destination, Exchange, ExchangeId, ExchangeKind, HashAlgorithm, HashOn, Node, Owner,
+    PasswordHash, User, Vhost,
+};
+
+/// The exchanges of every vhost: name, kind, and whether it is internal.
+const BUILT_IN: [(&str, ExchangeKind, bool); 7] = [
+    ("", ExchangeKind::Direct, false),
+    ("amq.direct", ExchangeKind::Direct, false),
+    ("amq.fanout", ExchangeKind::Fanout, false),
+    ("amq.topic", ExchangeKind::Topic, false),
+    ("amq.headers", ExchangeKind::Headers, false),
+    ("amq.match", ExchangeKind::Headers, false),
+    ("amq.rabbitmq.trace", ExchangeKind::Topic, true),
+];
+
+impl State {
+    /// The node whose latest run this is.
+    pub fn node_of(&self, session: SessionId) -> Option<&Arc<Node>> {
+        self.view.node(self.head.sessions.get(&session)?.node)
+    }
+
+    /// Every node that has registered.
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.head.sessions.values().filter_map(|session| self.view.node(session.node))
+    }
+
+    /// How often a session has been expired.
+    pub fn expiries(&self, session: SessionId) -> u64 {
+        self.head.sessions.get(&session).map_or(0, |known| known.expiries)
+    }
+
+    /// Whether it is still open if the whole broker has restarted. No lease is granted meanwhile, since non-durable
+    /// exchanges may be about to go. It ends when an earlier front returns, or the last is replaced or expires.
+    pub fn is_restarting(&self) -> bool {
+        self.head.restarted_at.is_some()
+    }
+
+    pub(super) fn is_live(&self, session: SessionId) -> bool {
+        self.node_of(session).is_some_and(|node| node.live)
+    }
+
+    pub(super) fn register(&mut self, registration: &Registration) {
+        if self.head.index.0 == 0 {
+            self.found(registration.session);
+        }
+        match self.node_of(registration.session).cloned() {
+            Some(node) => {
+                self.head.restarted_at.take_if(|restarted_at| node.roles.front && node.since < *restarted_at);
+                if !node.live {
+                    self.make(Change::NodeSet(Arc::new(Node { live: true, ..Node::clone(&node) })));
+                }
+            }
+            None if registration.returning => {}
+            None => self.start_session(registration),
+        }
+    }
+
+    fn start_session(&mut self, registration: &Registration) {
+        let Registration { ref name, roles, session, leading, .. } = *registration;
+        let (id, since) = (NodeId::of(name), self.next_index());
+        if let Some(earlier) = self.view.node(id).map(|node| node.session) {
+            self.head.sessions.remove(&earlier);
+            self.delete_exclusive_of(earlier);
+            for queue in self.placement.transient_queues(id) {
+                self.delete(Destination::Queue(queue));
+            }
+        }
+        self.head.sessions.insert(session, Session { node: id, ..Session::default() });
+        self.make(Change::NodeSet(Arc::new(Node { id, name: name.clone(), roles, session, since, live: true })));
+        if leading {
+            self.head.restarted_at.get_or_insert(since);
+        }
+        self.finish_restart();
+    }
+
+    pub(super) fn expire(&mut self, session: SessionId) {
+        let Some(node) = self.node_of(session).filter(|node| node.live) else { return };
+        self.make(Change::NodeSet(Arc::new(Node { live: false, ..Node::clone(node) })));
+        self.head.sessions.entry(session).and_modify(|known| known.expiries += 1);
+        self.delete_exclusive_of(session);
+        self.finish_restart();
+    }
+
+    fn delete_exclusive_of(&mut self, session: SessionId) {
+        self.delete_exclusive(Owner { session, connection: 0 }..=Owner { session, connection: u64::MAX });
+    }
+
+    fn finish_restart(&mut self) {
+        let Some(restarted_at) = self.head.restarted_at else { return };
+        if !self.nodes().any(|node| node.roles.front && node.live && node.since < restarted_at) {
+            self.head.restarted_at = None;
+            for exchange in std::mem::take(&mut self.transient_exchanges) {
+                self.delete(Destination::Exchange(exchange));
+            }
+        }
+    }
+
+    /// Makes what a new broker starts with. The first session's id is the only randomness at hand.
+    fn found(&mut self, founder: SessionId) {
+        self.head.cluster = ClusterId(founder.0);
+        self.add_vhost(Bytes::from_static(b"/"));
+        let password = PasswordHash::new(HashAlgorithm::Sha256, (founder.0 as u32).to_le_bytes(), b"guest");
+        let guest = User { id: self.next_id(), name: Bytes::from_static(b"guest"), password, loopback_only: true };
+        self.make(Change::UserSet(Arc::new(guest)));
+    }
+
+    fn add_vhost(&mut self, name: Bytes) {
+        let vhost = VhostId(self.next_id());
+        self.make(Change::VhostAdded(Arc::new(Vhost { id: vhost, name })));
+        for (name, kind, internal) in BUILT_IN {
+            let exchange = Exchange {
+                id: ExchangeId(self.next_id()),
+                vhost,
+                name: Bytes::from_static(name.as_bytes()),
+                kind,
+                durable: true,
+                auto_delete: false,
+                internal,
+                arguments: Bytes::new(),
+                alternate: None,
+                hash_on: HashOn::RoutingKey,
+            };
+            self.make(Change::ExchangeAdded(Arc::new(exchange)));
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! The catalog as a deterministic state machine, with no I/O and no clock.
+
+mod bindings;
+mod leases;
+mod membership;
+mod placement;
+mod requests;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use bindings::Bindings;
+pub use leases::{LEASE, Leases, RENEW_EVERY};
+use placement::Placement;
+use warren_proto::{CatalogIndex, NodeId, QueueId, SessionId};
+
+use crate::update::Kind;
+use crate::{Change, ClusterId, Definitions, ExchangeId, Owner, Request, Roles, Snapshot, Update, Verdict};
+
+/// Updates kept even below the horizon, about a second's worth at full speed. A follower that is further behind gets
+/// a snapshot.
+const RESUMABLE_UPDATES: usize = 4096;
+
+/// An entry of the catalog's log. Applying one twice in a row does no more than applying it once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Command {
+    /// A node says that it is running.
+    Register(Registration),
+    /// A session has left, or its lease has run out.
+    Expire(SessionId),
+    /// No batch is stamped below this index.
+    Horizon(CatalogIndex),
+    /// Carries out a session's requests, if it is live. See [`State::verdicts`].
+    Submit {
+        /// Who asks.
+        session: SessionId,
+        /// Counts up. A session sends the same requests under the same serial until it has their verdicts.
+        serial: u64,
+        /// What it asks, in order.
+        requests: Vec<Request>,
+        /// The leader's disk is full, so whatever would create something is refused.
+        disk_full: bool,
+    },
+}
+
+/// Who a node is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Registration {
+    /// Its name in the topology.
+    pub name: String,
+    /// What it does.
+    pub roles: Roles,
+    /// Its run.
+    pub session: SessionId,
+    /// This run has been registered before, so it does not replace a later one.
+    pub returning: bool,
+    /// It has just become the catalog's leader. If nobody knew this run, then the whole catalog was down.
+    pub leading: bool,
+}
+
+/// What the state holds besides definitions and history.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Head {
+    pub(crate) cluster: ClusterId,
+    pub(crate) index: CatalogIndex,
+    pub(crate) horizon: CatalogIndex,
+    /// Vhosts, users, exchanges, queues and bindings all draw their ids from here.
+    pub(crate) last_id: u64,
+    pub(crate) last_partition: u32,
+    /// When the catalog came back, while it is still open whether any front lived through its outage.
+    pub(crate) restarted_at: Option<CatalogIndex>,
+    /// Each node's latest session.
+    pub(crate) sessions: BTreeMap<SessionId, Session>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Session {
+    pub(crate) node: NodeId,
+    pub(crate) expiries: u64,
+    /// Its last submission, and what that came to.
+    pub(crate) serial: u64,
+    pub(crate) verdicts: Vec<Verdict>,
+}
+
+/// Everything that the catalog knows.
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    head: Head,
+    /// For each thing that exists, the change that announces it, in the order of a snapshot.
+    things: BTreeMap<(Kind, u64), Change>,
+    /// The latest updates: at least all above the horizon.
+    history: VecDeque<Arc<Update>>,
+
+    // Indexes of `things`.
+    view: Definitions,
+    bindings: Bindings,
+    placement: Placement,
+    exclusive: BTreeSet<(Owner, QueueId)>,
+    transient_exchanges: BTreeSet<ExchangeId>,
+
+    /// Changes that have been made and are not in an update yet.
+    unannounced: Vec<Change>,
+}
+
+impl State {
+    /// Carries out a command, and returns the updates that it made.
+    pub fn apply(&mut self, command: &Command) -> Vec<Arc<Update>> {
+        match command {
+            Command::Register(registration) => self.register(registration),
+            Command::Expire(session) => self.expire(*session),
+            Command::Horizon(index) if (self.head.horizon < *index) && (*index <= self.head.index) => {
+                self.head.horizon = *index;
+                self.unannounced.push(Change::Horizon(*index));
+            }
+            Command::Horizon(_) => {}
+            Command::Submit { session, serial, requests, disk_full } => {
+                return self.submit(*session, *serial, requests, *disk_full);
+            }
+        }
+        self.announce().into_iter().collect()
+    }
+
+    fn submit(&mut self, session: SessionId, serial: u64, requests: &[Request], disk_full: bool) -> Vec<Arc<Update>> {
+        let (mut updates, mut verdicts) = (Vec::new(), Vec::new());
+        if self.is_live(session) && self.head.sessions.get(&session).is_some_and(|known| known.serial < serial) {
+            for request in requests {
+                verdicts.push(self.carry_out(request, disk_full));
+                updates.extend(self.announce());
+            }
+            self.head.sessions.entry(session).and_modify(|known| (known.serial, known.verdicts) = (serial, verdicts));
+        }
+        updates
+    }
+
+    /// What a session's latest submission came to, if that has this serial.
+    pub fn verdicts(&self, session: SessionId, serial: u64) -> Option<&[Verdict]> {
+        self.head.sessions.get(&session).filter(|known| known.serial == serial).map(|known| &*known.verdicts)
+    }
+
+    /// The index of the latest update.
+    pub fn index(&self) -> CatalogIndex {
+        self.head.index
+    }
+
+    /// Which catalog this is.
+    pub fn cluster(&self) -> ClusterId {
+        self.head.cluster
+    }
+
+    /// What a follower needs that has got to `position`, or that has nothing: the updates since, or else a snapshot.
+    pub fn updates_after(&self, position: Option<CatalogIndex>) -> Vec<Arc<Update>> {
+        match position.and_then(|position| self.history_after(position)) {
+            Some(updates) => updates.cloned().collect(),
+            None => vec![Arc::new(self.snapshot())],
+        }
+    }
+
+    fn snapshot(&self) -> Update {
+        let Head { cluster, index, horizon, .. } = self.head;
+        let history = self.history_after(horizon).into_iter().flatten().cloned().collect();
+        let changes = self.things.values().cloned().collect();
+        Update { index, changes, snapshot: Some(Snapshot { cluster, horizon, history }) }
+    }
+
+    fn history_after(&self, position: CatalogIndex) -> Option<impl Iterator<Item = &Arc<Update>>> {
+        let count = usize::try_from(self.head.index.0.checked_sub(position.0)?).ok()?;
+        Some(self.history.range(self.history.len().checked_sub(count)?..))
+    }
+
+    /// Makes a change.
+    fn make(&mut self, change: Change) {
+        self.index_change(&change);
+        self.unannounced.push(change);
+    }
+
+    fn index_change(&mut self, change: &Change) {
+        match change.undone() {
+            Some(_) => self.things.remove(&change.key()),
+            None => self.things.insert(change.key(), change.clone()),
+        };
+        self.view.change(change);
+        self.placement.change(change, &self.view);
+        match change {
+            Change::BindingAdded(binding) => self.bindings.insert(binding),
+            Change::BindingRemoved(binding) => self.bindings.remove(binding),
+            Change::QueueAdded(queue) => self.exclusive.extend(queue.owner.map(|owner| (owner, queue.id))),
+            Change::QueueRemoved(queue) => _ = queue.owner.map(|owner| self.exclusive.remove(&(owner, queue.id))),
+            Change::ExchangeAdded(exchange) if !exchange.durable => _ = self.transient_exchanges.insert(exchange.id),
+            Change::ExchangeRemoved(exchange) => _ = self.transient_exchanges.remove(&exchange.id),
+            _ => {}
+        }
+    }
+
+    /// Closes the update that holds the changes made so far, if there are any.
+    fn announce(&mut self) -> Option<Arc<Update>> {
+        if self.unannounced.is_empty() {
+            return None;
+        }
+        self.head.index = self.next_index();
+        self.unannounced.shrink_to_fit();
+        let update = Arc::new(Update::new(self.head.index, std::mem::take(&mut self.unannounced)));
+        self.history.push_back(update.clone());
+        while self.history.len() > RESUMABLE_UPDATES
+            && self.history.pop_front_if(|oldest| oldest.index <= self.head.horizon).is_some()
+        {}
+        Some(update)
+    }
+
+    fn next_index(&self) -> CatalogIndex {
+        CatalogIndex(self.head.index.0 + 1)
+    }
+
+    fn next_id(&mut self) -> u64 {
+        self.head.last_id += 1;
+        self.head.last_id
+    }
+
+    pub(crate) fn head(&self) -> &Head {
+        &self.head
+    }
+
+    /// Takes back a part of a stored state. Things come in the order of a snapshot, and updates in their own.
+    pub(crate) fn restore(&mut self, part: Stored) {
+        match part {
+            Stored::Head(head) => self.head = head,
+            Stored::Thing(change) => self.index_change(&change),
+            Stored::History(update) => self.history.push_back(update),
+        }
+    }
+}
+
+/// A part of a stored state.
+pub(crate) enum Stored {
+    Head(Head),
+    Thing(Change),
+    History(Arc<Update>),
+}

@@ -1,0 +1,4 @@
+//! The catalog, through its public interface.
+
+mod running;
+mod support;

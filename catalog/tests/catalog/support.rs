@@ -1,0 +1,75 @@
+//! Short ways to write requests.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use warren_catalog::*;
+use warren_proto::VhostId;
+use warren_proto::table::{TableWriter, Value};
+
+pub const VHOST: VhostId = VhostId(1);
+pub const ALL_ROLES: Roles = Roles { front: true, router: true, queue: true };
+pub const FRONT: Roles = Roles { front: true, router: false, queue: false };
+pub const ROUTER: Roles = Roles { front: false, router: true, queue: false };
+pub const QUEUE: Roles = Roles { front: false, router: false, queue: true };
+
+pub fn bytes(text: &str) -> Bytes {
+    Bytes::copy_from_slice(text.as_bytes())
+}
+
+pub fn table(fields: &[(&str, Value<'_>)]) -> Bytes {
+    let mut out = Vec::new();
+    for &(name, value) in fields {
+        TableWriter::new(&mut out).put(name, value);
+    }
+    out.into()
+}
+
+pub fn durable_queue(name: &str) -> DeclareQueue {
+    DeclareQueue { vhost: VHOST, name: bytes(name), durable: true, ..Default::default() }
+}
+
+pub fn durable_exchange(name: &str, kind: &str) -> DeclareExchange {
+    DeclareExchange { vhost: VHOST, name: bytes(name), kind: bytes(kind), durable: true, ..Default::default() }
+}
+
+pub fn queue(name: &str) -> Request {
+    Request::DeclareQueue(durable_queue(name))
+}
+
+pub fn transient_queue(name: &str) -> Request {
+    Request::DeclareQueue(DeclareQueue { durable: false, ..durable_queue(name) })
+}
+
+pub fn exclusive_queue(name: &str, connection: Owner) -> Request {
+    Request::DeclareQueue(DeclareQueue { exclusive: true, connection, ..durable_queue(name) })
+}
+
+pub fn exchange(name: &str, kind: &str) -> Request {
+    Request::DeclareExchange(durable_exchange(name, kind))
+}
+
+pub fn transient_exchange(name: &str) -> Request {
+    Request::DeclareExchange(DeclareExchange { durable: false, ..durable_exchange(name, "direct") })
+}
+
+pub fn to_queue(source: &str, queue: &str, key: &str) -> Bind {
+    let (source, destination, key) = (bytes(source), Target::Queue(bytes(queue)), bytes(key));
+    Bind { vhost: VHOST, source, destination, key, arguments: Bytes::new(), connection: Owner::default() }
+}
+
+pub fn to_exchange(source: &str, exchange: &str) -> Bind {
+    Bind { destination: Target::Exchange(bytes(exchange)), ..to_queue(source, "", "") }
+}
+
+pub fn delete_exchange(name: &str, if_unused: bool) -> Request {
+    Request::DeleteExchange { vhost: VHOST, name: bytes(name), if_unused }
+}
+
+/// The queue that a declare created.
+pub fn created(verdict: Verdict) -> Arc<Queue> {
+    match verdict {
+        Ok(Outcome::Queue { queue, created: true }) => queue,
+        other => panic!("no queue was created: {other:?}"),
+    }
+}
