@@ -1,0 +1,117 @@
+//! A lean client connection with one channel. Its owner appends frames to `out`, and reads what has come in batches.
+
+mod reader;
+mod socket;
+
+use std::time::Duration;
+
+use amq_protocol::protocol::{AMQPClass, channel, connection};
+use amq_protocol::types::{AMQPValue, FieldTable};
+pub use reader::{Incoming, Message, Reader};
+use socket::Socket;
+use tokio::time::timeout;
+use warren_amqp::{FRAME_OVERHEAD_BYTES, MIN_FRAME_BYTES, PROTOCOL_HEADER, write_method};
+
+use crate::error::Error;
+use crate::plan::Plan;
+
+pub const CHANNEL: u16 = 1;
+/// The largest frame that this client agrees to. Larger bodies are split.
+const MAX_FRAME_BYTES: usize = 128 * 1024;
+
+pub struct Connection {
+    socket: Socket,
+    pub reader: Reader,
+    /// Whole frames, waiting to be written. It is emptied once they all are.
+    pub out: Vec<u8>,
+    pub max_payload: usize,
+    timeout: Duration,
+}
+
+impl Connection {
+    pub async fn open(plan: &Plan) -> Result<Self, Error> {
+        use connection::AMQPMethod::*;
+        let (authority, query) = (&plan.uri.authority, &plan.uri.query);
+        let socket = Socket::connect(&authority.host, authority.port, plan.args.timeout).await?;
+        let (reader, out) = (Reader::default(), PROTOCOL_HEADER.to_vec());
+        let mut this = Self { socket, reader, out, max_payload: 0, timeout: plan.args.timeout };
+        this.reply().await?;
+
+        let response = format!("\0{}\0{}", authority.userinfo.username, authority.userinfo.password).into();
+        let (mechanism, locale) = ("PLAIN".into(), "en_US".into());
+        let login = connection::StartOk { client_properties: client_properties(), mechanism, response, locale };
+        let AMQPClass::Connection(Tune(offer)) = this.call(AMQPClass::Connection(StartOk(login))).await? else {
+            return Err(Error::protocol("no connection.tune"));
+        };
+        // Zero, from either side, sets no limit.
+        let limits = [offer.frame_max, query.frame_max.unwrap_or(0)].into_iter().filter(|&limit| limit > 0);
+        let frame_max = limits.fold(MAX_FRAME_BYTES as u32, u32::min).max(MIN_FRAME_BYTES as u32);
+        let heartbeat = query.heartbeat.unwrap_or(offer.heartbeat);
+        this.max_payload = frame_max as usize - FRAME_OVERHEAD_BYTES;
+        this.socket.set_heartbeat(Duration::from_secs(heartbeat.into()));
+        this.send(AMQPClass::Connection(TuneOk(connection::TuneOk { channel_max: CHANNEL, frame_max, heartbeat })))?;
+
+        let virtual_host = if plan.uri.vhost.is_empty() { "/" } else { &plan.uri.vhost }.into();
+        this.call(AMQPClass::Connection(Open(connection::Open { virtual_host }))).await?;
+        this.call(AMQPClass::Channel(channel::AMQPMethod::Open(channel::Open {}))).await?;
+        Ok(this)
+    }
+
+    pub fn send(&mut self, method: AMQPClass) -> Result<(), Error> {
+        let channel = if matches!(method, AMQPClass::Connection(_)) { 0 } else { CHANNEL };
+        Ok(write_method(channel, method, &mut self.out)?)
+    }
+
+    pub async fn call(&mut self, method: AMQPClass) -> Result<AMQPClass, Error> {
+        self.send(method)?;
+        self.reply().await
+    }
+
+    async fn reply(&mut self) -> Result<AMQPClass, Error> {
+        loop {
+            match self.reader.next()? {
+                Some(Incoming::Reply(method)) => return Ok(*method),
+                Some(_) => {}
+                None => timeout(self.timeout, self.transfer()).await.map_err(|_| Error::Silent(self.timeout))??,
+            }
+        }
+    }
+
+    /// Waits until something has been read, or all of `out` has been written. It may be cancelled at any point.
+    pub async fn transfer(&mut self) -> Result<(), Error> {
+        self.socket.transfer(&mut self.out, self.reader.buffer()).await
+    }
+
+    /// Stays connected, with heartbeats, until it is cancelled or the connection fails.
+    pub async fn idle(&mut self) -> Error {
+        loop {
+            match self.reader.next() {
+                Ok(Some(_)) => {}
+                Ok(None) => match self.transfer().await {
+                    Ok(()) => {}
+                    Err(error) => return error,
+                },
+                Err(error) => return error,
+            }
+        }
+    }
+
+    /// The channel is closed first, as that reply says that the broker has taken all that was sent on it.
+    pub async fn close(mut self) -> Result<(), Error> {
+        let close = channel::Close { reply_code: 200, ..Default::default() };
+        self.call(AMQPClass::Channel(channel::AMQPMethod::Close(close))).await?;
+        let close = connection::Close { reply_code: 200, ..Default::default() };
+        self.call(AMQPClass::Connection(connection::AMQPMethod::Close(close))).await.map(drop)
+    }
+}
+
+fn client_properties() -> FieldTable {
+    let mut capabilities = FieldTable::default();
+    for name in ["authentication_failure_close", "basic.nack", "consumer_cancel_notify", "publisher_confirms"] {
+        capabilities.insert(name.into(), true.into());
+    }
+    let mut properties = FieldTable::default();
+    properties.insert("product".into(), AMQPValue::LongString("warren perf".into()));
+    properties.insert("capabilities".into(), capabilities.into());
+    properties
+}

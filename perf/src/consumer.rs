@@ -1,0 +1,198 @@
+//! One consuming connection.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use amq_protocol::protocol::{AMQPClass, basic};
+use warren_amqp::{Ack, Publish, write_address, write_content};
+use warren_proto::properties::Properties;
+
+use crate::args::Mode;
+use crate::connection::{CHANNEL, Connection, Incoming, Message};
+use crate::error::Error;
+use crate::ledger::{Arrival, Bookmarks};
+use crate::plan::share;
+use crate::stamp::{STAMP_BYTES, Ticks};
+use crate::tally::{Phase, Shared, Tally};
+
+pub struct Consumer {
+    shared: Arc<Shared>,
+    broker: Connection,
+    queues: Vec<u32>,
+    bookmarks: Bookmarks,
+    /// Which of `queues` was polled last.
+    polled: usize,
+    /// Gets and cancels that have had no answer.
+    unanswered: usize,
+    /// The last delivery tag, and the last that has been acknowledged or passed over.
+    last_tag: u64,
+    acked_tag: u64,
+    left_unacked: u64,
+    reply_body: Vec<u8>,
+}
+
+impl Consumer {
+    pub async fn connect(shared: Arc<Shared>, index: u16) -> Result<Self, Error> {
+        let (plan, args) = (&shared.plan, &shared.plan.args);
+        let mut broker = Connection::open(plan).await?;
+        let queues = Vec::from_iter(share(index, args.consumers, args.queues));
+        if args.mode != Mode::Get {
+            let qos = basic::Qos { prefetch_count: if args.acks.is_some() { plan.prefetch } else { 0 }, global: false };
+            broker.call(AMQPClass::Basic(basic::AMQPMethod::Qos(qos))).await?;
+            for &queue in &queues {
+                broker.send(AMQPClass::Basic(basic::AMQPMethod::Consume(basic::Consume {
+                    queue: plan.queue_name(queue).into(),
+                    consumer_tag: queue.to_string().into(),
+                    no_ack: args.acks.is_none(),
+                    nowait: true,
+                    ..Default::default()
+                })))?;
+            }
+        }
+        let reply_body = vec![0; if args.mode == Mode::Reply { args.size } else { 0 }];
+        let bookmarks = Bookmarks::default();
+        Ok(Self {
+            shared,
+            broker,
+            queues,
+            bookmarks,
+            polled: 0,
+            unanswered: 0,
+            last_tag: 0,
+            acked_tag: 0,
+            left_unacked: 0,
+            reply_body,
+        })
+    }
+
+    /// Consumes until the run stops. The connection is handed back open, so that it can hold what is unacknowledged.
+    pub async fn run(mut self) -> Result<Connection, Error> {
+        let shared = self.shared.clone();
+        let mut phase = shared.phase.subscribe();
+        let mut stop = std::pin::pin!(async { drop(phase.wait_for(|phase| *phase == Phase::Stopping).await) });
+        loop {
+            if shared.plan.args.mode == Mode::Get && self.unanswered == 0 {
+                self.poll_next_queue()?;
+            }
+            tokio::select! {
+                biased;
+                () = &mut stop => break,
+                transferred = self.broker.transfer() => transferred?,
+            }
+            self.read(&shared)?;
+        }
+
+        if shared.plan.args.mode != Mode::Get {
+            for queue in &self.queues {
+                let cancel = basic::Cancel { consumer_tag: queue.to_string().into(), nowait: false };
+                self.broker.send(AMQPClass::Basic(basic::AMQPMethod::Cancel(cancel)))?;
+            }
+            self.unanswered = self.queues.len();
+        }
+        while self.unanswered > 0 {
+            self.broker.transfer().await?;
+            self.read(&shared)?;
+        }
+        if shared.plan.args.acks.is_some() && self.acked_tag < self.last_tag {
+            Ack { tag: self.last_tag, multiple: true }.write(CHANNEL, &mut self.broker.out);
+        }
+        Ok(self.broker)
+    }
+
+    fn poll_next_queue(&mut self) -> Result<(), Error> {
+        self.polled = (self.polled + 1) % self.queues.len();
+        self.unanswered = 1;
+        let plan = &self.shared.plan;
+        let get =
+            basic::Get { queue: plan.queue_name(self.queues[self.polled]).into(), no_ack: plan.args.acks.is_none() };
+        self.broker.send(AMQPClass::Basic(basic::AMQPMethod::Get(get)))
+    }
+
+    fn read(&mut self, shared: &Shared) -> Result<(), Error> {
+        let mut tally = shared.tally();
+        let (now, before) = (Instant::now(), tally.counts);
+        let now_ticks = shared.ticks(now);
+        while let Some(incoming) = self.broker.reader.next()? {
+            let Incoming::Message(message) = incoming else {
+                self.unanswered = self.unanswered.saturating_sub(1);
+                continue;
+            };
+            let queue = message.consumer.unwrap_or_else(|| {
+                self.unanswered = 0;
+                self.queues[self.polled]
+            });
+            if self.count(&message, queue, now_ticks, &mut tally) && shared.plan.args.mode == Mode::Reply {
+                self.reply(&message)?;
+            }
+            self.acknowledge(message.tag, &mut tally);
+        }
+        if tally.counts != before {
+            tally.last_progress = now;
+        }
+        if shared.plan.args.mode != Mode::Reply {
+            shared.release(tally.counts.received - before.received);
+        }
+        Ok(())
+    }
+
+    /// Says whether the run was waiting for this message.
+    #[inline]
+    fn count(&mut self, message: &Message, queue: u32, now: Ticks, tally: &mut Tally) -> bool {
+        let (plan, counts) = (&self.shared.plan, &mut tally.counts);
+        let right_size = message.size == plan.args.size as u64;
+        let own = match message.stamp {
+            Some(stamp) => stamp.lane.run() == plan.run,
+            None => right_size && plan.args.size < STAMP_BYTES,
+        };
+        if !own && plan.args.publishers > 0 {
+            counts.foreign += 1;
+            return false;
+        }
+        counts.redelivered += u64::from(message.redelivered);
+        if let Some(stamp) = message.stamp {
+            match tally.ledger.record(&mut self.bookmarks, queue, stamp, message.redelivered) {
+                Arrival::InOrder => {}
+                Arrival::Overtaken => counts.out_of_order += 1,
+                Arrival::Repeated => {
+                    counts.duplicated += u64::from(!message.redelivered);
+                    return false;
+                }
+            }
+            counts.wrong_size += u64::from(own && !right_size);
+            if own && plan.args.mode != Mode::Reply {
+                tally.delivery.record(stamp.due, now);
+            }
+        }
+        counts.received += 1;
+        counts.received_bytes += message.size;
+        true
+    }
+
+    fn reply(&mut self, request: &Message) -> Result<(), Error> {
+        const NO_PROPERTIES: [u8; 2] = [0, 0];
+        let properties = Properties::parse(self.broker.reader.properties()).map_err(Error::protocol)?;
+        let reply_to = properties.reply_to.ok_or_else(|| Error::protocol("a request has lost its reply-to"))?;
+        let mut address = Vec::new();
+        write_address(b"", reply_to, &mut address);
+        if let Some(stamp) = request.stamp {
+            stamp.write(&mut self.reply_body);
+        }
+        Publish { address: &address, mandatory: false, immediate: false }.write(CHANNEL, &mut self.broker.out);
+        write_content(CHANNEL, &NO_PROPERTIES, &self.reply_body, self.broker.max_payload, &mut self.broker.out);
+        Ok(())
+    }
+
+    #[inline]
+    fn acknowledge(&mut self, tag: u64, tally: &mut Tally) {
+        let args = &self.shared.plan.args;
+        self.last_tag = tag;
+        let Some(every) = args.acks.filter(|every| tag >= self.acked_tag.saturating_add(every.get())) else { return };
+        self.acked_tag = tag;
+        if args.leave_unacked.is_some_and(|percent| (self.left_unacked * 100) as f64 + 100.0 <= tag as f64 * percent) {
+            self.left_unacked += 1;
+            tally.counts.left_unacked += 1;
+        } else {
+            Ack { tag, multiple: every.get() > 1 }.write(CHANNEL, &mut self.broker.out);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The command line, checked and with its defaults worked out.
+
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use amq_protocol::uri::{AMQPScheme, AMQPUri};
+
+use crate::args::{Args, ExchangeType, Mode};
+use crate::error::Error;
+use crate::stamp::RUN_BITS;
+
+const DEFAULT_DURATION: Duration = Duration::from_secs(10);
+const DEFAULT_PREFETCH: u16 = 1000;
+/// Enough to keep a broker busy, and too little to build a backlog. At either limit, publishers wait for consumers.
+const DEFAULT_IN_FLIGHT_MESSAGES: usize = 50_000;
+const DEFAULT_IN_FLIGHT_BYTES: usize = 32 * 1024 * 1024;
+/// Leaves room for a queue's number within AMQP's 255 bytes. A longer `--queue` is refused.
+const MAX_NAME_BYTES: usize = 248;
+
+pub struct Plan {
+    pub args: Args,
+    pub uri: AMQPUri,
+    /// Tells this run's messages and names from those of other runs.
+    pub run: u32,
+    pub keys: u32,
+    /// How many queues each message reaches.
+    pub copies: u32,
+    pub prefetch: u16,
+    pub duration: Option<Duration>,
+}
+
+impl Plan {
+    pub fn new(args: Args) -> Result<Self, Error> {
+        let malformed = Error::Usage("the URL must look like amqp://USER:PASSWORD@HOST:PORT/VHOST, percent-encoded");
+        let uri: AMQPUri = args.url.parse().map_err(|_| malformed)?;
+        let keys = args.keys.unwrap_or(args.queues);
+        let prefetch = args.prefetch.unwrap_or(if args.leave_unacked.is_some() { 0 } else { DEFAULT_PREFETCH });
+        let ack_every = args.acks.map_or(0, NonZeroU64::get);
+        let one_sided = args.publishers == 0 || args.consumers == 0;
+        let fanout = args.exchange_type == ExchangeType::Fanout;
+        let keyless = fanout || args.exchange_type == ExchangeType::Default;
+        let bad_name = args.queue.as_ref().is_some_and(|name| name.is_empty() || name.len() > MAX_NAME_BYTES);
+        let mistakes = [
+            (uri.scheme == AMQPScheme::AMQPS, "TLS is not supported: use an amqp:// URL"),
+            (args.publishers == 0 && args.consumers == 0, "there must be a publisher or a consumer"),
+            (one_sided && args.queue.is_none(), "name the backlog to fill or drain with --queue"),
+            (one_sided && args.ttl.is_some(), "--ttl needs both publishers and consumers"),
+            (one_sided && args.in_flight.is_some(), "--in-flight needs both publishers and consumers"),
+            (one_sided && args.mode == Mode::Reply, "--mode reply needs both publishers and consumers"),
+            (args.publishers == 0 && args.rate.is_some(), "--rate needs a publisher"),
+            (fanout && args.mode == Mode::Reply, "--mode reply cannot use a fanout exchange"),
+            (keyless && args.keys.is_some(), "--keys needs --exchange-type direct, topic or headers"),
+            (keys < args.queues, "--keys must be at least --queues, or some queues would get nothing"),
+            (prefetch > 0 && ack_every > prefetch.into(), "--acks must not be more than --prefetch"),
+            (args.leave_unacked.is_some() && ack_every > 1, "--leave-unacked needs --acks 1"),
+            (bad_name, "--queue must have from 1 to 248 bytes"),
+        ];
+        if let Some((_, message)) = mistakes.into_iter().find(|&(made, _)| made) {
+            return Err(Error::Usage(message));
+        }
+        let duration = args.duration.or((args.count.is_none() && args.publishers > 0).then_some(DEFAULT_DURATION));
+        let copies = if fanout { args.queues } else { 1 };
+        Ok(Self { uri, run: fastrand::u32(..1 << RUN_BITS), keys, copies, prefetch, duration, args })
+    }
+
+    /// How many messages may be published and not yet consumed, or `None` if nothing consumes them.
+    pub fn in_flight(&self) -> Option<u64> {
+        let publishers = u64::from(self.args.publishers);
+        let default = match self.args.mode {
+            Mode::Reply => publishers,
+            _ => (DEFAULT_IN_FLIGHT_BYTES / self.args.size.max(1)).min(DEFAULT_IN_FLIGHT_MESSAGES) as u64,
+        };
+        // Open transactions must not be able to take up all the room, as nothing would then be delivered.
+        let transactions = self.args.transaction.map_or(0, |size| size.get().saturating_mul(publishers));
+        (self.args.consumers > 0).then(|| self.args.in_flight.map_or(default, u64::from).max(transactions))
+    }
+
+    /// The longest that a healthy run can go without a message moving.
+    pub fn patience(&self) -> Duration {
+        let pause = self.args.rate.map_or(Duration::ZERO, |rate| Duration::from_secs(1).div_f64(rate.get() as f64));
+        self.args.timeout + self.args.ttl.unwrap_or_default() + pause
+    }
+}
+
+/// Which of `items` a worker takes, so that each item has a worker and each worker has an item.
+pub fn share(worker: u16, workers: u16, items: u32) -> impl Iterator<Item = u32> {
+    let groups = items.min(workers.into());
+    (u32::from(worker) % groups..items).step_by(groups as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shares_cover_every_item_and_every_worker() {
+        let shares = |workers, items| Vec::from_iter((0..workers).map(|w| Vec::from_iter(share(w, workers, items))));
+        assert_eq!(shares(2, 5), [vec![0, 2, 4], vec![1, 3]]);
+        assert_eq!(shares(3, 2), [[0], [1], [0]]);
+    }
+}

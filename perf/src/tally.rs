@@ -1,0 +1,105 @@
+//! What the tasks of a run share.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use hdrhistogram::Histogram;
+use serde::Serialize;
+use tokio::sync::{Semaphore, watch};
+
+use crate::ledger::Ledger;
+use crate::plan::Plan;
+use crate::stamp::Ticks;
+
+/// Latencies are kept to three significant digits, which is 0.1%.
+const LATENCY_DIGITS: u8 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Connecting,
+    /// Since when.
+    Publishing(Instant),
+    /// Publishers send nothing new, and wait for their confirms and replies.
+    Settling,
+    /// Consumers cancel, and take what was already on its way.
+    Stopping,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Counts {
+    pub published: u64,
+    /// Confirmed or committed.
+    pub confirmed: u64,
+    pub nacked: u64,
+    /// Deliveries that the run was waiting for, each counted once.
+    pub received: u64,
+    pub received_bytes: u64,
+    pub replies: u64,
+    pub redelivered: u64,
+    pub left_unacked: u64,
+    /// Deliveries that were in the queue before the run, or that something else published.
+    pub foreign: u64,
+    /// Repeats that were not marked `redelivered`.
+    pub duplicated: u64,
+    pub out_of_order: u64,
+    pub wrong_size: u64,
+}
+
+pub struct Latencies(pub Histogram<u64>);
+
+impl Latencies {
+    fn new() -> Self {
+        Self(Histogram::new(LATENCY_DIGITS).expect("up to five digits are allowed"))
+    }
+
+    pub fn record(&mut self, due: Ticks, now: Ticks) {
+        self.0.record(now.nanos_since(due)).expect("the histogram grows to fit any value");
+    }
+}
+
+pub struct Tally {
+    pub counts: Counts,
+    pub ledger: Ledger,
+    /// To the consumer, or in reply mode to the consumer and back.
+    pub delivery: Latencies,
+    /// To the confirm or the commit.
+    pub confirm: Latencies,
+    /// When a message last moved.
+    pub last_progress: Instant,
+}
+
+pub struct Shared {
+    pub plan: Plan,
+    pub phase: watch::Sender<Phase>,
+    /// A permit for each further delivery that may be in flight.
+    pub window: Option<Semaphore>,
+    epoch: Instant,
+    tally: Mutex<Tally>,
+}
+
+impl Shared {
+    pub fn new(plan: Plan) -> Self {
+        let deliveries = |messages: u64| messages.saturating_mul(plan.copies.into()).min(u32::MAX.into()) as usize;
+        let window = plan.in_flight().map(|messages| Semaphore::new(deliveries(messages)));
+        let epoch = Instant::now();
+        let (delivery, confirm) = (Latencies::new(), Latencies::new());
+        let tally =
+            Tally { counts: Counts::default(), ledger: Ledger::default(), delivery, confirm, last_progress: epoch };
+        Self { plan, phase: watch::Sender::new(Phase::Connecting), window, epoch, tally: Mutex::new(tally) }
+    }
+
+    pub fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn ticks(&self, time: Instant) -> Ticks {
+        Ticks::new(time - self.epoch)
+    }
+
+    /// Makes room for more messages, because this many deliveries are no longer in flight.
+    pub fn release(&self, deliveries: u64) {
+        if let Some(window) = &self.window {
+            window.add_permits(deliveries as usize);
+        }
+    }
+}
