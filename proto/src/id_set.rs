@@ -6,7 +6,9 @@ use crate::{IdRange, MessageId};
 /// A set of message ids, in memory proportional to its gaps and not to its size.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct IdSet {
-    /// The start of each range, by its end, so that taking from the front changes no key. Ranges never touch.
+    /// The highest range. It is usually the only one, and then the set touches no tree.
+    last: Option<IdRange>,
+    /// The start of each other range, by its end, so that taking from the front changes no key. Ranges never touch.
     starts: BTreeMap<MessageId, MessageId>,
     len: u64,
 }
@@ -22,19 +24,35 @@ impl IdSet {
         self.len == 0
     }
 
+    /// How many ranges it holds.
+    pub fn range_count(&self) -> usize {
+        self.starts.len() + usize::from(self.last.is_some())
+    }
+
     /// The lowest range.
+    #[inline]
     pub fn first(&self) -> Option<IdRange> {
-        self.starts.first_key_value().map(|(&end, &start)| IdRange { start, end })
+        self.starts.first_key_value().map(|(&end, &start)| IdRange { start, end }).or(self.last)
     }
 
     /// Every range, in order.
-    pub fn ranges(&self) -> impl DoubleEndedIterator<Item = IdRange> + ExactSizeIterator + '_ {
-        self.starts.iter().map(|(&end, &start)| IdRange { start, end })
+    pub fn ranges(&self) -> impl DoubleEndedIterator<Item = IdRange> + '_ {
+        self.starts.iter().map(|(&end, &start)| IdRange { start, end }).chain(self.last)
     }
 
     /// The ranges from `id` upwards, with the first cut so that it starts no lower.
+    #[inline]
     pub fn from(&self, id: MessageId) -> impl Iterator<Item = IdRange> + '_ {
-        self.starts.range((Excluded(id), Unbounded)).map(move |(&end, &start)| IdRange { start: start.max(id), end })
+        let lower = self.last.filter(|last| id < last.start).map(|_| self.starts.range((Excluded(id), Unbounded)));
+        let lower = lower.into_iter().flatten().map(|(&end, &start)| IdRange { start, end });
+        let ranges = lower.chain(self.last.filter(|last| id < last.end));
+        ranges.map(move |range| IdRange { start: range.start.max(id), ..range })
+    }
+
+    /// Whether any id of `range` is in the set.
+    #[inline]
+    pub fn intersects(&self, range: IdRange) -> bool {
+        self.within(range).next().is_some()
     }
 
     /// The parts of `range` that are in the set, in order.
@@ -53,13 +71,45 @@ impl IdSet {
     }
 
     /// Adds a range, which may overlap what is there.
-    pub fn insert(&mut self, mut range: IdRange) {
-        if range.is_empty() {
-            return;
+    #[inline]
+    pub fn insert(&mut self, range: IdRange) {
+        match &mut self.last {
+            _ if range.is_empty() => {}
+            Some(last) if last.end == range.start => {
+                last.end = range.end;
+                self.len += range.len();
+            }
+            None => (self.last, self.len) = (Some(range), range.len()),
+            Some(_) => self.in_tree(|set| set.insert_in_tree(range)),
         }
-        while let Some((&end, &start)) =
-            self.starts.range(range.start..).next().filter(|(_, start)| **start <= range.end)
-        {
+    }
+
+    /// Takes a range out, and says how many of its ids were there.
+    #[inline]
+    pub fn remove(&mut self, range: IdRange) -> u64 {
+        let before = self.len;
+        match &mut self.last {
+            None => {}
+            Some(last) if self.starts.is_empty() && range.start <= last.start => {
+                last.start = last.intersect(range).end;
+                self.len = last.len();
+                self.last.take_if(|last| last.is_empty());
+            }
+            Some(last) if range.end <= last.start => self.remove_in_tree(range),
+            Some(_) => self.in_tree(|set| set.remove_in_tree(range)),
+        }
+        before - self.len
+    }
+
+    /// Runs `change` with every range in the tree.
+    fn in_tree(&mut self, change: impl FnOnce(&mut Self)) {
+        self.starts.extend(self.last.map(|last| (last.end, last.start)));
+        change(self);
+        self.last = self.starts.pop_last().map(|(end, start)| IdRange { start, end });
+    }
+
+    fn insert_in_tree(&mut self, mut range: IdRange) {
+        while let Some((&end, &start)) = self.starts.range(range.start..).next().filter(|(_, low)| **low <= range.end) {
             self.starts.remove(&end);
             self.len -= IdRange { start, end }.len();
             range = IdRange { start: range.start.min(start), end: range.end.max(end) };
@@ -68,9 +118,7 @@ impl IdSet {
         self.starts.insert(range.end, range.start);
     }
 
-    /// Takes a range out, and says how many of its ids were there.
-    pub fn remove(&mut self, range: IdRange) -> u64 {
-        let before = self.len;
+    fn remove_in_tree(&mut self, range: IdRange) {
         while let Some((&end, start)) = self.starts.range_mut((Excluded(range.start), Unbounded)).next() {
             let held = IdRange { start: *start, end };
             let common = held.intersect(range);
@@ -90,7 +138,6 @@ impl IdSet {
                 break;
             }
         }
-        before - self.len
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod budget;
 mod clock;
+mod gate;
 mod load;
 mod shard;
 mod shutdown;
@@ -9,6 +10,7 @@ mod threads;
 
 pub use budget::{Budget, Charge};
 pub use clock::now;
+pub use gate::WriteGate;
 pub use shard::{DEFAULT_BUDGET_BYTES, Settings, Shard, Stopped};
 pub use shutdown::{Phase, Shutdown};
 pub use threads::Shards;

@@ -17,6 +17,12 @@ pub struct Run {
     pub at: Timestamp,
 }
 
+impl Run {
+    pub(crate) fn body_bytes(&self) -> u32 {
+        self.records.iter().map(|record| record.body.len() as u32).sum()
+    }
+}
+
 /// The messages of one partition's queues.
 pub trait Store {
     /// Starts a queue, unless the store has it already. A durable one keeps its persistent messages over a restart.

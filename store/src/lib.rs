@@ -1,7 +1,30 @@
 //! Where a partition's messages are kept: in memory while there is room, and in one append-only log.
 //!
 //! It knows messages by queue and id. It must never know why one is added or removed.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `interface` | What queue logic asks of a store |
+//! | `inventory` | Which messages are live, and where they are. No I/O |
+//! | `engine` | The [`LogStore`]: turns changes into disk jobs, pages, and decides what to reclaim. No I/O |
+//! | `work` | Those jobs, and the threads that run them |
+//! | `format` | The bytes on disk, as `docs/storage.md` describes them |
+//! | `recovery` | Opening a folder, and checking and repairing a damaged one |
+//! | `disk` | The file system, real or simulated |
 
+pub mod disk;
+mod engine;
+mod error;
+mod format;
 mod interface;
+mod inventory;
+mod recovery;
+mod sizes;
+mod work;
 
+pub use engine::LogStore;
+pub use error::{Damage, StoreError};
+pub use format::FORMAT_VERSION;
 pub use interface::{Commit, Contents, QueueContents, Run, Store};
+pub use recovery::{Inspection, Loss};
+pub use work::Stepper;

@@ -1,0 +1,207 @@
+//! Gathers changes into entries, and hands them to the writer.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+
+use warren_proto::{IdRange, MessageId, QueueId};
+
+use super::LogStore;
+use crate::format::entry::{Data, EntryKind, Layout, Position};
+use crate::format::index::RunRef;
+use crate::format::operation::Operation;
+use crate::format::segment::{Segment, SegmentId, SegmentKind};
+use crate::inventory::Tier;
+use crate::sizes::{MAX_OPEN_INDEX_BYTES, MAX_RUN_BYTES};
+use crate::work::{Job, Step, Write};
+use crate::{Commit, Run};
+
+pub struct Journal {
+    pub log: Layout,
+    /// Started by the first spill.
+    spill: Option<Layout>,
+    /// The memory that each tier's open indexes have taken.
+    index_bytes: [usize; 2],
+    /// The log's last entry.
+    pub position: Position,
+    /// The entry that is being gathered holds messages, so it must be synced.
+    has_messages: bool,
+    pub last_with_messages: Commit,
+    /// The log has entries whose sync nobody has asked for: acks are written at once, but synced lazily.
+    pub needs_sync: bool,
+    /// The numbers of the writer's last job that was handed out, carried out, and synced.
+    submitted: u64,
+    pub written: u64,
+    pub synced: u64,
+    submitted_bytes: u64,
+    /// All that the log has grown by since it was opened.
+    pub logged_bytes: u64,
+    /// Jobs that wait for the writer to come to a number.
+    deferred: VecDeque<(u64, Job)>,
+    /// The last number that was given to an archive or a spill.
+    last_number: u32,
+}
+
+impl Journal {
+    pub fn new(log: Segment, position: Position, last_number: u32) -> Self {
+        Self {
+            log: Layout::new(log),
+            spill: None,
+            index_bytes: [0; 2],
+            position,
+            has_messages: false,
+            last_with_messages: Commit(0),
+            needs_sync: false,
+            submitted: 0,
+            written: 0,
+            synced: 0,
+            submitted_bytes: 0,
+            logged_bytes: 0,
+            deferred: VecDeque::new(),
+            last_number,
+        }
+    }
+
+    pub fn log(&mut self, operation: &Operation) {
+        operation.encode(&mut self.log.closing);
+    }
+
+    pub fn unwritten_bytes(&self) -> u64 {
+        self.submitted_bytes + self.log.gathered_bytes()
+    }
+
+    fn layout(&mut self, tier: Tier) -> Option<&mut Layout> {
+        if tier == Tier::Logged { Some(&mut self.log) } else { self.spill.as_mut() }
+    }
+}
+
+impl LogStore {
+    /// Gives a run a place on disk, once for all of `targets`, whose ids it uses up.
+    pub(super) fn write_run(&mut self, tier: Tier, run: &Run, targets: &mut [(QueueId, MessageId)]) {
+        if self.journal.layout(tier).is_none() {
+            self.roll(tier, true);
+        }
+        self.journal.has_messages |= tier == Tier::Logged;
+        let Some(layout) = self.journal.layout(tier) else { return };
+        let (mut rest, mut index_bytes) = (run.records.clone(), 0);
+        loop {
+            let piece = Run { records: rest.take_within(u32::MAX, MAX_RUN_BYTES), at: run.at };
+            let (count, body_bytes) = (piece.records.count(), piece.body_bytes());
+            if count == 0 {
+                break;
+            }
+            let place = layout.push(Data::Run(piece));
+            if tier == Tier::Logged {
+                let targets = Cow::Borrowed(&*targets);
+                Operation::Append { size: place.size, count, body_bytes, targets }.encode(&mut layout.closing);
+            }
+            for (queue, first) in targets.iter_mut() {
+                let ids = IdRange::new(*first, count.into());
+                index_bytes += self.inventory.place(*queue, tier, layout.segment.id, RunRef { ids, place, body_bytes });
+                *first = ids.end;
+            }
+        }
+        self.journal.index_bytes[tier as usize] += index_bytes;
+    }
+
+    /// Hands over what has gathered, and moves on to a new segment if this one is full.
+    pub(super) fn finish_entry(&mut self, tier: Tier) {
+        let position = Position { index: self.journal.position.index + 1, ..self.journal.position };
+        let Some(layout) = self.journal.layout(tier).filter(|layout| layout.gathered_bytes() > 0) else { return };
+        let (step, size) = (Step::Append(layout.finish(EntryKind::Commit, position)), layout.size());
+        if tier == Tier::Logged {
+            let sync = std::mem::take(&mut self.journal.has_messages);
+            self.journal.position = position;
+            self.journal.logged_bytes += step.bytes();
+            let number = self.write(tier, step, sync);
+            if sync {
+                self.journal.last_with_messages = Commit(number);
+            }
+        } else {
+            self.write(tier, step, false);
+        }
+        if self.is_full(tier, size) {
+            self.roll(tier, tier == Tier::Logged);
+        }
+    }
+
+    fn is_full(&self, tier: Tier, size: u64) -> bool {
+        size >= self.sizes.segment_bytes || self.journal.index_bytes[tier as usize] >= MAX_OPEN_INDEX_BYTES
+    }
+
+    /// Seals the tier's open segment, if it has one, and may start another.
+    fn roll(&mut self, tier: Tier, start_next: bool) {
+        let (next, reuse) = match tier {
+            Tier::Logged => {
+                let id = SegmentId::log(self.journal.log.segment.id.number + 1);
+                (Some(Segment { id, salt: self.rng.u32(..) }), self.upkeep.take_spare())
+            }
+            Tier::Transient => (start_next.then(|| self.new_segment(SegmentKind::Spill)), None),
+        };
+        let mut last = match (tier, next) {
+            (Tier::Logged, Some(next)) => Some(std::mem::replace(&mut self.journal.log, Layout::new(next))),
+            _ => std::mem::replace(&mut self.journal.spill, next.map(Layout::new)),
+        };
+        let footer = last.as_mut().map(|layout| {
+            self.inventory.write_footer(tier, layout);
+            layout.finish(EntryKind::Seal, self.journal.position)
+        });
+        let number = self.write(tier, Step::Roll { footer, next, reuse }, false);
+        self.journal.index_bytes[tier as usize] = 0;
+        if let Some(layout) = last {
+            self.inventory.segments.add(layout.segment).seal(layout.size(), number);
+        }
+        if let Some(next) = next {
+            self.inventory.segments.add(next);
+        }
+    }
+
+    /// Seals the open spill segment if nothing in it is live, so that it is deleted.
+    pub(super) fn end_idle_spill(&mut self) {
+        let open = self.journal.spill.as_ref().and_then(|layout| self.inventory.segments.get(layout.segment.id));
+        if open.is_some_and(|usage| usage.is_unused()) {
+            self.roll(Tier::Transient, false);
+        }
+    }
+
+    pub(super) fn new_segment(&mut self, kind: SegmentKind) -> Segment {
+        self.journal.last_number += 1;
+        Segment { id: SegmentId { kind, number: self.journal.last_number }, salt: self.rng.u32(..) }
+    }
+
+    fn write(&mut self, tier: Tier, step: Step, sync: bool) -> u64 {
+        let journal = &mut self.journal;
+        journal.submitted += 1;
+        journal.submitted_bytes += step.bytes();
+        if tier == Tier::Logged {
+            journal.needs_sync = !sync;
+        }
+        if self.failure.is_none() {
+            self.workers.submit(Job::Write(Write { number: journal.submitted, tier, step, sync }));
+        }
+        journal.submitted
+    }
+
+    pub(super) fn sync(&mut self) {
+        if self.journal.needs_sync {
+            self.write(Tier::Logged, Step::Nothing, true);
+        }
+    }
+
+    /// Starts a job once the writer has done all that it has been given.
+    pub(super) fn after_writes(&mut self, job: Job) {
+        if self.journal.written == self.journal.submitted {
+            self.workers.submit(job);
+        } else {
+            self.journal.deferred.push_back((self.journal.submitted, job));
+        }
+    }
+
+    pub(super) fn written(&mut self, written: u64, synced: u64, bytes: u64) {
+        let journal = &mut self.journal;
+        (journal.written, journal.synced) = (written, synced);
+        journal.submitted_bytes -= bytes;
+        while let Some((_, job)) = journal.deferred.pop_front_if(|(number, _)| *number <= written) {
+            self.workers.submit(job);
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Keeps memory within the budget: spills and drops runs when it is short, and reads them back ahead of need.
+
+use std::collections::{HashMap, VecDeque};
+
+use foldhash::fast::FixedState;
+use warren_proto::record::Records;
+use warren_proto::{IdRange, MessageId, QueueId};
+use warren_runtime::{Budget, Charge};
+
+use super::LogStore;
+use crate::Run;
+use crate::inventory::{Cache, Held, Inventory, Lane, Queue, Resident, Tier};
+use crate::sizes::RESIDENT_OVERHEAD_BYTES;
+use crate::work::{Job, Load, Loaded};
+
+/// Loads that the reader may have at once. Others wait their turn, which bounds what it holds.
+const MAX_LOADS: usize = 16;
+/// A load is no larger, so that it is still in the processor's cache when it is delivered.
+const MAX_LOAD_BYTES: usize = 512 * 1024;
+/// The most ranges that a load asks for.
+const MAX_LOAD_RANGES: usize = 4096;
+/// When memory is short it is given back after at least this many runs or this share of the budget have come.
+const RELIEF_RUNS: usize = 64;
+const RELIEF_SHARE: usize = 32;
+
+pub struct Paging {
+    budget: Budget,
+    pub held: Held,
+    overhead: Charge,
+    /// Every queue that has runs in memory, and some that had.
+    holders: Vec<QueueId>,
+    appends: u64,
+    /// What has come into memory since it was last given back, and the number of runs that were kept then.
+    fresh_runs: usize,
+    fresh_bytes: usize,
+    kept_runs: usize,
+    /// Memory is short, and so is the disk.
+    pub cannot_spill: bool,
+    loads: usize,
+    waiting: VecDeque<(QueueId, MessageId)>,
+    /// How many sub-queues loaded in this tick and in the last. They share the read-ahead.
+    readers: [usize; 2],
+    pub loaded: Vec<QueueId>,
+}
+
+impl Paging {
+    pub fn new(budget: Budget) -> Self {
+        Self {
+            overhead: budget.charge(0),
+            budget,
+            held: Held::default(),
+            holders: Vec::new(),
+            appends: 0,
+            fresh_runs: 0,
+            fresh_bytes: 0,
+            kept_runs: 0,
+            cannot_spill: false,
+            loads: 0,
+            waiting: VecDeque::new(),
+            readers: [0; 2],
+            loaded: Vec::new(),
+        }
+    }
+
+    /// Counts a run that comes into memory, and numbers it.
+    pub fn arrive(&mut self, run: &Run, queues: usize) -> u64 {
+        self.fresh_runs += queues;
+        self.fresh_bytes += run.records.size();
+        self.appends += 1;
+        self.appends
+    }
+
+    pub fn list(&mut self, id: QueueId, queue: &mut Queue) {
+        if !std::mem::replace(&mut queue.listed, true) {
+            self.holders.push(id);
+        }
+    }
+
+    fn share(&self, parts: usize) -> usize {
+        self.budget.limit_bytes() / parts.max(1)
+    }
+}
+
+fn for_each_cache(inventory: &mut Inventory, holders: &[QueueId], mut visit: impl FnMut(QueueId, &mut Cache)) {
+    for &id in holders {
+        let lanes = inventory.queues.get_mut(&id).into_iter().flat_map(|queue| &mut queue.lanes);
+        lanes.for_each(|lane| visit(id, &mut lane.cache));
+    }
+}
+
+/// The first live messages from `from` on, as far as they are in one tier and not in memory.
+fn absent(lane: &Lane, from: MessageId) -> Option<(Tier, IdRange)> {
+    let first_live = |tier| Some((lane.shelf(tier).live.from(from).next()?.start, tier));
+    let (start, tier) = Tier::BOTH.into_iter().filter_map(first_live).min_by_key(|(start, _)| *start)?;
+    let end = lane.cache.next_resident(start).map_or(MessageId(u64::MAX), |resident| resident.start);
+    (start < end).then_some((tier, IdRange { start, end }))
+}
+
+impl LogStore {
+    /// Starts reading a sub-queue from `from` on, unless it is being read already.
+    pub(super) fn load(&mut self, queue: QueueId, from: MessageId) {
+        let Some(cache) = self.inventory.lane(queue, from).map(|lane| &mut lane.cache) else { return };
+        if !std::mem::replace(&mut cache.loading, true) {
+            self.paging.readers[0] += usize::from(std::mem::replace(&mut cache.load_at, self.tick) != self.tick);
+            self.paging.waiting.push_back((queue, from));
+            self.start_loads();
+        }
+    }
+
+    fn start_loads(&mut self) {
+        while self.paging.loads < MAX_LOADS
+            && let Some((queue, from)) = self.paging.waiting.pop_front()
+        {
+            if self.start_load(queue, from).is_some() {
+                self.paging.loads += 1;
+            } else if let Some(lane) = self.inventory.lane(queue, from) {
+                lane.cache.loading = false;
+                self.paging.loaded.push(queue);
+            }
+        }
+    }
+
+    fn start_load(&mut self, queue: QueueId, from: MessageId) -> Option<()> {
+        let lane = self.inventory.lane(queue, from)?;
+        let (tier, ids) = absent(lane, from)?;
+        let extent = lane.shelf_mut(tier).extent(ids.start)?.clone();
+        let wanted = lane.shelf(tier).live.within(ids.intersect(extent.ids)).take(MAX_LOAD_RANGES).collect();
+        let [now, before] = self.paging.readers;
+        let size = self.paging.share(8 * now.max(before)).clamp(1, MAX_LOAD_BYTES);
+
+        let segments = &mut self.inventory.segments;
+        segments.start_reading(extent.segment);
+        let job =
+            Job::Load(Load { queue, segment: segments.segment(extent.segment), index: extent.index, wanted, size });
+        match segments.get(extent.segment).and_then(|usage| usage.sealed_by) {
+            Some(number) if number <= self.journal.written => self.workers.submit(job),
+            _ => self.after_writes(job),
+        }
+        Some(())
+    }
+
+    pub(super) fn loaded(&mut self, Loaded { queue: id, segment, runs }: Loaded) {
+        self.inventory.segments.stop_reading(segment);
+        self.paging.loads -= 1;
+        if let (Some(queue), Some(&(start, _))) = (self.inventory.queues.get_mut(&id), runs.first()) {
+            self.paging.list(id, queue);
+            self.paging.loaded.push(id);
+            let lane = queue.lane_or_new(start);
+            let mut residents: Vec<_> = runs
+                .into_iter()
+                .inspect(|(_, run)| _ = self.paging.arrive(run, 1))
+                .map(|(first, run)| Resident { first, run, origin: 0, saved: true, compact: true })
+                .collect();
+            lane.cache.loading = false;
+            lane.cache.loaded = residents.last().map(|last| IdRange { start, end: last.ids().end });
+            residents.retain(|it| Tier::BOTH.into_iter().any(|tier| lane.shelf(tier).live.intersects(it.ids())));
+            lane.cache.insert(residents, &mut self.paging.held);
+        }
+        self.start_loads();
+    }
+
+    pub(super) fn tick_paging(&mut self) {
+        self.paging.readers = [0, self.paging.readers[0]];
+        self.paging.holders.retain(|id| {
+            let Some(queue) = self.inventory.queues.get_mut(id) else { return false };
+            queue.lanes.iter_mut().for_each(|lane| lane.cache.shrink());
+            queue.listed = queue.lanes.iter().any(|lane| !lane.cache.is_empty());
+            queue.listed
+        });
+        // Another partition may be the one that is growing.
+        self.paging.fresh_bytes = usize::MAX / 2;
+        self.end_idle_spill();
+    }
+
+    pub(super) fn give_back_memory(&mut self) {
+        let paging = &mut self.paging;
+        paging.overhead.set(paging.held.0 * RESIDENT_OVERHEAD_BYTES);
+        if !paging.budget.is_short() || paging.held.0 == 0 {
+            paging.cannot_spill = false;
+            return;
+        }
+        if paging.fresh_runs < RELIEF_RUNS.max(paging.kept_runs / 4) && paging.fresh_bytes < paging.share(RELIEF_SHARE)
+        {
+            return;
+        }
+        self.spill();
+        self.shed();
+        let paging = &mut self.paging;
+        (paging.fresh_runs, paging.fresh_bytes, paging.kept_runs) = (0, 0, paging.held.0);
+        paging.overhead.set(paging.held.0 * RESIDENT_OVERHEAD_BYTES);
+    }
+
+    /// Writes out every transient run, in the order of their arrival, unless they are few.
+    fn spill(&mut self) {
+        let mut unsaved = Vec::new();
+        for_each_cache(&mut self.inventory, &self.paging.holders, |queue, cache| {
+            let residents = cache.residents().filter(|resident| !resident.saved);
+            unsaved.extend(residents.map(|resident| (resident.origin, queue, resident.first, resident.run.clone())));
+        });
+        unsaved.sort_by_key(|(origin, ..)| *origin);
+        let appends = || unsaved.chunk_by(|a, b| a.0 == b.0);
+        let bytes: usize = appends().map(|same| same[0].3.records.size()).sum();
+        let few = bytes + unsaved.len() * RESIDENT_OVERHEAD_BYTES <= self.paging.share(16);
+        let needed = bytes as u64 + self.journal.unwritten_bytes() + self.sizes.reserve_bytes / 2;
+        self.paging.cannot_spill = !few && self.upkeep.free_bytes < needed;
+        if few || self.paging.cannot_spill {
+            return;
+        }
+        let mut targets = Vec::new();
+        for same in appends() {
+            targets.clear();
+            targets.extend(same.iter().map(|&(_, queue, first, _)| (queue, first)));
+            self.write_run(Tier::Transient, &same[0].3, &mut targets);
+        }
+        self.finish_entry(Tier::Transient);
+        for_each_cache(&mut self.inventory, &self.paging.holders, |_, cache| {
+            cache.residents().for_each(|resident| resident.saved = true);
+        });
+    }
+
+    /// Drops what is on disk, but for what busy queues will read next, and copies the rest out of its buffers.
+    fn shed(&mut self) {
+        let is_busy = |cache: &Cache| cache.wanted_at != 0 && cache.wanted_at + 1 >= self.tick && !cache.is_empty();
+        let mut busy = 0;
+        for_each_cache(&mut self.inventory, &self.paging.holders, |_, cache| busy += usize::from(is_busy(cache)));
+        let window = self.paging.share(4 * busy.max(2));
+
+        let Paging { budget, held, holders, cannot_spill, .. } = &mut self.paging;
+        let mut copies = HashMap::<u64, Records, FixedState>::default();
+        for_each_cache(&mut self.inventory, holders, |_, cache| {
+            let (mut room, wanted) = (if is_busy(cache) { window } else { 0 }, cache.wanted);
+            cache.retain(held, |resident| {
+                let ahead = resident.ids().end > wanted;
+                room = room.saturating_sub(if ahead { resident.cost() } else { 0 });
+                !resident.saved || (ahead && room > 0)
+            });
+            for resident in cache.residents().filter(|resident| !resident.compact && !*cannot_spill) {
+                let records = &resident.run.records;
+                let copy = || Records::new(budget.share(records.bytes().to_vec()), records.count());
+                (resident.run.records, resident.compact) =
+                    (copies.entry(resident.origin).or_insert_with(copy).clone(), true);
+            }
+        });
+    }
+}

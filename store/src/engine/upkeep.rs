@@ -1,0 +1,248 @@
+//! Gives disk space back. A dead segment is recycled or deleted, and a sparse one has its survivors rewritten,
+//! both only once a durable checkpoint has stopped naming it.
+
+use std::collections::BTreeMap;
+
+use super::LogStore;
+use crate::format::checkpoint::{self, Head};
+use crate::format::segment::{SegmentId, SegmentKind};
+use crate::inventory::{Index, Tier};
+use crate::work::{Chore, Compacted, Job, LiveExtent, Reclaim, Victim};
+
+/// Dead log segments that are kept for reuse, since overwriting a file syncs faster than growing one.
+const MAX_SPARES: usize = 16;
+/// A spare that has not been needed for this many seconds is deleted.
+const SPARE_TICKS: u32 = 20;
+/// The log grows by at least this many times a checkpoint's size before the next, which bounds their cost.
+const CHECKPOINT_SPACING: u64 = 16;
+/// A log that has grown at all gets a checkpoint after this many seconds.
+const CHECKPOINT_TICKS: u32 = 5;
+/// A segment is surveyed when it stops losing messages, or after it has gone on doing so for this many seconds.
+const SURVEY_TICKS: u32 = 10;
+/// The most segments in one survey or compaction.
+const MAX_VICTIMS: usize = 16;
+
+#[derive(Debug, Default)]
+pub struct Upkeep {
+    pub free_bytes: u64,
+    pub closing: bool,
+    low: bool,
+    has_ballast: bool,
+    /// The last checkpoint that was started, its size, and the log's growth and the tick at that time.
+    head: Head,
+    head_bytes: u64,
+    head_logged_bytes: u64,
+    head_tick: u32,
+    /// Dead segments that the last checkpoint may name.
+    retired: Vec<SegmentId>,
+    /// Those that the checkpoint under way, if there is one, sets free.
+    freeing: Option<Vec<SegmentId>>,
+    /// With the tick at which each became one.
+    spares: Vec<(SegmentId, u32)>,
+    /// Segments that are due for a survey.
+    unsurveyed: Vec<SegmentId>,
+    reclaiming: bool,
+}
+
+impl Upkeep {
+    pub fn new(head: Head, free_bytes: u64) -> Self {
+        Self { head, free_bytes, head_tick: 1, ..Self::default() }
+    }
+
+    pub fn take_spare(&mut self) -> Option<SegmentId> {
+        self.spares.pop().map(|(id, _)| id)
+    }
+
+    pub fn is_checkpointing(&self) -> bool {
+        self.freeing.is_some()
+    }
+}
+
+impl LogStore {
+    /// To be called between commits.
+    pub(super) fn give_back_space(&mut self) {
+        let mut dead = self.inventory.segments.take_dead(self.journal.written);
+        self.upkeep.retired.extend(dead.extract_if(.., |id| id.kind != SegmentKind::Spill));
+        self.delete_files(dead);
+
+        let (upkeep, journal) = (&self.upkeep, &self.journal);
+        let pressing = !upkeep.retired.is_empty() || journal.log.segment.id.number != upkeep.head.open_segment;
+        let spaced = journal.logged_bytes - upkeep.head_logged_bytes >= CHECKPOINT_SPACING * upkeep.head_bytes;
+        let ticks = self.tick - upkeep.head_tick;
+        let due = (pressing && (spaced || ticks > 0))
+            || (ticks >= CHECKPOINT_TICKS && journal.position != upkeep.head.position);
+        if due && !upkeep.is_checkpointing() {
+            self.start_checkpoint();
+        }
+    }
+
+    pub(super) fn start_checkpoint(&mut self) {
+        if self.failure.is_some() {
+            return;
+        }
+        let (upkeep, journal) = (&mut self.upkeep, &self.journal);
+        let (position, open_segment) = (journal.position, journal.log.segment.id.number);
+        upkeep.head = Head {
+            generation: upkeep.head.generation + 1,
+            position,
+            open_segment,
+            open_size: journal.log.size() as u32,
+        };
+        let bytes = checkpoint::encode(upkeep.head, &self.inventory);
+        (upkeep.head_bytes, upkeep.head_logged_bytes, upkeep.head_tick) =
+            (bytes.len() as u64, journal.logged_bytes, self.tick);
+        upkeep.freeing = Some(std::mem::take(&mut upkeep.retired));
+        self.sync();
+        self.after_writes(Job::Keep(Chore::Checkpoint(bytes)));
+    }
+
+    pub(super) fn checkpointed(&mut self, durable: bool) {
+        let mut freed = self.upkeep.freeing.take().unwrap_or_default();
+        if !durable {
+            return self.upkeep.retired.append(&mut freed);
+        }
+        let spares = freed.extract_if(.., |id| id.kind == SegmentKind::Log).take(MAX_SPARES - self.upkeep.spares.len());
+        self.upkeep.spares.extend(spares.map(|id| (id, self.tick)));
+        self.delete_files(freed);
+        self.trim_spares();
+    }
+
+    fn trim_spares(&mut self) {
+        let tight =
+            self.upkeep.closing || self.upkeep.free_bytes < self.sizes.reserve_bytes + 2 * self.sizes.segment_bytes;
+        let unwanted = self.upkeep.spares.extract_if(.., |(_, since)| tight || self.tick - *since >= SPARE_TICKS);
+        let unwanted = unwanted.map(|(id, _)| id).collect();
+        self.delete_files(unwanted);
+    }
+
+    fn delete_files(&mut self, segments: Vec<SegmentId>) {
+        if !segments.is_empty() {
+            self.workers.submit(Job::Reclaim(Reclaim::Delete(segments)));
+        }
+    }
+
+    pub(super) fn measured(&mut self, free_bytes: u64) {
+        let (upkeep, reserve, ballast) = (&mut self.upkeep, self.sizes.reserve_bytes, self.sizes.ballast_bytes());
+        upkeep.free_bytes = free_bytes;
+        if !upkeep.low && free_bytes <= reserve {
+            tracing::warn!(
+                "the disk has only {} MB free: this node's publishers wait until it has more",
+                free_bytes >> 20
+            );
+        } else if upkeep.low && free_bytes > 2 * reserve {
+            tracing::info!("the disk has room again");
+        }
+        upkeep.low = free_bytes <= if upkeep.low { 2 * reserve } else { reserve };
+        if !upkeep.has_ballast && free_bytes > reserve + ballast {
+            upkeep.has_ballast = true;
+            self.workers.submit(Job::Keep(Chore::Ballast(ballast)));
+        }
+        self.trim_spares();
+    }
+
+    pub(super) fn found_full(&mut self) {
+        self.upkeep.has_ballast = false;
+        self.measured(0);
+    }
+
+    pub(super) fn tick_upkeep(&mut self) {
+        self.sync();
+        self.upkeep.unsurveyed.clear();
+        for (id, usage) in self.inventory.segments.iter_mut() {
+            let thinned = std::mem::take(&mut usage.thinned);
+            usage.unsurveyed_ticks = usage.unsurveyed_ticks.map(|ticks| ticks + 1).or(thinned.then_some(0));
+            let due = usage.unsurveyed_ticks.is_some_and(|ticks| !thinned || ticks >= SURVEY_TICKS);
+            if due && usage.sealed_by.is_some_and(|number| number <= self.journal.written) {
+                self.upkeep.unsurveyed.push(id);
+            }
+        }
+        self.reclaim();
+    }
+
+    /// Starts the next compaction or survey, if any is worth it.
+    fn reclaim(&mut self) {
+        if self.upkeep.reclaiming || self.upkeep.closing {
+            return;
+        }
+        let job = if let Some((tier, sparse)) = Tier::BOTH.into_iter().find_map(|tier| Some((tier, self.sparse(tier)?)))
+        {
+            let kind = if tier == Tier::Logged { SegmentKind::Archive } else { SegmentKind::Spill };
+            Reclaim::Compact(self.victims(sparse), self.new_segment(kind))
+        } else if !self.upkeep.unsurveyed.is_empty() {
+            let due = self.upkeep.unsurveyed.drain(..self.upkeep.unsurveyed.len().min(MAX_VICTIMS)).collect();
+            Reclaim::Survey(self.victims(due))
+        } else {
+            return;
+        };
+        self.upkeep.reclaiming = true;
+        self.workers.submit(Job::Reclaim(job));
+    }
+
+    /// Segments that are less than half live, and whose survivors fit in one segment and on the disk.
+    fn sparse(&self, tier: Tier) -> Option<Vec<SegmentId>> {
+        let of_tier = |id: SegmentId| (id.kind == SegmentKind::Spill) == (tier == Tier::Transient);
+        let mut sparse: Vec<_> = (self.inventory.segments.iter())
+            .filter(|(id, usage)| of_tier(*id) && usage.is_named() && usage.sealed_by <= Some(self.journal.written))
+            .map(|(id, usage)| (usage.live_bytes, usage.size.max(self.sizes.least_file_bytes()), id))
+            .filter(|(live, size, _)| 2 * live < *size)
+            .collect();
+        if sparse.iter().map(|(live, size, _)| size - live).sum::<u64>() < self.sizes.waste_bytes() {
+            return None;
+        }
+        sparse.sort_unstable_by_key(|&(live, size, _)| live * 1024 / size);
+        let (most, mut total) = (self.upkeep.free_bytes.saturating_sub(self.sizes.ballast_bytes()), 0);
+        let fits = |&(live, ..): &(u64, u64, SegmentId)| {
+            total += live;
+            total < most && (total == live || total <= self.sizes.segment_bytes)
+        };
+        Some(sparse.into_iter().take(MAX_VICTIMS).take_while(fits).map(|(.., id)| id).collect::<Vec<_>>())
+            .filter(|chosen| !chosen.is_empty())
+    }
+
+    fn victims(&mut self, segments: Vec<SegmentId>) -> Vec<Victim> {
+        let mut victims = BTreeMap::new();
+        for id in segments {
+            let Some(usage) = self.inventory.segments.get(id) else { continue };
+            usage.unsurveyed_ticks = None;
+            self.inventory.segments.start_reading(id);
+            victims.insert(id, Victim { segment: self.inventory.segments.segment(id), extents: Vec::new() });
+        }
+        for (queue, shelf) in self.inventory.shelves() {
+            for extent in &shelf.extents {
+                if let (Some(victim), Some(index)) = (victims.get_mut(&extent.segment), extent.index.place()) {
+                    let live = shelf.live.within(extent.ids).collect();
+                    victim.extents.push(LiveExtent { queue, ids: extent.ids, index, live });
+                }
+            }
+        }
+        victims.into_values().collect()
+    }
+
+    pub(super) fn surveyed(&mut self, found: Vec<(SegmentId, u64)>) {
+        for (id, live_bytes) in found {
+            self.inventory.segments.stop_reading(id);
+            if let Some(usage) = self.inventory.segments.get(id) {
+                usage.live_bytes = live_bytes;
+            }
+        }
+        self.upkeep.reclaiming = false;
+        self.reclaim();
+    }
+
+    pub(super) fn compacted(&mut self, Compacted { victims, output, moves }: Compacted) {
+        victims.into_iter().for_each(|id| self.inventory.segments.stop_reading(id));
+        self.upkeep.reclaiming = false;
+        let Some((size, listings)) = moves else { return };
+        let tier = if output.id.kind == SegmentKind::Spill { Tier::Transient } else { Tier::Logged };
+        self.inventory.segments.add(output).seal(size, 0);
+        for listing in listings {
+            let lane = self.inventory.lane(listing.queue, listing.ids.start);
+            let Some(extent) = lane.and_then(|lane| lane.shelf_mut(tier).extent(listing.ids.start)) else { continue };
+            extent.index = Index::Sealed(listing.index);
+            let victim = std::mem::replace(&mut extent.segment, output.id);
+            self.inventory.segments.hold(output.id);
+            self.inventory.segments.release(victim);
+        }
+        self.reclaim();
+    }
+}

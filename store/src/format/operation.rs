@@ -1,0 +1,92 @@
+//! What a commit changed. Operations hold no file offsets, so they mean the same on every replica.
+
+use std::borrow::Cow;
+
+use warren_proto::flow::Mark;
+use warren_proto::{FlowId, IdRange, MessageId, QueueId};
+
+use super::numbers::{Numbers, Put};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Operation<'a> {
+    /// The entry's next run, whose frame has this size, joins these queues under these first ids.
+    Append {
+        size: u32,
+        count: u32,
+        body_bytes: u32,
+        targets: Cow<'a, [(QueueId, MessageId)]>,
+    },
+    Remove(QueueId, IdRange),
+    Delete(QueueId),
+    Returns(QueueId, IdRange, u32),
+    Mark(FlowId, Cow<'a, Mark>),
+    Unmark(FlowId),
+    /// Nothing from this id on has been delivered. It holds only in the log's last commit.
+    Undelivered(QueueId, MessageId),
+}
+
+impl Operation<'_> {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Append { size, count, body_bytes, targets } => {
+                [0, *size, *count, *body_bytes].into_iter().for_each(|number| out.put(number.into()));
+                out.put_count(targets.len());
+                for &(queue, first) in targets.iter() {
+                    out.put(queue.0);
+                    out.put_id(first);
+                }
+            }
+            Self::Remove(queue, ids) => {
+                out.put(1);
+                out.put(queue.0);
+                out.put_ids(*ids);
+            }
+            Self::Delete(queue) => {
+                out.put(2);
+                out.put(queue.0);
+            }
+            Self::Returns(queue, ids, returns) => {
+                out.put(3);
+                out.put(queue.0);
+                out.put_ids(*ids);
+                out.put((*returns).into());
+            }
+            Self::Mark(flow, mark) => {
+                out.put(4);
+                out.put_flow(*flow);
+                out.put_mark(mark);
+            }
+            Self::Unmark(flow) => {
+                out.put(5);
+                out.put_flow(*flow);
+            }
+            Self::Undelivered(queue, id) => {
+                out.put(6);
+                out.put(queue.0);
+                out.put_id(*id);
+            }
+        }
+    }
+
+    pub fn decode_all(bytes: &[u8]) -> Option<Vec<Operation<'static>>> {
+        let (mut n, mut operations) = (Numbers(bytes), Vec::new());
+        while !n.0.is_empty() {
+            operations.push(match n.next::<u8>()? {
+                0 => Operation::Append {
+                    size: n.next()?,
+                    count: n.next()?,
+                    body_bytes: n.next()?,
+                    targets: n.list(|n| Some((QueueId(n.next()?), n.id()?)))?,
+                },
+                1 => Operation::Remove(QueueId(n.next()?), n.ids()?),
+                2 => Operation::Delete(QueueId(n.next()?)),
+                3 => Operation::Returns(QueueId(n.next()?), n.ids()?, n.next()?),
+                4 => Operation::Mark(n.flow()?, Cow::Owned(n.mark()?)),
+                5 => Operation::Unmark(n.flow()?),
+                6 => Operation::Undelivered(QueueId(n.next()?), n.id()?),
+                _ => return None,
+            });
+        }
+        Some(operations)
+    }
+}

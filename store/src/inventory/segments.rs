@@ -1,0 +1,110 @@
+use std::collections::BTreeMap;
+
+use crate::format::segment::{Segment, SegmentId};
+
+/// The segments that are in use, and how much of each is.
+#[derive(Debug, Default)]
+pub struct Segments {
+    all: BTreeMap<SegmentId, Usage>,
+    /// Some segment may have become dead since the last look.
+    any_dead: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Usage {
+    pub salt: u32,
+    /// Known once it is sealed.
+    pub size: u64,
+    /// The writer's job that seals it.
+    pub sealed_by: Option<u64>,
+    extents: u32,
+    /// Jobs that are reading it. It is not reused under them.
+    readers: u32,
+    /// What the last survey found.
+    pub live_bytes: u64,
+    /// It has lost messages since the last tick.
+    pub thinned: bool,
+    /// Ticks since it first lost a message that no survey has seen.
+    pub unsurveyed_ticks: Option<u32>,
+}
+
+impl Usage {
+    pub fn seal(&mut self, size: u64, job: u64) {
+        (self.size, self.live_bytes, self.sealed_by, self.thinned) = (size, size, Some(job), true);
+    }
+
+    /// Whether a checkpoint must name it.
+    pub fn is_named(&self) -> bool {
+        self.sealed_by.is_some() && self.extents > 0
+    }
+
+    pub fn is_unused(&self) -> bool {
+        self.extents == 0 && self.readers == 0
+    }
+}
+
+impl Segments {
+    pub fn add(&mut self, segment: Segment) -> &mut Usage {
+        self.any_dead = true;
+        self.all.entry(segment.id).or_insert(Usage { salt: segment.salt, ..Usage::default() })
+    }
+
+    pub fn get(&mut self, id: SegmentId) -> Option<&mut Usage> {
+        self.all.get_mut(&id)
+    }
+
+    pub fn segment(&self, id: SegmentId) -> Segment {
+        Segment { id, salt: self.all.get(&id).map_or(0, |usage| usage.salt) }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (SegmentId, &Usage)> {
+        self.all.iter().map(|(id, usage)| (*id, usage))
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (SegmentId, &mut Usage)> {
+        self.all.iter_mut().map(|(id, usage)| (*id, usage))
+    }
+
+    fn change(&mut self, id: SegmentId, change: impl FnOnce(&mut Usage)) {
+        if let Some(usage) = self.all.get_mut(&id) {
+            change(usage);
+            self.any_dead |= usage.sealed_by.is_some() && usage.is_unused();
+        }
+    }
+
+    /// An extent has been made in it.
+    pub fn hold(&mut self, id: SegmentId) {
+        self.change(id, |usage| usage.extents += 1);
+    }
+
+    /// One of its extents has lost messages.
+    pub fn thin(&mut self, id: SegmentId) {
+        self.change(id, |usage| usage.thinned = true);
+    }
+
+    /// One of its extents has gone.
+    pub fn release(&mut self, id: SegmentId) {
+        self.change(id, |usage| (usage.extents, usage.thinned) = (usage.extents - 1, true));
+    }
+
+    pub fn start_reading(&mut self, id: SegmentId) {
+        self.change(id, |usage| usage.readers += 1);
+    }
+
+    pub fn stop_reading(&mut self, id: SegmentId) {
+        self.change(id, |usage| usage.readers -= 1);
+    }
+
+    /// Takes out the sealed segments that nothing uses, once the writer, which has come to job `written`, has left them.
+    pub fn take_dead(&mut self, written: u64) -> Vec<SegmentId> {
+        if !std::mem::take(&mut self.any_dead) {
+            return Vec::new();
+        }
+        let dead = self.all.extract_if(.., |_, usage| {
+            let Some(job) = usage.sealed_by.filter(|_| usage.is_unused()) else { return false };
+            self.any_dead |= job > written;
+            job <= written
+        });
+        dead.map(|(id, _)| id).collect()
+    }
+}

@@ -1,0 +1,270 @@
+//! Works out what a folder holds, and changes nothing in it. Damage is noted and stepped over.
+
+use std::collections::BTreeMap;
+
+use warren_proto::{IdRange, MessageId, QueueId};
+
+use super::scan::{Body, Found, Scan, run_places};
+use crate::disk::{Access, File, Folder};
+use crate::error::{Damage, Result, StoreError};
+use crate::format::checkpoint::{self, CHECKPOINT_FILES, Head};
+use crate::format::entry::{EntryHeader, Layout, Position};
+use crate::format::index::{self, Listing, RunRef};
+use crate::format::operation::Operation;
+use crate::format::segment::{SEGMENT_HEADER_BYTES, Segment, SegmentId, SegmentKind};
+use crate::inventory::{Extent, Held, Index, Inventory, Tier};
+use crate::work::SegmentReader;
+
+const FIRST_SEGMENT: u32 = 1;
+
+pub struct Replay {
+    pub folder: Folder,
+    /// Each file's size.
+    pub files: BTreeMap<String, u64>,
+    pub inventory: Inventory,
+    /// Of the checkpoint that it started from.
+    pub head: Head,
+    /// The last commit.
+    pub position: Position,
+    pub older_checkpoint: usize,
+    /// What the last commit says has not been delivered.
+    pub undelivered: Vec<(QueueId, MessageId)>,
+    /// Segments that need a footer, each positioned after its last good entry.
+    pub unsealed: Vec<Layout>,
+    pub next_segment: u32,
+    pub damage: Vec<Damage>,
+    /// The damage took part of the log, so nobody can say what was in it.
+    pub lost_history: bool,
+    pub spare_checkpoint_damage: Option<Damage>,
+}
+
+impl Replay {
+    pub fn run(folder: &Folder) -> Result<Self> {
+        let mut replay = Self {
+            folder: folder.clone(),
+            files: BTreeMap::new(),
+            inventory: Inventory::default(),
+            head: Head::default(),
+            position: Position::default(),
+            older_checkpoint: 0,
+            undelivered: Vec::new(),
+            unsealed: Vec::new(),
+            next_segment: FIRST_SEGMENT,
+            damage: Vec::new(),
+            lost_history: false,
+            spare_checkpoint_damage: None,
+        };
+        folder.sync()?;
+        replay.files.extend(folder.list()?);
+        if replay.read_checkpoint()? {
+            replay.check_files();
+            replay.replay_log(replay.head.open_segment)?;
+        } else if !replay.is_new() {
+            replay.rebuild()?;
+        }
+        Ok(replay)
+    }
+
+    /// Opens a file as the disk has it. A process that was killed, or whose sync failed, leaves more in the cache.
+    fn open(&self, name: &str) -> Result<File> {
+        let file = self.folder.open(name, Access::Read)?;
+        file.sync()?;
+        file.forget_cache()?;
+        Ok(file)
+    }
+
+    fn segments(&self) -> impl Iterator<Item = (SegmentId, u64)> {
+        self.files.iter().filter_map(|(name, size)| Some((SegmentId::from_file_name(name)?, *size)))
+    }
+
+    /// Whether nothing was ever written. Making a folder may have been cut short.
+    fn is_new(&self) -> bool {
+        self.segments().all(|(id, size)| id == SegmentId::log(FIRST_SEGMENT) && size <= SEGMENT_HEADER_BYTES.into())
+    }
+
+    fn read_checkpoint(&mut self) -> Result<bool> {
+        for (copy, name) in CHECKPOINT_FILES.into_iter().enumerate() {
+            let read = match self.files.get(name) {
+                Some(&size) => checkpoint::read(&self.open(name)?, size),
+                None => Err(self.folder.damage(name, 0, "the file is missing").into()),
+            };
+            match read {
+                Ok((head, inventory)) if head.generation > self.head.generation => {
+                    (self.head, self.inventory, self.older_checkpoint) = (head, inventory, copy ^ 1);
+                }
+                Ok(_) => {}
+                Err(StoreError::Damaged(damage)) => self.damage.push(damage),
+                Err(error) => return Err(error),
+            }
+        }
+        let found = self.head.generation > 0;
+        if found {
+            self.spare_checkpoint_damage = self.damage.pop();
+        } else if self.is_new() {
+            self.damage.clear();
+        }
+        Ok(found)
+    }
+
+    /// Checks that each segment that the checkpoint names is there. Their contents are checked as they are read.
+    fn check_files(&mut self) {
+        for (id, usage) in self.inventory.segments.iter() {
+            let name = id.file_name();
+            match self.files.get(&name) {
+                None => self.damage.push(self.folder.damage(&name, 0, "the file is missing")),
+                Some(&size) if size < usage.size => {
+                    self.damage.push(self.folder.damage(&name, size, "the file is cut short"))
+                }
+                Some(_) => {}
+            }
+        }
+    }
+
+    fn lose_history(&mut self, id: SegmentId, offset: u32, what: &'static str) {
+        self.damage.push(self.folder.damage(&id.file_name(), offset.into(), what));
+        self.lost_history = true;
+    }
+
+    fn scan(&mut self, id: SegmentId) -> Result<Scan> {
+        let file = self.open(&id.file_name())?;
+        let segment = match Segment::open(id, &file) {
+            Err(StoreError::Damaged(damage)) => {
+                self.damage.push(damage);
+                // Each entry's header repeats the salt.
+                let salt = file.read_at(u64::from(SEGMENT_HEADER_BYTES) + 4, 4)?;
+                Segment { id, salt: salt.try_into().map_or(0, u32::from_le_bytes) }
+            }
+            segment => segment?,
+        };
+        Ok(Scan { segment, file })
+    }
+
+    fn replay_log(&mut self, first: u32) -> Result<()> {
+        let numbers = self.segments().filter(|(id, _)| id.kind == SegmentKind::Log).map(|(id, _)| id.number);
+        let numbers: Vec<_> = numbers.filter(|&number| number >= first).collect();
+        let mut scans =
+            numbers.into_iter().map(|number| self.scan(SegmentId::log(number))).collect::<Result<Vec<_>>>()?;
+        // A segment is made before the one before it is sealed, so the last may not have been started.
+        let unstarted = match &scans[..] {
+            [.., _, last] if last.header(SEGMENT_HEADER_BYTES)?.is_none() => {
+                last.search(SEGMENT_HEADER_BYTES, |header| header.synced > SEGMENT_HEADER_BYTES)?.is_none()
+            }
+            _ => false,
+        };
+        let (mut sealed, unstarted) = (true, scans.pop_if(|_| unstarted));
+        self.next_segment = first;
+        for (at, scan) in scans.iter().enumerate() {
+            sealed = self.replay_segment(scan, at + 1 < scans.len())?;
+        }
+        if let Some(scan) = unstarted.filter(|_| sealed) {
+            sealed = self.replay_segment(&scan, false)?;
+        }
+        if sealed {
+            self.lose_history(SegmentId::log(self.next_segment), 0, "the file is missing");
+        }
+        self.position.index = self.position.index.max(self.head.position.index);
+        Ok(())
+    }
+
+    /// Returns whether the segment has a footer. It must, if the next was `started`.
+    fn replay_segment(&mut self, scan: &Scan, next_started: bool) -> Result<bool> {
+        let (id, mut offset) = (scan.segment.id, SEGMENT_HEADER_BYTES);
+        if id.number != self.next_segment && self.head.generation > 0 {
+            self.lose_history(SegmentId::log(self.next_segment), 0, "the file is missing");
+        }
+        self.next_segment = id.number + 1;
+        self.inventory.segments.add(scan.segment);
+        loop {
+            let found = scan.entry(offset)?;
+            let whole = found.as_ref().is_some_and(|found| found.bad_frame.is_none());
+            if !whole && !next_started && !self.was_synced(scan, offset)? {
+                break;
+            }
+            let Some(Found { header, body, bad_frame }) = found else {
+                self.lose_history(id, offset, "an entry of the log is missing or its checksum is wrong");
+                let Some(next) = scan.search(offset, |_| true)? else { break };
+                offset = next.offset;
+                continue;
+            };
+            self.damage.extend(bad_frame.map(|at| scan.file.damage(at.into(), "a checksum is wrong")));
+            match body {
+                Body::Commit(operations) => self.apply(id, &header, operations),
+                // A footer with a bad index is written again, from the entries.
+                Body::Seal(_) if bad_frame.is_some() => break,
+                Body::Seal(listings) => {
+                    self.inventory.drop_extents(id);
+                    self.adopt(scan.segment, &header, listings);
+                    return Ok(true);
+                }
+            }
+            offset = header.end();
+        }
+        self.unsealed.push(Layout::resume(scan.segment, offset));
+        Ok(false)
+    }
+
+    /// Whether anything proves that an entry at `offset` was synced. If not, a bad one there is a torn tail.
+    fn was_synced(&self, scan: &Scan, offset: u32) -> Result<bool> {
+        let checkpoint_is_later = scan.segment.id.number == self.head.open_segment && self.head.open_size > offset;
+        Ok(checkpoint_is_later || scan.search(offset, |header| header.synced > offset)?.is_some())
+    }
+
+    /// Applies a commit. Of one that the checkpoint includes, only the places of its runs are news.
+    fn apply(&mut self, segment: SegmentId, header: &EntryHeader, operations: Vec<Operation>) {
+        let (inventory, held) = (&mut self.inventory, &mut Held::default());
+        let is_news = header.position.index > self.head.position.index;
+        let mut places = run_places(header, &operations);
+        self.position = header.position;
+        self.undelivered.clear();
+        for operation in &operations {
+            match *operation {
+                Operation::Append { count, body_bytes, ref targets, .. } => {
+                    let place = places.next().unwrap_or_default();
+                    for &(queue, first) in targets.iter() {
+                        let ids = IdRange::new(first, count.into());
+                        if is_news {
+                            inventory.logged_queue(queue).lane_or_new(first).add(Tier::Logged, ids);
+                        }
+                        inventory.place(queue, Tier::Logged, segment, RunRef { ids, place, body_bytes });
+                    }
+                }
+                Operation::Undelivered(queue, id) => self.undelivered.push((queue, id)),
+                _ if !is_news => {}
+                Operation::Remove(queue, ids) => _ = inventory.remove(queue, ids, held),
+                Operation::Delete(queue) => _ = inventory.delete(queue, held),
+                Operation::Returns(queue, ids, returns) => inventory.logged_queue(queue).returns.set(ids, returns),
+                Operation::Mark(flow, ref mark) => _ = inventory.marks.insert(flow, mark.clone().into_owned()),
+                Operation::Unmark(flow) => _ = inventory.marks.remove(&flow),
+            }
+        }
+    }
+
+    fn adopt(&mut self, segment: Segment, footer: &EntryHeader, listings: Vec<Listing>) {
+        self.inventory.segments.add(segment).seal(footer.end().into(), 0);
+        for Listing { queue, ids, index } in listings {
+            self.inventory.adopt(queue, Extent { ids, segment: segment.id, index: Index::Sealed(index) });
+        }
+    }
+
+    /// Without a checkpoint, takes all that the segments hold. Acks of messages in archives are forgotten.
+    fn rebuild(&mut self) -> Result<()> {
+        self.lost_history = true;
+        self.replay_log(FIRST_SEGMENT)?;
+        let archives: Vec<_> = self.segments().map(|(id, _)| id).filter(|id| id.kind == SegmentKind::Archive).collect();
+        for id in archives.into_iter().rev() {
+            let scan = self.scan(id)?;
+            let Some(Found { header, body: Body::Seal(listings), .. }) = scan.footer()? else { continue };
+            let reader = SegmentReader::open(&self.folder, scan.segment)?;
+            for listing in &listings {
+                let lane = self.inventory.logged_queue(listing.queue).lane_or_new(listing.ids.start);
+                if !lane.shelf(Tier::Logged).covers_any(listing.ids)
+                    && let Ok(bytes) = reader.index(&Index::Sealed(listing.index))
+                {
+                    index::runs(&bytes).for_each(|run| lane.add(Tier::Logged, run.ids));
+                }
+            }
+            self.adopt(scan.segment, &header, listings);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,52 @@
+//! The store's bounds. Those that depend on the disk shrink with it, so that a small one works too.
+
+const KIB: u64 = 1024;
+const MIB: u64 = 1024 * KIB;
+
+/// A longer run is split when it is written, so that reading one message never means reading much more.
+pub const MAX_RUN_BYTES: usize = 64 * 1024;
+
+/// A longer index starts a new extent, so that finding a run never means reading much more.
+pub const MAX_INDEX_BYTES: usize = 32 * 1024;
+
+/// A segment is sealed early when its indexes, which are in memory until then, reach this size.
+pub const MAX_OPEN_INDEX_BYTES: usize = 4 * 1024 * 1024;
+
+/// What a run in memory is charged besides its records: its entry, and the work of spilling it.
+pub const RESIDENT_OVERHEAD_BYTES: usize = 256;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    /// A segment is sealed after the commit that takes it past this size.
+    pub segment_bytes: u64,
+    /// With less free space, publishers wait. Dead letters may use half of it, and acks and compaction all.
+    pub reserve_bytes: u64,
+    /// With more waiting to be written, publishers wait.
+    pub unwritten_bytes: u64,
+}
+
+impl Sizes {
+    pub fn for_disk(total_bytes: u64) -> Self {
+        let segment_bytes = (total_bytes / 16).clamp(KIB, 64 * MIB);
+        Self {
+            segment_bytes,
+            reserve_bytes: (total_bytes / 4).min(128 * MIB),
+            unwritten_bytes: (segment_bytes / 2).min(8 * MIB),
+        }
+    }
+
+    /// Space that is held in a file, and given up when something else fills the disk, so that acks can still be logged.
+    pub fn ballast_bytes(&self) -> u64 {
+        2 * self.unwritten_bytes
+    }
+
+    /// Compaction starts when it would free this much.
+    pub fn waste_bytes(&self) -> u64 {
+        self.segment_bytes / 4
+    }
+
+    /// A smaller file counts as this large, so that compaction merges small files too.
+    pub fn least_file_bytes(&self) -> u64 {
+        self.segment_bytes / 64
+    }
+}

@@ -1,0 +1,109 @@
+//! Runs each worker on a thread of its own.
+
+use std::io;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+
+use super::{Chore, Crew, Done, Hurry, Job, Load, Reclaim, Workers, Write};
+use crate::error::Result;
+
+const TICK: Duration = Duration::from_secs(1);
+
+/// The engine bounds what it hands out: unwritten bytes, loads, one checkpoint and one compaction.
+pub struct Threads {
+    inboxes: Option<Inboxes>,
+    /// An insight lane: apart from one tick a second, each report answers a job.
+    done: UnboundedReceiver<Done>,
+    hurry: Hurry,
+}
+
+struct Inboxes {
+    writer: Sender<Write>,
+    reader: Sender<Load>,
+    keeper: Sender<Chore>,
+    compactor: Sender<Reclaim>,
+}
+
+impl Threads {
+    pub fn start(Crew { mut writer, reader, mut keeper, compactor, hurry }: Crew) -> io::Result<Self> {
+        let (reports, done) = tokio::sync::mpsc::unbounded_channel();
+        let writer = spawn("log-writer", &reports, move |jobs, report| {
+            loop {
+                let mut group: Vec<_> = jobs.try_iter().collect();
+                if group.is_empty() {
+                    writer.idle()?;
+                    let Ok(job) = jobs.recv() else { return Ok(()) };
+                    group.extend([job].into_iter().chain(jobs.try_iter()));
+                }
+                writer.run(group, report)?;
+            }
+        })?;
+        let reader = spawn("log-reader", &reports, move |jobs, report| {
+            jobs.iter().try_for_each(|load| reader.run(load).map(|loaded| report(Done::Loaded(loaded))))
+        })?;
+        let keeper = spawn("log-keeper", &reports, move |jobs, report| {
+            let mut next_tick = Instant::now() + TICK;
+            loop {
+                match jobs.recv_timeout(next_tick.saturating_duration_since(Instant::now())) {
+                    Ok(chore) => keeper.run(chore, report)?,
+                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                    Err(RecvTimeoutError::Timeout) => {
+                        next_tick = Instant::now() + TICK;
+                        keeper.tick(report)?;
+                    }
+                }
+            }
+        })?;
+        let compactor = spawn("log-compactor", &reports, move |jobs, report| {
+            jobs.iter().try_for_each(|job| compactor.run(job, report))
+        })?;
+        Ok(Self { inboxes: Some(Inboxes { writer, reader, keeper, compactor }), done, hurry })
+    }
+}
+
+/// A worker that fails reports why, and ends.
+fn spawn<J: Send + 'static>(
+    name: &str,
+    reports: &UnboundedSender<Done>,
+    work: impl FnOnce(Receiver<J>, &mut dyn FnMut(Done)) -> Result<()> + Send + 'static,
+) -> io::Result<Sender<J>> {
+    let ((inbox, jobs), reports) = (mpsc::channel(), reports.clone());
+    std::thread::Builder::new().name(name.into()).spawn(move || {
+        let report = &mut |done| drop(reports.send(done));
+        work(jobs, report).unwrap_or_else(|error| report(Done::Failed(error)));
+    })?;
+    Ok(inbox)
+}
+
+impl Workers for Threads {
+    fn submit(&mut self, job: Job) {
+        let Some(inboxes) = &self.inboxes else { return };
+        match job {
+            Job::Write(job) => drop(inboxes.writer.send(job)),
+            Job::Load(job) => drop(inboxes.reader.send(job)),
+            Job::Keep(job) => drop(inboxes.keeper.send(job)),
+            Job::Reclaim(job) => drop(inboxes.compactor.send(job)),
+        }
+    }
+
+    fn poll_done(&mut self, cx: &mut Context<'_>) -> Poll<Option<Done>> {
+        self.done.poll_recv(cx)
+    }
+
+    fn hurry(&mut self) {
+        self.hurry.set();
+    }
+
+    fn finish(&mut self) {
+        self.inboxes = None;
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.hurry.set();
+    }
+}

@@ -1,0 +1,6 @@
+//! The store against a simulated disk.
+
+mod damage;
+mod power_loss;
+mod rig;
+mod space;

@@ -1,0 +1,102 @@
+//! Memory stays bounded, and disk space comes back.
+
+use warren_proto::{MessageId, QueueId};
+use warren_store::Store;
+
+use crate::rig::{QUEUE, Rig, body, files_ending, ids};
+
+const DISK_BYTES: u64 = 4 << 20;
+const SEGMENT_BYTES: u64 = DISK_BYTES / 16;
+/// The open segment, the ballast, and the waste that compaction lets be.
+const IDLE_BYTES: u64 = SEGMENT_BYTES * 5 / 2;
+const BUDGET_BYTES: usize = 64 << 10;
+const COUNT: u64 = 15_000;
+
+#[test]
+fn a_backlog_of_either_kind_stays_within_the_budget_and_reads_back_in_order() {
+    for persistent in [true, false] {
+        let mut rig = Rig::new(DISK_BYTES, BUDGET_BYTES);
+        for first in (0..COUNT).step_by(100) {
+            rig.fill(&[QUEUE], first..first + 100, persistent);
+            assert!(rig.budget.used_bytes() < 2 * BUDGET_BYTES);
+        }
+        rig.assert_holds(QUEUE, 0..COUNT);
+        assert!(rig.budget.used_bytes() < 2 * BUDGET_BYTES);
+    }
+}
+
+#[test]
+fn transient_messages_that_fit_in_memory_never_reach_the_disk() {
+    let mut rig = Rig::new(DISK_BYTES, BUDGET_BYTES);
+    rig.settle();
+    let before = rig.disk.used_bytes();
+    for first in (0..COUNT).step_by(100) {
+        rig.fill(&[QUEUE], first..first + 100, false);
+        rig.store.remove(QUEUE, ids(first, 100));
+    }
+    assert_eq!(rig.disk.used_bytes(), before);
+}
+
+#[test]
+fn a_fan_out_is_stored_once_also_after_compaction() {
+    let queues: Vec<_> = (1..=8).map(QueueId).collect();
+    let body_bytes: u64 = (0..COUNT).map(|number| body(number).len() as u64).sum();
+    for persistent in [true, false] {
+        let mut rig = Rig::new(DISK_BYTES, BUDGET_BYTES);
+        rig.fill(&queues, 0..COUNT, persistent);
+        assert!(rig.disk.used_bytes() < body_bytes * 3 / 2 + IDLE_BYTES);
+        for first in (0..COUNT).step_by(10) {
+            queues.iter().for_each(|&queue| rig.store.remove(queue, ids(first + 1, 9)));
+        }
+        rig.pass_seconds(30);
+        assert!(rig.disk.used_bytes() < body_bytes * 3 / 10 + IDLE_BYTES);
+        queues.iter().for_each(|&queue| rig.assert_holds(queue, (0..COUNT).step_by(10)));
+    }
+}
+
+#[test]
+fn one_old_message_and_one_idle_queue_do_not_pin_the_log() {
+    let (mut rig, idle) = (Rig::new(DISK_BYTES, BUDGET_BYTES), QueueId(2));
+    for first in (0..10 * COUNT).step_by(1000) {
+        rig.fill(&[idle], first..first + 10, true);
+        rig.fill(&[QUEUE], first..first + 1000, true);
+        rig.store.remove(QUEUE, ids(first.max(1), 1000 - u64::from(first == 0)));
+        rig.pass_seconds(1);
+        assert!(rig.store.has_room(false));
+    }
+    rig.pass_seconds(30);
+    assert!(rig.disk.used_bytes() < 2 * 1500 * 120 + IDLE_BYTES);
+    assert!(files_ending(&rig.disk, ".archive").len() < 20);
+    rig.assert_holds(QUEUE, [0]);
+    rig.assert_holds(idle, (0..10 * COUNT).filter(|number| number % 1000 < 10));
+}
+
+#[test]
+fn a_low_disk_holds_publishers_back_until_it_is_drained() {
+    let (mut rig, mut count) = (Rig::new(DISK_BYTES, BUDGET_BYTES), 0);
+    while rig.store.has_room(false) {
+        rig.fill(&[QUEUE], count..count + 10, true);
+        count += 10;
+    }
+    assert!(rig.disk.used_bytes() > DISK_BYTES * 2 / 3 && rig.store.has_room(true));
+    rig.store.remove(QUEUE, ids(0, count));
+    rig.pass_seconds(2);
+    assert!(rig.store.has_room(false));
+    rig.pass_seconds(28);
+    assert!(rig.disk.used_bytes() < IDLE_BYTES);
+}
+
+#[test]
+fn alternating_persistent_and_transient_messages_take_no_entry_each() {
+    let mut rig = Rig::new(DISK_BYTES, BUDGET_BYTES);
+    rig.store.create(QUEUE, true);
+    for number in 0..COUNT {
+        rig.store.append(&rig.run(number, 1, number % 2 == 0), &[(QUEUE, MessageId(number))]);
+        rig.settle();
+    }
+    rig.assert_holds(QUEUE, 0..COUNT);
+    let disk = rig.disk.clone();
+    rig.close(Vec::new()).unwrap();
+    let live = &Rig::open(&disk, 2, BUDGET_BYTES).unwrap().1.queues[0].live;
+    assert!(live.range_count() < 1100 && (0..COUNT).step_by(2).all(|number| live.contains(MessageId(number))));
+}
