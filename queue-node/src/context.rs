@@ -1,0 +1,87 @@
+//! What the queues of a partition share.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use warren_proto::parcel::{Refusal, Reply};
+use warren_proto::{Address, ConsumerId, MessageId, QueueId, RequestId, Timestamp};
+use warren_store::{Run, Store};
+
+use crate::outbound::Outbound;
+
+/// Names a consumer among those of all fronts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ConsumerKey {
+    pub front: Address,
+    pub id: ConsumerId,
+}
+
+/// A consumer's place in its queue's table.
+pub(crate) type Slot = usize;
+
+/// Who awaits a reply.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Asker {
+    pub front: Address,
+    pub request: RequestId,
+}
+
+pub(crate) type Response = Result<Reply, Refusal>;
+
+/// Why a queue stopped with work left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stall {
+    /// The store is reading from disk, and will report the queue as loaded.
+    Loading,
+    /// It has used its steps, and goes on in a later round.
+    Yielded,
+}
+
+/// A queue's inputs and effects.
+pub(crate) struct Context<S> {
+    pub store: S,
+    pub now: Timestamp,
+    pub out: Outbound,
+    /// Where each consumer is.
+    pub consumers: HashMap<ConsumerKey, (QueueId, Slot)>,
+    /// The queues that the catalog has yet to delete, with the replies that wait for that.
+    pub deleting: BTreeMap<QueueId, Vec<(Asker, Response)>>,
+    /// Those of `deleting` that the catalog has not been asked about.
+    pub unrequested: Vec<QueueId>,
+    /// How many more runs or ranges the running queue may handle.
+    pub steps: u64,
+}
+
+impl<S: Store> Context<S> {
+    pub fn new(store: S, now: Timestamp) -> Self {
+        Self {
+            store,
+            now,
+            out: Outbound::default(),
+            consumers: HashMap::default(),
+            deleting: BTreeMap::new(),
+            unrequested: Vec::new(),
+            steps: 0,
+        }
+    }
+
+    #[inline]
+    pub fn step(&mut self) -> Result<(), Stall> {
+        self.steps = self.steps.checked_sub(1).ok_or(Stall::Yielded)?;
+        Ok(())
+    }
+
+    #[inline]
+    pub fn read(&mut self, queue: QueueId, from: MessageId) -> Result<Run, Stall> {
+        self.step()?;
+        self.store.read(queue, from).ok_or(Stall::Loading)
+    }
+
+    /// Replies now, or once the catalog has deleted `queue` if that is under way.
+    pub fn reply_after_deletion(&mut self, queue: QueueId, asker: Asker, response: Response) {
+        match self.deleting.get_mut(&queue) {
+            Some(replies) => replies.push((asker, response)),
+            None => self.out.reply(asker, response),
+        }
+    }
+}

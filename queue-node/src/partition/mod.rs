@@ -1,0 +1,225 @@
+//! A set of queues over one store. Events go in through `handle_*`, and [`Partition::flush`] ends the round.
+
+mod batches;
+mod commands;
+mod dead_letters;
+mod roster;
+mod stopping;
+
+use std::collections::BTreeSet;
+
+use warren_proto::parcel::Parcel;
+use warren_proto::{Address, CatalogIndex, FlowId, NodeId, QueueId, Timestamp};
+use warren_store::{Contents, Store};
+
+use self::batches::Inflows;
+use self::dead_letters::Outflow;
+use self::roster::{Listing, Roster};
+pub use self::stopping::refuse;
+use crate::context::{Context, Stall};
+use crate::queue::Queue;
+use crate::rules::Rules;
+
+/// How many queues that are busy with older work get a go in one round. The others wait for the next.
+const BUSY_QUEUES_PER_ROUND: usize = 8;
+
+/// How many timers fire in one round. The others wait for the next.
+const TIMERS_PER_ROUND: usize = 64;
+
+/// One run of a partition, as other stages know it.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    /// Where it is.
+    pub address: Address,
+    /// The flow of its dead letters. It must be new.
+    pub flow: FlowId,
+    /// The catalog's index when this run began. A resent batch with no later index may have been delivered and then
+    /// lost by an earlier run, so it is delivered as `redelivered`.
+    pub since: CatalogIndex,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Queue(QueueId),
+    IdleFlow(FlowId),
+    ResendDeadLetters,
+}
+
+/// The queues of one partition, with the flows into them and out of them.
+pub struct Partition<S> {
+    cx: Context<S>,
+    roster: Roster,
+    inflows: Inflows,
+    outflow: Outflow,
+    timers: BTreeSet<(Timestamp, Timer)>,
+}
+
+impl<S: Store> Partition<S> {
+    /// Takes over a store that held `contents`. `queues` is all that the catalog places in the partition, so whatever
+    /// else the store holds is deleted.
+    pub fn new(
+        identity: Identity,
+        store: S,
+        contents: Contents,
+        queues: impl IntoIterator<Item = (QueueId, Rules)>,
+        now: Timestamp,
+    ) -> Self {
+        let mut partition = Self {
+            cx: Context::new(store, now),
+            roster: Roster::default(),
+            inflows: Inflows::new(identity.since, now),
+            outflow: Outflow::new(identity),
+            timers: BTreeSet::new(),
+        };
+        for (id, rules) in queues {
+            partition.handle_declared(id, rules, now);
+        }
+        for held in &contents.queues {
+            match partition.roster.touch(held.queue) {
+                Some(entry) => entry.queue.recover(held, &mut partition.cx),
+                None => partition.cx.store.delete(held.queue),
+            }
+        }
+        partition.recover_marks(contents.marks);
+        partition
+    }
+
+    /// Its store, for whoever drives that.
+    pub fn store(&mut self) -> &mut S {
+        &mut self.cx.store
+    }
+
+    /// The catalog has a queue in this partition.
+    pub fn handle_declared(&mut self, id: QueueId, rules: Rules, now: Timestamp) {
+        if self.roster.touch(id).is_none() {
+            self.cx.store.create(id, rules.durable);
+            self.roster.insert(id, Queue::new(id, rules, now));
+        }
+    }
+
+    /// The catalog no longer has a queue.
+    pub fn handle_removed(&mut self, id: QueueId) {
+        if let Some(entry) = self.roster.touch(id) {
+            entry.queue.delete(&mut self.cx);
+        }
+    }
+
+    /// The queues that it knows, in order.
+    pub fn queues(&self) -> Vec<QueueId> {
+        self.roster.ids()
+    }
+
+    /// A queue that the catalog must be asked to delete, until [`Partition::handle_deleted`] can be called.
+    pub fn poll_deletion(&mut self) -> Option<QueueId> {
+        self.cx.unrequested.pop()
+    }
+
+    /// The catalog has deleted a queue as it was asked to, and every front knows.
+    pub fn handle_deleted(&mut self, id: QueueId) {
+        self.handle_removed(id);
+        for (asker, response) in self.cx.deleting.remove(&id).unwrap_or_default() {
+            self.cx.out.reply(asker, response);
+        }
+    }
+
+    /// The store has loaded messages that a queue asked for.
+    pub fn handle_loaded(&mut self, id: QueueId) {
+        self.roster.touch(id);
+    }
+
+    /// Takes a parcel. The caller has passed on the catalog's changes up to the index that the parcel names.
+    pub fn handle_parcel(&mut self, from: Address, parcel: Parcel, now: Timestamp) {
+        self.cx.now = now;
+        match parcel {
+            Parcel::Routed(routed) => self.handle_routed(routed),
+            Parcel::FlowEnded(flow) => self.forget_flow(flow),
+            Parcel::Command(command) => self.handle_command(from, command),
+            Parcel::Settled(settled) => self.handle_settled(from, settled),
+            Parcel::EpochFailed(flow, epoch) => self.handle_epoch_failed(flow, epoch),
+            Parcel::Publish(_) | Parcel::Deliveries(_) | Parcel::Reply(..) | Parcel::Notice(..) => {}
+        }
+    }
+
+    /// The link to a node has come up.
+    pub fn handle_up(&mut self, now: Timestamp) {
+        self.cx.now = now;
+        self.restart_dead_letters();
+    }
+
+    /// The link to a node has broken.
+    pub fn handle_down(&mut self, node: NodeId, now: Timestamp) {
+        self.cx.now = now;
+        self.release_node(node);
+        self.fail_dead_letters();
+    }
+
+    /// Does what the round's events have made possible, and commits. The parcels are to be sent in the order given.
+    ///
+    /// Dead letters are routed as of `catalog`.
+    pub fn flush(&mut self, catalog: CatalogIndex, now: Timestamp) -> impl Iterator<Item = (Address, Parcel)> + '_ {
+        self.cx.now = now;
+        self.fire_timers();
+        self.admit_waiting();
+        while let Some(id) = self.roster.touched.pop_front() {
+            self.run_queue(id, Listing::Touched);
+        }
+        for _ in 0..self.roster.busy.len().min(BUSY_QUEUES_PER_ROUND) {
+            if let Some(id) = self.roster.busy.pop_front() {
+                self.run_queue(id, Listing::Busy);
+            }
+        }
+        self.send_dead_letters(catalog);
+        let commit = self.cx.store.commit();
+        self.inflows.release_verdicts(commit, self.cx.store.safe(), &mut self.cx.out);
+        self.cx.out.drain()
+    }
+
+    /// When it next needs a flush, if nothing else happens. A time that has passed means at once.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        let unfinished = !self.roster.touched.is_empty() || !self.roster.busy.is_empty() || self.can_admit();
+        if unfinished { Some(Timestamp(0)) } else { self.timers.first().map(|(at, _)| *at) }
+    }
+
+    fn fire_timers(&mut self) {
+        for _ in 0..TIMERS_PER_ROUND {
+            let Some(&(at, timer)) = self.timers.first().filter(|(at, _)| *at <= self.cx.now) else { return };
+            self.timers.remove(&(at, timer));
+            match timer {
+                Timer::Queue(id) => {
+                    if let Some(entry) = self.roster.touch(id) {
+                        entry.timer = None;
+                    }
+                }
+                Timer::IdleFlow(flow) => self.check_idle_flow(flow),
+                // The flush that follows sees that the pause is over.
+                Timer::ResendDeadLetters => {}
+            }
+        }
+    }
+
+    fn run_queue(&mut self, id: QueueId, listing: Listing) {
+        let Some(entry) = self.roster.entries.get_mut(&id) else { return };
+        entry.unlist(listing);
+        if entry.queue.run(&mut self.cx) == Err(Stall::Yielded) && entry.list(Listing::Busy) {
+            self.roster.busy.push_back(id);
+        }
+        if entry.queue.condemned().is_some_and(|condemned| condemned.is_due(self.cx.now))
+            && entry.list(Listing::Mourning)
+        {
+            self.roster.mourning.push_back(id);
+        }
+        // A timer is only ever moved forward. One that fires early costs a run that finds nothing to do.
+        let finished = entry.queue.is_finished();
+        let deadline = entry.queue.deadline().filter(|_| !finished);
+        if finished || deadline.is_some_and(|at| entry.timer.is_none_or(|set| at < set)) {
+            if let Some(set) = std::mem::replace(&mut entry.timer, deadline) {
+                self.timers.remove(&(set, Timer::Queue(id)));
+            }
+            self.timers.extend(deadline.map(|at| (at, Timer::Queue(id))));
+        }
+        if finished {
+            self.roster.entries.remove(&id);
+            self.cx.store.delete(id);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Taking in new messages.
+
+use std::ops::Range;
+
+use warren_proto::MessageId;
+use warren_proto::parcel::DeathReason;
+use warren_proto::record::Records;
+use warren_store::{Run, Store};
+
+use super::Queue;
+use crate::context::Context;
+use crate::rules::REFUSED;
+
+impl Queue {
+    /// Takes all of a span and gives the id under which the caller must store it, or takes none of it if a limit is in
+    /// the way. `doubtful` messages are delivered as `redelivered`.
+    #[inline]
+    pub fn accept<S: Store>(&mut self, records: &Records, doubtful: bool, cx: &mut Context<S>) -> Option<MessageId> {
+        let first = records.first()?;
+        let sub_queue = self.rules.sub_queue(first.priority);
+        if sub_queue != self.arrivals_in && self.arrivals > 0 {
+            // A waiting consumer gets the earlier message, not the more urgent one. A stall is met again at the flush.
+            let _ = self.run(cx);
+        }
+        if self.rules.is_limited() && self.admissible(records) < records.count() {
+            return None;
+        }
+        let ids = self.ready.push(sub_queue, records.count().into());
+        self.arrivals += ids.len();
+        self.arrivals_in = sub_queue;
+        self.timed |= first.ttl_ms.is_some();
+        if let Some(scale) = &mut self.scale {
+            scale.add(records);
+        }
+        if doubtful {
+            self.ready.doubt(ids);
+        }
+        Some(ids.start)
+    }
+
+    /// Takes and stores what fits of a span that [`Queue::accept`] would not take, as if it came message by message.
+    ///
+    /// Adds the positions of the rest to `refused`, and says whether anything was logged.
+    pub fn accept_part<S: Store>(
+        &mut self,
+        (mut position, mut records): (u32, Records),
+        doubtful: bool,
+        refused: &mut Vec<Range<u32>>,
+        cx: &mut Context<S>,
+    ) -> bool {
+        let mut logged = false;
+        while records.first().is_some() {
+            // Consumers may make room. A stall is met again at the flush.
+            let _ = self.run(cx);
+            let fitting = self.admissible(&records);
+            let count = if fitting > 0 { fitting } else { self.inadmissible(&records) };
+            let run = Run { records: records.take(count), at: cx.now };
+            let positions = position..position.saturating_add(count);
+            position = positions.end;
+            if run.records.is_empty() {
+                break;
+            } else if fitting > 0
+                && let Some(first) = self.accept(&run.records, doubtful, cx)
+            {
+                logged |= cx.store.append(&run, &[(self.id, first)]);
+                continue;
+            }
+            refused.push(positions);
+            if self.rules.keeps_refused() {
+                let ids = self.ready.push(REFUSED, count.into());
+                self.ready.pop_from_lane(ids);
+                logged |= cx.store.append(&run, &[(self.id, ids.start)]);
+                self.kill(ids, DeathReason::MaxLength, cx);
+            }
+        }
+        logged
+    }
+}

@@ -1,0 +1,284 @@
+//! A queue's consumers, and whose turn it is.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use slab::Slab;
+use warren_proto::IdSet;
+use warren_proto::parcel::Subscription;
+
+use crate::context::{ConsumerKey, Slot};
+use crate::rules::Rules;
+
+/// Whatever holds deliveries: a subscription, one that was cancelled, or a channel's gets.
+#[derive(Debug)]
+pub(super) struct Consumer {
+    pub key: ConsumerKey,
+    pub held: IdSet,
+    pub no_ack: bool,
+    /// Bytes that may still be sent. The message that uses them up may overdraw them.
+    pub credit: i64,
+    pub meter: Meter,
+    /// Its gets that have not been answered.
+    pub gets: u32,
+    subscribed: bool,
+    prefetch: u64,
+    priority: i64,
+    /// When it subscribed or was last served, on its queue's own count.
+    turn: u64,
+    line: Option<Line>,
+}
+
+/// Where a consumer stands with the prefetch of its channel, which only its front can count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Meter {
+    /// The channel has no such prefetch.
+    Off,
+    /// It has no grant, and has not asked for one.
+    Idle,
+    /// Its front knows that a grant would get it messages.
+    Asked,
+    /// It may take this many.
+    Granted(u32),
+}
+
+/// What a subscribed consumer that is not full waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Line {
+    /// A message.
+    Able,
+    /// A reason to ask for a grant.
+    Hungry,
+    /// The single active consumer to leave.
+    Standby,
+}
+
+/// Highest priority first, then whoever has waited longest.
+type Place = (Reverse<i64>, u64, Slot);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Sharing {
+    #[default]
+    Everyone,
+    /// One is active until it leaves.
+    SingleActive,
+    /// One is active until it leaves, or one of a higher priority comes and it has settled what it holds.
+    SingleHighest,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Consumers {
+    table: Slab<Consumer>,
+    lines: [BTreeSet<Place>; 3],
+    subscribed: u32,
+    turns: u64,
+    sharing: Sharing,
+    active: Option<Slot>,
+    exclusive: bool,
+}
+
+impl Consumer {
+    /// How many messages it may take, grants aside.
+    #[inline]
+    fn window(&self) -> u64 {
+        if self.credit > 0 { self.prefetch.saturating_sub(self.held.len()) } else { 0 }
+    }
+
+    /// How many messages it may take now.
+    #[inline]
+    pub fn room(&self) -> u64 {
+        match self.meter {
+            Meter::Off => self.window(),
+            Meter::Granted(count) => self.window().min(count.into()),
+            Meter::Idle | Meter::Asked => 0,
+        }
+    }
+
+    /// Whether nothing would be lost by forgetting it.
+    pub fn is_spent(&self) -> bool {
+        !self.subscribed && self.gets == 0 && self.held.is_empty()
+    }
+
+    fn place(&self, slot: Slot) -> Place {
+        (Reverse(self.priority), self.turn, slot)
+    }
+}
+
+impl Consumers {
+    pub fn new(rules: &Rules) -> Self {
+        let sharing = match (rules.single_active_consumer, rules.is_quorum()) {
+            (false, _) => Sharing::Everyone,
+            (true, false) => Sharing::SingleActive,
+            (true, true) => Sharing::SingleHighest,
+        };
+        Self { sharing, ..Self::default() }
+    }
+
+    /// How many are subscribed.
+    pub fn count(&self) -> u32 {
+        self.subscribed
+    }
+
+    #[inline]
+    pub fn get(&self, slot: Slot) -> &Consumer {
+        &self.table[slot]
+    }
+
+    pub fn try_get(&self, slot: Slot) -> Option<&Consumer> {
+        self.table.get(slot)
+    }
+
+    /// Changes a consumer, and moves it to the line where it then belongs.
+    #[inline]
+    pub fn update<T>(&mut self, slot: Slot, change: impl FnOnce(&mut Consumer) -> T) -> T {
+        let result = change(&mut self.table[slot]);
+        self.file(slot);
+        if self.sharing != Sharing::Everyone {
+            self.elect();
+        }
+        result
+    }
+
+    /// Adds a consumer that is not subscribed.
+    pub fn add(&mut self, key: ConsumerKey) -> Slot {
+        if self.table.capacity() == 0 {
+            self.table.reserve_exact(1);
+        }
+        self.table.insert(Consumer {
+            key,
+            held: IdSet::default(),
+            no_ack: false,
+            credit: 0,
+            meter: Meter::Off,
+            gets: 0,
+            subscribed: false,
+            prefetch: 0,
+            priority: 0,
+            turn: 0,
+            line: None,
+        })
+    }
+
+    /// Whether another consumer may subscribe.
+    pub fn admits(&self, exclusive: bool) -> bool {
+        !self.exclusive && (!exclusive || (self.subscribed == 0 && self.sharing == Sharing::Everyone))
+    }
+
+    pub fn subscribe(&mut self, key: ConsumerKey, terms: &Subscription, exclusive: bool) -> Slot {
+        let slot = self.add(key);
+        self.subscribed += 1;
+        self.turns += 1;
+        self.exclusive = exclusive;
+        let turn = self.turns;
+        self.update(slot, |consumer| {
+            consumer.subscribed = true;
+            consumer.no_ack = terms.no_ack;
+            consumer.credit = i64::try_from(terms.credit_bytes).unwrap_or(i64::MAX);
+            consumer.meter = if terms.metered { Meter::Idle } else { Meter::Off };
+            consumer.prefetch = if terms.prefetch == 0 || terms.no_ack { u64::MAX } else { terms.prefetch.into() };
+            (consumer.priority, consumer.turn) = (terms.priority, turn);
+        });
+        slot
+    }
+
+    /// Stops a consumer's deliveries, and says whether it was subscribed.
+    pub fn unsubscribe(&mut self, slot: Slot) -> bool {
+        if !self.table[slot].subscribed {
+            return false;
+        }
+        self.subscribed -= 1;
+        self.exclusive = false;
+        self.active.take_if(|active| *active == slot);
+        self.update(slot, |consumer| consumer.subscribed = false);
+        true
+    }
+
+    /// Removes a consumer that is not subscribed.
+    pub fn remove(&mut self, slot: Slot) -> Consumer {
+        let consumer = self.table.remove(slot);
+        if self.table.is_empty() {
+            *self = Self { sharing: self.sharing, ..Self::default() };
+        }
+        consumer
+    }
+
+    pub fn remove_all(&mut self) -> impl Iterator<Item = Consumer> + use<> {
+        std::mem::take(self).table.into_iter().map(|(_, consumer)| consumer)
+    }
+
+    /// How many wait in a line.
+    #[inline]
+    pub fn waiting(&self, line: Line) -> u64 {
+        self.lines[line as usize].len() as u64
+    }
+
+    /// Whose turn it is in a line.
+    #[inline]
+    pub fn first(&self, line: Line) -> Option<Slot> {
+        self.lines[line as usize].first().map(|(.., slot)| *slot)
+    }
+
+    /// Whether the first able consumer has to share with another of its priority.
+    #[inline]
+    pub fn first_has_peer(&self) -> bool {
+        let mut priorities = self.lines[Line::Able as usize].iter().map(|(priority, ..)| priority);
+        priorities.len() > 1 && priorities.next() == priorities.next()
+    }
+
+    /// Sends a consumer that has been served to the back.
+    #[inline]
+    pub fn end_turn(&mut self, slot: Slot) {
+        if self.subscribed > 1 {
+            self.enter(slot, None);
+            self.turns += 1;
+            self.table[slot].turn = self.turns;
+            self.file(slot);
+        }
+    }
+
+    #[inline]
+    fn file(&mut self, slot: Slot) {
+        let consumer = &self.table[slot];
+        let line = match self.sharing {
+            _ if !consumer.subscribed => None,
+            Sharing::SingleActive | Sharing::SingleHighest if self.active != Some(slot) => Some(Line::Standby),
+            Sharing::SingleHighest if self.is_outranked(slot) => None,
+            _ if consumer.room() > 0 => Some(Line::Able),
+            _ if consumer.meter == Meter::Idle && consumer.window() > 0 => Some(Line::Hungry),
+            _ => None,
+        };
+        self.enter(slot, line);
+    }
+
+    #[inline]
+    fn enter(&mut self, slot: Slot, line: Option<Line>) {
+        let consumer = &mut self.table[slot];
+        if consumer.line == line {
+            return;
+        }
+        if let Some(old) = std::mem::replace(&mut consumer.line, line) {
+            self.lines[old as usize].remove(&consumer.place(slot));
+        }
+        if let Some(new) = line {
+            self.lines[new as usize].insert(consumer.place(slot));
+        }
+    }
+
+    fn is_outranked(&self, slot: Slot) -> bool {
+        self.first(Line::Standby).is_some_and(|rival| self.table[rival].priority > self.table[slot].priority)
+    }
+
+    /// Settles who the single active consumer is.
+    fn elect(&mut self) {
+        let before = self.active;
+        let vacant = before.is_none_or(|active| {
+            self.sharing == Sharing::SingleHighest && self.is_outranked(active) && self.table[active].held.is_empty()
+        });
+        if vacant {
+            self.active = self.first(Line::Standby);
+        }
+        for slot in [before, self.active].into_iter().flatten() {
+            self.file(slot);
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Length and byte limits. Only ready messages count.
+
+use warren_proto::IdRange;
+use warren_proto::parcel::DeathReason;
+use warren_proto::record::Records;
+use warren_store::Store;
+
+use super::Queue;
+use super::range_map::RangeMap;
+use crate::context::{Context, Stall};
+use crate::rules::Overflow;
+
+/// A full quorum queue takes messages again at this percentage of its limits.
+const QUORUM_RESUME_PERCENT: u128 = 80;
+
+/// Body sizes, for a byte limit.
+#[derive(Debug, Default)]
+pub(super) struct Scale {
+    pub ready_bytes: u64,
+    /// The sizes of held messages, so that a requeue needs no read.
+    held: RangeMap,
+}
+
+fn body_sizes(records: &Records) -> impl Iterator<Item = u64> {
+    records.iter().map(|record| record.body.len() as u64)
+}
+
+impl Scale {
+    pub fn add(&mut self, records: &Records) {
+        self.ready_bytes += body_sizes(records).sum::<u64>();
+    }
+
+    pub fn hold(&mut self, ids: IdRange, records: &Records) {
+        for (offset, size) in (0..).zip(body_sizes(records)) {
+            self.held.set(IdRange::new(ids.start.plus(offset), 1), size as u32);
+        }
+    }
+
+    /// Forgets held messages, and gives their size.
+    pub fn let_go(&mut self, ids: IdRange) -> u64 {
+        let size = self.held.sum(ids);
+        self.held.clear(ids);
+        size
+    }
+}
+
+impl Queue {
+    /// Takes messages from the head. `records` starts with them.
+    #[inline]
+    pub(super) fn pop(&mut self, ids: IdRange, records: &Records) {
+        self.ready.pop(ids);
+        if let Some(scale) = &mut self.scale {
+            let size = body_sizes(records).take(ids.len() as usize).sum();
+            scale.ready_bytes = if self.ready.is_empty() { 0 } else { scale.ready_bytes.saturating_sub(size) };
+        }
+    }
+
+    /// The number and the size of the ready messages.
+    fn load(&self) -> (u64, u64) {
+        (self.ready.len(), self.scale.as_ref().map_or(0, |scale| scale.ready_bytes))
+    }
+
+    fn is_over(&self, (length, bytes): (u64, u64)) -> bool {
+        self.rules.max_length.is_some_and(|max| length > max) || self.rules.max_bytes.is_some_and(|max| bytes > max)
+    }
+
+    /// How many of `records` it would take if none left meanwhile.
+    pub(super) fn admissible(&self, records: &Records) -> u32 {
+        let (length, mut bytes) = self.load();
+        if self.rules.overflow == Overflow::DropHead {
+            return records.count();
+        } else if self.full || self.is_over((length, bytes)) {
+            return 0;
+        }
+        let mut fitting = self.rules.max_length.map_or(u64::MAX, |max| max - length).min(records.count().into()) as u32;
+        if let Some(max) = self.rules.max_bytes {
+            let fits = |size: &u64| {
+                bytes += size;
+                bytes <= max
+            };
+            fitting = body_sizes(records).take(fitting as usize).take_while(fits).count() as u32;
+        }
+        // A quorum queue also takes the message that puts it over.
+        records.count().min(fitting.saturating_add(self.rules.is_quorum().into()))
+    }
+
+    /// How many of `records` it refuses before one fits, given that the first does not.
+    pub(super) fn inadmissible(&self, records: &Records) -> u32 {
+        let (length, bytes) = self.load();
+        if self.full || self.is_over((length + 1, bytes)) {
+            return records.count();
+        }
+        body_sizes(records).take_while(|size| self.is_over((length, bytes + size))).count() as u32
+    }
+
+    pub(super) fn review_fullness(&mut self) {
+        if self.rules.overflow == Overflow::DropHead || !self.rules.is_quorum() {
+            return;
+        }
+        let (length, bytes) = self.load();
+        let is_low = |amount: u64, max: Option<u64>| {
+            max.is_none_or(|max| u128::from(amount) * 100 <= u128::from(max) * QUORUM_RESUME_PERCENT)
+        };
+        let low = is_low(length, self.rules.max_length) && is_low(bytes, self.rules.max_bytes);
+        self.full = self.is_over((length, bytes)) || (self.full && !low);
+    }
+
+    /// Drops from the head until the queue is within its limits.
+    pub(super) fn trim<S: Store>(&mut self, cx: &mut Context<S>) -> Result<(), Stall> {
+        self.overfilled = true;
+        while self.rules.overflow == Overflow::DropHead
+            && self.is_over(self.load())
+            && let Some(head) = self.ready.head()
+        {
+            let (mut length, mut bytes) = self.load();
+            let (records, surplus) = if self.scale.is_some() {
+                let records = cx.read(self.id, head.start)?.records;
+                let is_surplus = |size: &u64| {
+                    let over = self.is_over((length, bytes));
+                    (length, bytes) = (length - 1, bytes.saturating_sub(*size));
+                    over
+                };
+                let surplus = body_sizes(&records).take(head.len() as usize).take_while(is_surplus).count();
+                (records, surplus as u64)
+            } else {
+                cx.step()?;
+                (Records::default(), length - self.rules.max_length.unwrap_or(length))
+            };
+            let ids = IdRange::new(head.start, surplus.min(head.len()));
+            self.pop(ids, &records);
+            self.kill(ids, DeathReason::MaxLength, cx);
+        }
+        self.overfilled = false;
+        Ok(())
+    }
+}

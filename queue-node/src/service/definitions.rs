@@ -1,0 +1,105 @@
+//! Following the catalog.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use warren_catalog::{self as catalog, Change, QueueKind, Update};
+use warren_proto::{Address, PartitionId, Port, Timestamp};
+use warren_transport::shard_of;
+
+use super::Service;
+use super::host::Host;
+use crate::{DeadLetterRoute, Identity, Kind, Overflow, Rules};
+
+impl Service {
+    /// Applies the feed's news, and moves the partitions on that are opening.
+    pub(super) fn follow_catalog(&mut self, now: Timestamp) {
+        while let Some(update) = self.cursor.try_next() {
+            if self.index.replace(update.index).is_none() {
+                self.since = update.index;
+            }
+            if update.snapshot.is_some() {
+                self.forget_what_is_missing(&update);
+            }
+            update.changes.iter().for_each(|change| self.apply(change, now));
+        }
+        for host in self.hosts.values_mut() {
+            host.advance(&self.data, self.shard.budget(), now);
+        }
+    }
+
+    /// A snapshot is complete, so what it leaves out is gone.
+    fn forget_what_is_missing(&mut self, snapshot: &Update) {
+        self.routers.clear();
+        let mut placed: BTreeMap<PartitionId, foldhash::HashSet<_>> = BTreeMap::new();
+        for change in &snapshot.changes {
+            if let Change::QueueAdded(queue) = change
+                && self.hosts.contains_key(&queue.partition)
+            {
+                placed.entry(queue.partition).or_default().insert(queue.id);
+            }
+        }
+        for (id, host) in &mut self.hosts {
+            host.retain(&placed.remove(id).unwrap_or_default());
+        }
+    }
+
+    fn apply(&mut self, change: &Change, now: Timestamp) {
+        match change {
+            Change::NodeSet(node) if node.roles.router => drop(self.routers.insert(node.id)),
+            Change::NodeSet(node) => drop(self.routers.remove(&node.id)),
+            Change::PartitionSet(partition) => {
+                let address = Address { node: partition.node, port: Port::Partition(partition.id) };
+                if address.node == self.shard.node() && shard_of(address.port, self.shard.count()) == self.shard.index()
+                {
+                    let identity = Identity { address, flow: self.shard.next_flow(), since: self.since };
+                    self.hosts.entry(partition.id).or_insert_with(|| Host::new(partition.id, identity));
+                }
+            }
+            Change::QueueAdded(queue) => {
+                if let Some(host) = self.hosts.get_mut(&queue.partition) {
+                    host.declare(queue.id, Rules::from(&**queue), now);
+                }
+            }
+            Change::QueueRemoved(queue) => {
+                if let Some(host) = self.hosts.get_mut(&queue.partition) {
+                    host.remove(queue.id);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl From<&catalog::Queue> for Rules {
+    fn from(queue: &catalog::Queue) -> Self {
+        let settings = &queue.settings;
+        let milliseconds = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
+        let route = |exchange| DeadLetterRoute {
+            vhost: queue.vhost,
+            queue: queue.name.clone(),
+            exchange,
+            routing_key: settings.dead_letter_routing_key.clone(),
+        };
+        Self {
+            kind: match settings.kind {
+                QueueKind::Classic => Kind::Classic { max_priority: settings.max_priority },
+                QueueKind::Quorum => Kind::Quorum { delivery_limit: settings.delivery_limit },
+            },
+            durable: queue.durable,
+            auto_delete: queue.auto_delete,
+            single_active_consumer: settings.single_active_consumer,
+            expires_ms: settings.expires.map(milliseconds),
+            message_ttl_ms: settings.message_ttl.map(milliseconds),
+            max_length: settings.max_length,
+            max_bytes: settings.max_length_bytes,
+            overflow: match (settings.overflow, settings.kind) {
+                (catalog::Overflow::RejectPublish, _) => Overflow::RejectPublish,
+                (catalog::Overflow::RejectPublishDlx, QueueKind::Classic) => Overflow::RejectPublishDlx,
+                // RabbitMQ's quorum queues lack the third mode, and fall back to the default.
+                (catalog::Overflow::DropHead | catalog::Overflow::RejectPublishDlx, _) => Overflow::DropHead,
+            },
+            dead_letters: settings.dead_letter_exchange.clone().map(route).map(Box::new),
+        }
+    }
+}

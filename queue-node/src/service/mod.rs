@@ -1,0 +1,280 @@
+//! The task that runs one shard's partitions: the only part of this crate that waits, or reads a clock.
+
+mod definitions;
+mod host;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::future::poll_fn;
+use std::path::PathBuf;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, Sleep};
+use warren_catalog::{Client, Cursor, HorizonPin, Request};
+use warren_proto::parcel::{Command, Parcel};
+use warren_proto::{Address, CatalogIndex, Epoch, FlowId, NodeId, PartitionId, Port, QueueId, Timestamp};
+use warren_runtime::{Phase, Shard, now};
+use warren_store::StoreError;
+use warren_transport::{Event, Inbox, Outbox};
+
+use self::host::Host;
+use crate::refuse;
+
+/// How many events make a round at most. Then the round is flushed, and the shard's other tasks get their turn.
+const EVENTS_PER_ROUND: usize = 256;
+
+/// The pause before the catalog is asked again to delete a queue.
+const DELETION_RETRY: Duration = Duration::from_secs(1);
+
+/// The longest sleep, which bounds how late a timer is after the time of day has been set forward.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+/// A partition's store could not be synced and closed.
+#[derive(Debug, thiserror::Error)]
+#[error("partition {partition} did not close cleanly: {source}")]
+pub struct CloseError {
+    partition: PartitionId,
+    source: StoreError,
+}
+
+/// Serves this shard's partitions, with their stores under `data`, until the node stops.
+pub async fn run(
+    shard: Shard,
+    inbox: Inbox,
+    outbox: Outbox,
+    catalog: Client,
+    cursor: Cursor,
+    data: PathBuf,
+) -> Result<(), CloseError> {
+    let mut stopping = pin!(shard.shutdown().reached(Phase::Stopping));
+    let mut service = Service {
+        shard,
+        inbox,
+        outbox,
+        pin: catalog.pin(),
+        catalog,
+        cursor,
+        data,
+        index: None,
+        since: CatalogIndex(0),
+        routers: BTreeSet::new(),
+        hosts: BTreeMap::new(),
+        early: BTreeMap::new(),
+        lost_verdicts: BTreeMap::new(),
+        deletions: JoinSet::new(),
+        alarm: Box::pin(tokio::time::sleep(Duration::ZERO)),
+        alarm_at: None,
+    };
+    loop {
+        let woken = poll_fn(|context| match stopping.as_mut().poll(context) {
+            Poll::Ready(()) => Poll::Ready(None),
+            Poll::Pending => service.poll(context).map(Some),
+        });
+        let Some(first) = woken.await else { return service.stop().await };
+        let now = now();
+        let crowded = service.round(first, now);
+        if service.set_alarm(now) || crowded {
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+struct Service {
+    shard: Shard,
+    inbox: Inbox,
+    outbox: Outbox,
+    catalog: Client,
+    cursor: Cursor,
+    pin: HorizonPin,
+    data: PathBuf,
+    /// How far the feed has been followed. Nothing is known before its first snapshot.
+    index: Option<CatalogIndex>,
+    /// The index of that snapshot.
+    since: CatalogIndex,
+    /// The nodes that have the router role.
+    routers: BTreeSet<NodeId>,
+    hosts: BTreeMap<PartitionId, Host>,
+    /// Parcels that came before their catalog index or before their partition had opened, and those behind them from
+    /// the same sender. The senders' windows bound them.
+    early: BTreeMap<(PartitionId, Address), VecDeque<Parcel>>,
+    /// Flows whose source could not be reached with a verdict. It may have seen its link come up before this end did.
+    lost_verdicts: BTreeMap<(Address, FlowId), (PartitionId, Epoch)>,
+    deletions: JoinSet<(PartitionId, QueueId)>,
+    alarm: Pin<Box<Sleep>>,
+    /// When the alarm rings, if it is set.
+    alarm_at: Option<Timestamp>,
+}
+
+impl Service {
+    /// Ready when a round is due, with its first event if that was the reason.
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Option<Event>> {
+        let mut due = self.cursor.poll_news(context).is_ready();
+        for host in self.hosts.values_mut() {
+            due |= host.poll(context).is_ready();
+        }
+        while !self.deletions.is_empty()
+            && let Poll::Ready(Some(Ok((partition, queue)))) = self.deletions.poll_join_next(context)
+        {
+            if let Some(partition) = self.hosts.get_mut(&partition).and_then(Host::running) {
+                partition.handle_deleted(queue);
+            }
+            due = true;
+        }
+        if self.alarm_at.is_some_and(|at| at == Timestamp(0) || self.alarm.as_mut().poll(context).is_ready()) {
+            (self.alarm_at, due) = (None, true);
+        }
+        match self.inbox.poll_recv(context) {
+            Poll::Pending if due => Poll::Ready(None),
+            event => event.map(Some),
+        }
+    }
+
+    /// Handles what is waiting and flushes. Says whether it left events in the inbox.
+    fn round(&mut self, mut first: Option<Event>, now: Timestamp) -> bool {
+        self.follow_catalog(now);
+        self.retry_early(now);
+        let mut events = 0;
+        while events < EVENTS_PER_ROUND
+            && let Some(event) = first.take().or_else(|| self.inbox.try_recv())
+        {
+            self.handle(event, now);
+            events += 1;
+        }
+        self.flush(now);
+        events == EVENTS_PER_ROUND
+    }
+
+    fn handle(&mut self, event: Event, now: Timestamp) {
+        match event {
+            Event::Parcel { from, to: Port::Partition(id), parcel } => {
+                if !self.early.contains_key(&(id, from)) && self.is_ready_for(id, &parcel) {
+                    self.dispatch(id, from, parcel, now);
+                } else {
+                    self.early.entry((id, from)).or_default().push_back(parcel);
+                }
+            }
+            Event::Parcel { .. } => {}
+            Event::Up(node) => {
+                let lost = self.lost_verdicts.extract_if(.., |(source, _), _| source.node == node);
+                for ((source, flow), (id, epoch)) in lost {
+                    // If the link has broken again, the source sees that for itself.
+                    let _ = self.outbox.send(Port::Partition(id), source, Parcel::EpochFailed(flow, epoch));
+                }
+                self.hosts.values_mut().filter_map(Host::running).for_each(|partition| partition.handle_up(now));
+            }
+            Event::Down(node) => {
+                self.early.retain(|(_, from), _| from.node != node || !matches!(from.port, Port::Front(_)));
+                for partition in self.hosts.values_mut().filter_map(Host::running) {
+                    partition.handle_down(node, now);
+                }
+            }
+        }
+    }
+
+    fn is_ready_for(&self, id: PartitionId, parcel: &Parcel) -> bool {
+        let needed = match parcel {
+            Parcel::Routed(routed) => routed.stamp.catalog,
+            Parcel::Command(Command::Request { catalog, .. }) => *catalog,
+            _ => CatalogIndex(0),
+        };
+        self.index >= Some(needed) && !self.hosts.get(&id).is_some_and(Host::is_opening)
+    }
+
+    fn retry_early(&mut self, now: Timestamp) {
+        if self.early.is_empty() {
+            return;
+        }
+        let mut early = std::mem::take(&mut self.early);
+        early.retain(|&(id, from), parcels| {
+            while let Some(parcel) = parcels.pop_front_if(|parcel| self.is_ready_for(id, parcel)) {
+                self.dispatch(id, from, parcel, now);
+            }
+            !parcels.is_empty()
+        });
+        self.early = early;
+    }
+
+    fn dispatch(&mut self, id: PartitionId, from: Address, parcel: Parcel, now: Timestamp) {
+        if let Some(partition) = self.hosts.get_mut(&id).and_then(Host::running) {
+            partition.handle_parcel(from, parcel, now);
+        } else if let Some((to, answer)) = refuse(from, &parcel) {
+            // The sender learns of a broken link for itself.
+            let _ = self.outbox.send(Port::Partition(id), to, answer);
+        }
+    }
+
+    /// This shard's own router if the node has one, or else one of those that can be reached.
+    fn router(&self) -> Option<Address> {
+        let own = self.routers.get(&self.shard.node());
+        let node = *own.or_else(|| self.routers.iter().find(|node| self.outbox.is_up(**node)))?;
+        Some(Address { node, port: Port::Router(self.shard.index()) })
+    }
+
+    fn flush(&mut self, now: Timestamp) {
+        let Some(index) = self.index else { return };
+        let (router, mut oldest) = (self.router(), index);
+        for (&id, host) in &mut self.hosts {
+            let port = Port::Partition(id);
+            for (to, parcel) in host.stop_if_failed() {
+                let _ = self.outbox.send(port, to, parcel);
+            }
+            let Some(partition) = host.running() else { continue };
+            partition.set_router(router);
+            let mut unsent = None;
+            for (to, parcel) in partition.flush(index, now) {
+                let (batch, verdict) = match &parcel {
+                    Parcel::Publish(publish) => (Some((publish.stamp.flow, publish.stamp.epoch)), None),
+                    Parcel::Settled(settled) => (None, Some((settled.flow, settled.epoch))),
+                    Parcel::EpochFailed(flow, epoch) => (None, Some((*flow, *epoch))),
+                    _ => (None, None),
+                };
+                // Whatever else cannot be sent is for a front whose consumers the coming `Down` releases.
+                if self.outbox.send(port, to, parcel).is_err() {
+                    unsent = unsent.or(batch.map(|(flow, epoch)| (to, Parcel::EpochFailed(flow, epoch))));
+                    self.lost_verdicts.extend(verdict.map(|(flow, epoch)| ((to, flow), (id, epoch))));
+                }
+            }
+            if let Some((router, failure)) = unsent {
+                partition.handle_parcel(router, failure, now);
+            }
+            while let Some(queue) = partition.poll_deletion() {
+                self.deletions.spawn(delete(self.catalog.clone(), id, queue));
+            }
+            oldest = oldest.min(partition.oldest_catalog().unwrap_or(index));
+        }
+        self.pin.set(oldest);
+    }
+
+    /// Arranges the next round that no event causes, and says whether that is due already.
+    fn set_alarm(&mut self, now: Timestamp) -> bool {
+        let deadlines = self.hosts.values_mut().filter_map(|host| host.running()?.deadline());
+        let Some(deadline) = deadlines.min() else { return false };
+        if deadline <= now {
+            self.alarm_at = Some(Timestamp(0));
+        } else if self.alarm_at.is_none_or(|at| deadline < at) {
+            let at = deadline.min(now + LONGEST_SLEEP);
+            self.alarm.as_mut().reset(Instant::now() + at.since(now));
+            self.alarm_at = Some(at);
+        }
+        deadline <= now
+    }
+
+    async fn stop(mut self) -> Result<(), CloseError> {
+        while self.round(None, now()) {}
+        let mut result = Ok(());
+        for (partition, host) in self.hosts {
+            result = result.and(host.close().await.map_err(|source| CloseError { partition, source }));
+        }
+        result
+    }
+}
+
+async fn delete(catalog: Client, partition: PartitionId, queue: QueueId) -> (PartitionId, QueueId) {
+    while let Err(refusal) = catalog.submit(Request::DeleteQueue(queue)).await {
+        tracing::debug!("the catalog did not delete queue {queue}, and is asked again: {refusal}");
+        tokio::time::sleep(DELETION_RETRY).await;
+    }
+    (partition, queue)
+}

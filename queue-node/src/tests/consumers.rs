@@ -1,0 +1,109 @@
+//! Sharing among consumers, metering, and requests that wait for the disk.
+
+use warren_proto::ConsumerId;
+use warren_proto::parcel::*;
+
+use super::rig::*;
+use crate::{Kind, Rules};
+
+fn metered(consumer: u64) -> Subscription {
+    Subscription { metered: true, ..terms(consumer) }
+}
+
+#[test]
+fn a_long_backlog_is_dealt_evenly_in_few_reads() {
+    let mut rig = Rig::new(durable());
+    let sent = rig.subscribe(terms(1)).subscribe(terms(2)).subscribe(terms(3)).publish(&plain(0..1000)).flush();
+    assert_eq!([1, 2, 3].map(|consumer| sent.numbers_for(consumer).len()), [334, 333, 333]);
+    assert!(sent.seen().iter().map(|seen| seen.number).eq(0..1000));
+    assert!(rig.store().reads < 10);
+}
+
+#[test]
+fn a_waiting_consumer_gets_messages_in_order_of_arrival_whatever_their_priority() {
+    let mut rig = Rig::new(Rules { kind: Kind::Classic { max_priority: 9 }, ..durable() });
+    rig.subscribe(Subscription { prefetch: 1, ..terms(1) }).publish(&plain(0..1));
+    assert_eq!(rig.publish(&[Message { number: 1, priority: 9, ..Message::default() }]).flush().numbers_for(1), [0]);
+}
+
+#[test]
+fn deliveries_stay_between_the_replies_that_start_and_stop_them() {
+    let mut rig = Rig::new(durable());
+    let sent = rig.subscribe(terms(1)).publish(&plain(0..2)).request(Operation::Cancel(ConsumerId(1))).flush();
+    assert!(matches!(sent.0[..], [Parcel::Reply(..), Parcel::Deliveries(_), Parcel::Reply(..)]));
+    assert_eq!(rig.publish(&plain(2..3)).flush().seen(), []);
+}
+
+#[test]
+fn an_exclusive_consumer_is_alone_until_it_leaves() {
+    let exclusive = |consumer| Subscription { exclusive: true, ..terms(consumer) };
+    let mut rig = Rig::new(durable());
+    rig.subscribe(exclusive(1)).subscribe(terms(2)).command(Command::Release(ConsumerId(1)));
+    let (done, refused) = (Ok(Reply::Done), Err(Refusal::ExclusiveUse));
+    let replies = rig.subscribe(terms(3)).subscribe(exclusive(4)).flush().replies();
+    assert_eq!(replies, [done.clone(), refused.clone(), done, refused.clone()]);
+
+    let mut rig = Rig::new(Rules { single_active_consumer: true, ..durable() });
+    assert_eq!(rig.subscribe(exclusive(1)).flush().replies(), [refused]);
+}
+
+#[test]
+fn a_consumer_cannot_settle_what_it_does_not_hold() {
+    let mut rig = Rig::new(durable());
+    let seen = rig.subscribe(terms(1)).subscribe(terms(2)).publish(&plain(0..2)).flush().seen();
+    rig.settle(Outcome::Ack, &[seen[0], seen[0], seen[1]]).flush();
+    assert_eq!(rig.stored(), [1]);
+}
+
+#[test]
+fn the_loss_of_a_front_requeues_what_its_consumers_held() {
+    let mut rig = Rig::new(durable());
+    rig.subscribe(terms(1)).publish(&plain(0..2)).finish();
+    rig.partition.handle_down(ROUTER.node, rig.now);
+    assert_eq!(rig.request(Operation::Inspect).flush().replies(), [Ok(Reply::Counts { messages: 0, consumers: 1 })]);
+    rig.request(Operation::Inspect);
+    rig.partition.handle_down(FRONT.node, rig.now);
+    assert_eq!(rig.flush().0, []);
+    assert_eq!(rig.request(Operation::Inspect).flush().replies(), [Ok(Reply::Counts { messages: 2, consumers: 0 })]);
+}
+
+#[test]
+fn a_metered_consumer_takes_only_what_it_is_granted_and_keeps_no_grant() {
+    let mut rig = Rig::new(durable());
+    assert_eq!(rig.subscribe(metered(1)).flush().notices(), []);
+    let sent = rig.publish(&plain(0..3)).flush();
+    assert_eq!((sent.seen(), sent.notices()), (vec![], vec![(1, Notice::Starved)]));
+    assert_eq!(rig.publish(&plain(3..4)).flush().notices(), []);
+
+    let sent = rig.command(Command::Grant(ConsumerId(1), 3)).flush();
+    assert_eq!(sent.numbers_for(1), [0, 1, 2]);
+    assert_eq!(sent.notices(), [(1, Notice::Granted { unused: 0 }), (1, Notice::Starved)]);
+    let sent = rig.command(Command::Grant(ConsumerId(1), 3)).flush();
+    assert_eq!((sent.numbers_for(1), sent.notices()), (vec![3], vec![(1, Notice::Granted { unused: 2 })]));
+    assert_eq!(rig.publish(&plain(4..5)).flush().seen(), []);
+    assert_eq!(rig.command(Command::Meter(ConsumerId(1), false)).flush().numbers_for(1), [4]);
+}
+
+#[test]
+fn one_message_asks_few_metered_consumers_and_more_if_they_do_not_answer() {
+    let mut rig = Rig::new(durable());
+    (1..100).for_each(|consumer| drop(rig.subscribe(metered(consumer)).flush()));
+    let asked = |sent: Sent| sent.notices().iter().map(|(consumer, _)| *consumer).collect::<Vec<_>>();
+    assert_eq!(asked(rig.publish(&plain(0..1)).finish()), [1, 2, 3, 4]);
+    assert_eq!(asked(rig.pass(1).finish()), [5, 6, 7, 8]);
+}
+
+#[test]
+fn gets_and_purges_keep_their_order_while_the_disk_is_read() {
+    let mut rig = Rig::new(durable());
+    rig.publish(&plain(0..5)).finish();
+    rig.store().misses = Some((100, fastrand::Rng::with_seed(0)));
+    let get = |holder| Operation::Get { holder: ConsumerId(holder), no_ack: false };
+    assert_eq!(rig.request(get(1)).request(get(2)).request(Operation::Purge).request(get(1)).flush().0, []);
+    assert_eq!(rig.command(Command::Release(ConsumerId(2))).flush().replies(), [Ok(Reply::Empty)]);
+
+    rig.store().misses = None;
+    let replies = rig.finish().replies();
+    assert!(matches!(replies[..], [Ok(Reply::Got { remaining: 4, .. }), Ok(Reply::Removed(4)), Ok(Reply::Empty)]));
+    assert_eq!(rig.stored(), [0]);
+}

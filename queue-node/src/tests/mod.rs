@@ -1,0 +1,9 @@
+mod batches;
+mod consumers;
+mod dead_letters;
+mod lifetimes;
+mod model;
+mod properties;
+mod rig;
+mod service;
+mod store;
