@@ -157,6 +157,7 @@ impl Store for LogStore {
         cache.wanted_at = self.tick;
         let run = cache.read(from);
         if run.is_none() {
+            cache.missed = true;
             self.load(queue, from);
         } else if let Some(loaded) = cache.loaded.take_if(|loaded| from > loaded.start) {
             self.load(queue, from.max(loaded.end));

@@ -76,6 +76,13 @@ impl Paging {
         }
     }
 
+    fn end_load(&mut self, queue: QueueId, cache: &mut Cache) {
+        cache.loading = false;
+        if std::mem::take(&mut cache.missed) {
+            self.loaded.push(queue);
+        }
+    }
+
     fn share(&self, parts: usize) -> usize {
         self.budget.limit_bytes() / parts.max(1)
     }
@@ -114,8 +121,7 @@ impl LogStore {
             if self.start_load(queue, from).is_some() {
                 self.paging.loads += 1;
             } else if let Some(lane) = self.inventory.lane(queue, from) {
-                lane.cache.loading = false;
-                self.paging.loaded.push(queue);
+                self.paging.end_load(queue, &mut lane.cache);
             }
         }
     }
@@ -144,14 +150,13 @@ impl LogStore {
         self.paging.loads -= 1;
         if let (Some(queue), Some(&(start, _))) = (self.inventory.queues.get_mut(&id), runs.first()) {
             self.paging.list(id, queue);
-            self.paging.loaded.push(id);
             let lane = queue.lane_or_new(start);
             let mut residents: Vec<_> = runs
                 .into_iter()
                 .inspect(|(_, run)| _ = self.paging.arrive(run, 1))
                 .map(|(first, run)| Resident { first, run, origin: 0, saved: true, compact: true })
                 .collect();
-            lane.cache.loading = false;
+            self.paging.end_load(id, &mut lane.cache);
             lane.cache.loaded = residents.last().map(|last| IdRange { start, end: last.ids().end });
             residents.retain(|it| Tier::BOTH.into_iter().any(|tier| lane.shelf(tier).live.intersects(it.ids())));
             lane.cache.insert(residents, &mut self.paging.held);

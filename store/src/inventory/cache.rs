@@ -25,6 +25,8 @@ pub struct Cache {
     /// The tick at which the last load started; zero for never.
     pub load_at: u32,
     pub loading: bool,
+    /// A read has missed, so the queue is waiting to hear of a load.
+    pub missed: bool,
 }
 
 #[derive(Debug)]

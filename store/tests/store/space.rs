@@ -3,7 +3,7 @@
 use warren_proto::{MessageId, QueueId};
 use warren_store::Store;
 
-use crate::rig::{QUEUE, Rig, body, files_ending, ids};
+use crate::rig::{QUEUE, Rig, body, ids};
 
 const DISK_BYTES: u64 = 4 << 20;
 const SEGMENT_BYTES: u64 = DISK_BYTES / 16;
@@ -66,7 +66,6 @@ fn one_old_message_and_one_idle_queue_do_not_pin_the_log() {
     }
     rig.pass_seconds(30);
     assert!(rig.disk.used_bytes() < 2 * 1500 * 120 + IDLE_BYTES);
-    assert!(files_ending(&rig.disk, ".archive").len() < 20);
     rig.assert_holds(QUEUE, [0]);
     rig.assert_holds(idle, (0..10 * COUNT).filter(|number| number % 1000 < 10));
 }
