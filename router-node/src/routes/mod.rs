@@ -1,0 +1,183 @@
+//! The router's copy of the definitions, as of every index from the catalog's horizon to the latest.
+
+mod links;
+mod named;
+mod trie;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use warren_catalog::{self as catalog, Binding, Change, ExchangeKind, Update};
+use warren_proto::{CatalogIndex, NodeId, PartitionId, QueueId};
+
+pub(crate) use self::links::{Destination, Route};
+use self::links::{Link, Links};
+use self::named::{Named, Version};
+pub(crate) use self::trie::{Node, Step, Trie};
+use crate::arena::Slot;
+use crate::matching::{hash, headers, topic};
+
+pub(crate) type ExchangeSlot = Slot<Version<Exchange>>;
+pub(crate) type QueueSlot = Slot<Version<Queue>>;
+
+/// The indexes at which something exists.
+#[derive(Clone, Copy)]
+struct Life {
+    from: CatalogIndex,
+    until: CatalogIndex,
+}
+
+impl Life {
+    fn starting(from: CatalogIndex) -> Self {
+        Self { from, until: CatalogIndex(u64::MAX) }
+    }
+}
+
+pub(crate) struct Exchange {
+    pub(crate) definition: Arc<catalog::Exchange>,
+    pub(crate) root: Slot<Node>,
+    /// Stands for its name when a consistent-hash exchange picks a destination.
+    pub(crate) seed: u64,
+}
+
+pub(crate) struct Queue {
+    pub(crate) id: QueueId,
+    pub(crate) partition: PartitionId,
+    /// See [`Exchange::seed`].
+    pub(crate) seed: u64,
+}
+
+/// Something that was removed, and is kept for batches stamped before that.
+enum Retired {
+    Exchange(ExchangeSlot),
+    Queue(QueueSlot),
+    Link(Slot<Link>),
+}
+
+#[derive(Default)]
+pub(crate) struct Routes {
+    pub(crate) exchanges: Named<Exchange>,
+    pub(crate) queues: Named<Queue>,
+    pub(crate) trie: Trie,
+    pub(crate) links: Links,
+    /// Where each partition is now. An old batch must go there too.
+    placement: HashMap<PartitionId, NodeId>,
+    /// In order of removal, so bindings come before their ends.
+    retired: VecDeque<(CatalogIndex, Retired)>,
+    horizon: CatalogIndex,
+    latest: Option<CatalogIndex>,
+}
+
+impl Routes {
+    /// Whether the update with this index has come.
+    pub(crate) fn has_reached(&self, index: CatalogIndex) -> bool {
+        Some(index) <= self.latest
+    }
+
+    /// The lowest index that can be routed by.
+    pub(crate) fn horizon(&self) -> CatalogIndex {
+        self.horizon
+    }
+
+    pub(crate) fn node_of(&self, partition: PartitionId) -> Option<NodeId> {
+        self.placement.get(&partition).copied()
+    }
+
+    pub(crate) fn apply(&mut self, update: &Update) {
+        match update.replay() {
+            Some(updates) => {
+                *self = Self { horizon: updates.first().map_or(update.index, |base| base.index), ..Self::default() };
+                updates.iter().for_each(|update| self.apply_changes(update));
+            }
+            None => self.apply_changes(update),
+        }
+        self.latest = Some(update.index);
+    }
+
+    fn apply_changes(&mut self, update: &Update) {
+        let at = update.index;
+        for change in &update.changes {
+            match change {
+                Change::PartitionSet(partition) => _ = self.placement.insert(partition.id, partition.node),
+                Change::ExchangeAdded(added) => {
+                    let seed = hash::seed(b'x', &added.name);
+                    let exchange = Exchange { definition: added.clone(), root: self.trie.add_root(), seed };
+                    self.exchanges.add(added.id.0, added.vhost, &added.name, exchange, at);
+                }
+                Change::ExchangeRemoved(removed) => {
+                    self.retired.extend(self.exchanges.retire(removed.id.0, at).map(|x| (at, Retired::Exchange(x))));
+                }
+                Change::QueueAdded(added) => {
+                    let queue = Queue { id: added.id, partition: added.partition, seed: hash::seed(b'q', &added.name) };
+                    self.queues.add(added.id.0, added.vhost, &added.name, queue, at);
+                }
+                Change::QueueRemoved(removed) => {
+                    self.retired.extend(self.queues.retire(removed.id.0, at).map(|queue| (at, Retired::Queue(queue))));
+                }
+                Change::BindingAdded(binding) => self.bind(binding, at),
+                Change::BindingRemoved(binding) => self.unbind(binding, at),
+                Change::Horizon(horizon) => self.forget_through(*horizon),
+                Change::VhostAdded(_) | Change::UserSet(_) | Change::NodeSet(_) => {}
+            }
+        }
+    }
+
+    fn bind(&mut self, binding: &Binding, at: CatalogIndex) {
+        let Some((root, paths)) = self.resolve(binding) else { return };
+        for path in paths {
+            let node = self.trie.grow(root.node, &path);
+            self.links.bind(&mut self.trie.nodes, Route { node, ..root }, at);
+        }
+    }
+
+    fn unbind(&mut self, binding: &Binding, at: CatalogIndex) {
+        let Some((root, paths)) = self.resolve(binding) else { return };
+        for path in paths {
+            let Some(node) = self.trie.find(root.node, &path) else { continue };
+            let link = self.links.unbind(&mut self.trie.nodes, Route { node, ..root }, at);
+            self.retired.extend(link.map(|link| (at, Retired::Link(link))));
+        }
+    }
+
+    /// A binding as a route on its source's root, and the paths from there of which a message must match one.
+    fn resolve<'a>(&self, binding: &'a Binding) -> Option<(Route, Vec<Vec<Step<'a>>>)> {
+        let source = &self.exchanges[self.exchanges.by_id(binding.source.0)?];
+        let destination = match binding.destination {
+            catalog::Destination::Queue(id) => Destination::Queue(self.queues.by_id(id.0)?),
+            catalog::Destination::Exchange(id) => Destination::Exchange(self.exchanges.by_id(id.0)?),
+        };
+        let (paths, weight) = match source.definition.kind {
+            ExchangeKind::Direct => (vec![vec![Step::Exact(binding.key[..].into())]], 0),
+            ExchangeKind::Fanout => (vec![Vec::new()], 0),
+            ExchangeKind::Topic => (vec![topic::path(&binding.key)], 0),
+            ExchangeKind::Headers => (headers::paths(&binding.arguments), 0),
+            ExchangeKind::ConsistentHash => (vec![Vec::new()], binding.weight()?),
+        };
+        Some((Route { node: source.root, destination, weight }, paths))
+    }
+
+    fn forget_through(&mut self, horizon: CatalogIndex) {
+        self.horizon = self.horizon.max(horizon);
+        while let Some((_, retired)) = self.retired.pop_front_if(|(removed, _)| *removed <= horizon) {
+            match retired {
+                Retired::Exchange(slot) => self.trie.remove_root(self.exchanges.forget(slot).root),
+                Retired::Queue(slot) => _ = self.queues.forget(slot),
+                Retired::Link(slot) => {
+                    let node = self.links.forget(&mut self.trie.nodes, slot);
+                    self.trie.trim(node);
+                }
+            }
+        }
+    }
+
+    /// How many things are held, in all tables together.
+    #[cfg(test)]
+    pub(crate) fn entries(&self) -> usize {
+        self.exchanges.entries()
+            + self.queues.entries()
+            + self.trie.entries()
+            + self.links.entries()
+            + self.retired.len()
+    }
+}

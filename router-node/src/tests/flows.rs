@@ -1,0 +1,186 @@
+use std::time::Duration;
+
+use warren_catalog::Snapshot;
+use warren_proto::flow::FLOW_IDLE_LIMIT;
+use warren_proto::parcel::Share;
+use warren_proto::{BatchSeq, Epoch};
+
+use super::*;
+use crate::{MAX_CATALOG_WAIT, MAX_NODE_OUTAGE, MAX_WAITING_BYTES};
+
+/// A rig with queue `a` in partition 0 and queue `b` in partition 1.
+fn two_partitions() -> Rig {
+    let mut rig = Rig::new();
+    rig.queue_in(0, "a");
+    rig.queue_in(1, "b");
+    rig
+}
+
+/// Each part's batch and predecessor.
+fn links(sent: &[(Address, Parcel)]) -> Vec<(u64, Option<u64>)> {
+    parts(sent).iter().map(|part| (part.stamp.batch.0, part.stamp.after.map(|BatchSeq(after)| after))).collect()
+}
+
+impl Rig {
+    fn to(&mut self, queue: &str) -> Vec<(Address, Parcel)> {
+        self.send(&[message("", queue)])
+    }
+
+    fn epoch_failed(&self) -> Vec<(Address, Parcel)> {
+        vec![(SOURCE, Parcel::EpochFailed(self.flow.id(), self.flow.epoch()))]
+    }
+
+    fn resend(&mut self) -> Vec<(Address, Parcel)> {
+        self.flow.fail(self.flow.epoch());
+        self.pump()
+    }
+
+    fn pass(&mut self, time: Duration) -> Vec<(Address, Parcel)> {
+        let end = self.now + time;
+        while let Some(due) = self.router.next_tick().filter(|&due| due <= end) {
+            self.router.handle_tick(due, &mut self.wires);
+        }
+        self.now = end;
+        self.pump()
+    }
+
+    fn lose(&mut self, node: NodeId) -> Vec<(Address, Parcel)> {
+        self.wires.faults.push((node, SendError::Unreachable));
+        self.router.handle_down(node, self.now, &mut self.wires);
+        self.pump()
+    }
+}
+
+#[test]
+fn each_partition_has_its_own_chain_in_each_epoch() {
+    let mut rig = two_partitions();
+    let chains = [(1, None), (2, None), (3, Some(1)), (4, Some(2))];
+    assert_eq!(links(&["a", "b", "a", "b"].map(|queue| rig.to(queue)).concat()), chains);
+    assert_eq!(links(&rig.resend()), chains);
+}
+
+#[test]
+fn a_gap_fails_the_epoch_once_and_a_stale_batch_is_dropped() {
+    let mut rig = two_partitions();
+    rig.flow.push(batch(&[message("", "a")]), rig.index, ());
+    let delayed = rig.flow.poll_send().unwrap();
+    assert_eq!([rig.to("a"), rig.to("a")].concat(), rig.epoch_failed());
+    assert_eq!(links(&rig.resend()), [(1, None), (2, Some(1)), (3, Some(2))]);
+    rig.router.handle_parcel(Parcel::Publish(delayed), rig.now, &mut rig.wires);
+    assert_eq!(rig.pump(), []);
+}
+
+#[test]
+fn nothing_more_of_an_epoch_is_sent_after_a_failed_send() {
+    for error in [SendError::Full, SendError::Unreachable] {
+        let mut rig = two_partitions();
+        rig.wires.faults.push((QUEUE_NODES[0], error));
+        assert_eq!(rig.to("a"), rig.epoch_failed());
+        rig.wires.faults.clear();
+        assert_eq!([rig.to("a"), rig.to("b")].concat(), []);
+        assert_eq!(links(&rig.resend()), [(1, None), (2, Some(1)), (3, None)]);
+    }
+}
+
+#[test]
+fn losing_a_queue_node_fails_only_the_flows_that_used_it() {
+    let mut rig = two_partitions();
+    rig.to("a");
+    assert_eq!(rig.lose(QUEUE_NODES[1]), []);
+    assert_eq!(rig.lose(QUEUE_NODES[0]), rig.epoch_failed());
+}
+
+#[test]
+fn a_long_outage_refuses_that_nodes_messages_and_leaves_a_gap_in_its_chain() {
+    let mut rig = two_partitions();
+    rig.lose(QUEUE_NODES[1]);
+    rig.pass(MAX_NODE_OUTAGE - Duration::from_millis(1));
+    assert_eq!(rig.send(&[message("", "b"), message("", "a"), message("", "b")]), rig.epoch_failed());
+
+    rig.pass(Duration::from_millis(1));
+    let sent = rig.resend();
+    assert_eq!((rig.names(&sent).as_str(), &verdict(&sent).unwrap().refused[..]), ("a", &[0..1, 2..3][..]));
+    assert_eq!(verdict(&sent).unwrap().share.0 + parts(&sent)[0].share.0, Share::WHOLE.0);
+
+    rig.wires.faults.clear();
+    rig.router.handle_up(QUEUE_NODES[1]);
+    assert_eq!(links(&rig.to("b")), [(2, Some(1))]);
+}
+
+#[test]
+fn a_node_that_was_never_up_is_given_the_same_time() {
+    let mut rig = two_partitions();
+    rig.wires.faults.push((QUEUE_NODES[0], SendError::Unreachable));
+    assert_eq!(rig.to("a"), rig.epoch_failed());
+    rig.pass(MAX_NODE_OUTAGE);
+    assert_eq!(verdict(&rig.resend()).unwrap().refused.first(), Some(&(0..1)));
+}
+
+#[test]
+fn a_batch_waits_for_its_index_and_holds_back_only_its_own_flow() {
+    let mut rig = two_partitions();
+    assert_eq!(rig.send_as_of(CatalogIndex(rig.index.0 + 1), batch(&[message("", "new")])), []);
+    assert_eq!(rig.to("a"), []);
+    rig.flow = Flow::new(FlowId { session: SessionId(1), serial: 2 }, SOURCE);
+    assert_eq!(rig.route(message("", "b")), "b");
+
+    rig.queue("new");
+    let sent = rig.pump();
+    assert_eq!((rig.names(&sent).as_str(), links(&sent)), ("a new", vec![(1, None), (2, Some(1))]));
+}
+
+#[test]
+fn waiting_is_bounded_in_bytes_and_in_time() {
+    let mut rig = two_partitions();
+    let (ahead, body) = (CatalogIndex(rig.index.0 + 1), vec![0; MAX_WAITING_BYTES]);
+    let large = message_from("", "a", Properties::default(), Record { body: &body, ..Record::default() });
+    assert_eq!(rig.send_as_of(ahead, batch(&[large])), []);
+    assert_eq!(rig.send_as_of(ahead, batch(&[message("", "a")])), rig.epoch_failed());
+
+    rig.flow.abandon_oldest();
+    assert_eq!(rig.resend(), []);
+    assert_eq!(rig.pass(MAX_CATALOG_WAIT - Duration::from_millis(1)), []);
+    assert_eq!(rig.pass(Duration::from_millis(1)), rig.epoch_failed());
+}
+
+#[test]
+fn a_batch_from_before_the_horizon_is_refused() {
+    let mut rig = two_partitions();
+    let old = rig.index;
+    rig.update(vec![Change::Horizon(old)]);
+    assert_eq!(arrivals(&rig.send_as_of(old, batch(&[message("", "a")]))).len(), 1);
+    rig.update(vec![Change::Horizon(rig.index)]);
+    let sent = rig.send_as_of(old, batch(&[message("", "a"), message("", "b")]));
+    assert_eq!((sent.len(), verdict(&sent).unwrap().refused.first()), (1, Some(&(0..2))));
+}
+
+#[test]
+fn a_snapshot_replaces_the_definitions_and_routes_as_of_its_history() {
+    let mut rig = two_partitions();
+    rig.to("a");
+    let (horizon, index) = (CatalogIndex(50), CatalogIndex(51));
+    let history = vec![Arc::new(Update::new(index, vec![Change::QueueRemoved(rig.queues[1].clone())]))];
+    let snapshot = Some(Snapshot { horizon, history, ..Snapshot::default() });
+    rig.router.handle_update(&Update { index, changes: placement(), snapshot }, rig.now, &mut rig.wires);
+
+    let both = batch(&[message("", "a"), message("", "b")]);
+    let sent = [CatalogIndex(49), horizon, index].map(|at| rig.send_as_of(at, both.clone()));
+    assert_eq!(sent.each_ref().map(|sent| rig.names(sent)), ["", "b", ""]);
+    assert_eq!(sent.each_ref().map(|sent| verdict(sent).map_or(0, |verdict| verdict.refused.len())), [1, 0, 0]);
+}
+
+#[test]
+fn a_flow_is_forgotten_when_it_ends_falls_silent_or_loses_its_source() {
+    let endings: [fn(&mut Rig); 3] = [
+        |rig| rig.router.handle_parcel(Parcel::FlowEnded(rig.flow.id()), rig.now, &mut rig.wires),
+        |rig| _ = rig.pass(FLOW_IDLE_LIMIT),
+        |rig| rig.router.handle_down(SOURCE.node, rig.now, &mut rig.wires),
+    ];
+    for end in endings {
+        let mut rig = two_partitions();
+        rig.to("a");
+        end(&mut rig);
+        assert_eq!(rig.to("a"), rig.epoch_failed());
+        assert_eq!(parts(&rig.resend()).iter().map(|part| part.stamp.epoch).collect::<Vec<_>>(), [Epoch(2); 2]);
+    }
+}
