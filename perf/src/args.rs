@@ -83,7 +83,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..))]
     #[arg(help_heading = "Publishing")]
     pub(crate) priorities: u8,
-    /// The most messages published and not yet consumed [default: 50000 or 32 MiB; in reply mode, 1 per publisher]
+    /// The most messages published and not yet consumed [default: 50000 or 32 MiB; get: 1000; reply: 1 per publisher]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Publishing")]
     pub(crate) in_flight: Option<u32>,
 

@@ -14,6 +14,8 @@ const DEFAULT_PREFETCH: u16 = 1000;
 /// Enough to keep a broker busy, and too little to build a backlog. At either limit, publishers wait for consumers.
 const DEFAULT_IN_FLIGHT_MESSAGES: usize = 50_000;
 const DEFAULT_IN_FLIGHT_BYTES: usize = 32 * 1024 * 1024;
+/// Each get is a round trip, so a run would take seconds to work off more than this once its time is up.
+const DEFAULT_IN_FLIGHT_GETS: usize = 1000;
 /// Leaves room for a queue's number within AMQP's 255 bytes. A longer `--queue` is refused.
 const MAX_NAME_BYTES: usize = 248;
 
@@ -66,9 +68,11 @@ impl Plan {
     /// How many messages may be published and not yet consumed, or `None` if nothing consumes them.
     pub fn in_flight(&self) -> Option<u64> {
         let publishers = u64::from(self.args.publishers);
+        let fitting = DEFAULT_IN_FLIGHT_BYTES / self.args.size.max(1);
         let default = match self.args.mode {
             Mode::Reply => publishers,
-            _ => (DEFAULT_IN_FLIGHT_BYTES / self.args.size.max(1)).min(DEFAULT_IN_FLIGHT_MESSAGES) as u64,
+            Mode::Get => fitting.min(DEFAULT_IN_FLIGHT_GETS) as u64,
+            Mode::Consume => fitting.min(DEFAULT_IN_FLIGHT_MESSAGES) as u64,
         };
         // Open transactions must not be able to take up all the room, as nothing would then be delivered.
         let transactions = self.args.transaction.map_or(0, |size| size.get().saturating_mul(publishers));

@@ -25,7 +25,8 @@ pub struct Connection {
     /// Whole frames, waiting to be written. It is emptied once they all are.
     pub out: Vec<u8>,
     pub max_payload: usize,
-    timeout: Duration,
+    /// How long a call waits for any sign of the broker.
+    pub timeout: Duration,
 }
 
 impl Connection {

@@ -5,7 +5,7 @@ mod schedule;
 mod unconfirmed;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use amq_protocol::protocol::{AMQPClass, basic, confirm, tx};
 use messages::{DIRECT_REPLY_TO, Messages};
@@ -73,6 +73,8 @@ impl Publisher {
             self.broker.transfer().await?;
             self.read()?;
         }
+        // The close queues behind every publish that the broker has yet to read. The supervisor notices a real stall.
+        self.broker.timeout = Duration::MAX;
         self.broker.close().await?;
         if shared.plan.args.consumers == 0 {
             // With nobody to receive them, this is the first sign that the broker has all the messages.
