@@ -1,1 +1,0 @@
-//! Warren's tests through real clients and processes.

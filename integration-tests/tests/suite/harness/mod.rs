@@ -1,0 +1,76 @@
+//! Real processes, real sockets, and the clients that talk to them.
+
+mod client;
+mod cluster;
+mod process;
+mod raw;
+
+use std::time::{Duration, Instant};
+
+pub use client::*;
+pub use cluster::{Cluster, Shape};
+pub use lapin::BasicProperties;
+pub use lapin::options::*;
+pub use lapin::protocol::{AMQPClass, basic, channel, confirm, connection, exchange, queue, tx};
+pub use lapin::types::{AMQPValue, FieldTable};
+pub use process::{Process, warren};
+pub use raw::{Raw, frame};
+pub use rustix::process::Signal;
+
+pub(crate) use crate::{in_every_shape, in_shapes, receive, table};
+
+/// How long one step may take before its test fails. It is generous: only a failing test waits it out.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+/// How often a condition that sends no signal is looked at again.
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Makes a test of each `async fn(&mut Cluster)` for each of the named shapes.
+#[macro_export]
+macro_rules! in_shapes {
+    ($shapes:tt: $($body:ident),+ $(,)?) => {
+        $(mod $body { $crate::in_shapes!(@one $shapes $body); })+
+    };
+    (@one [$($shape:ident),+] $body:ident) => {
+        $(#[tokio::test]
+        async fn $shape() {
+            let mut cluster = $crate::harness::Cluster::start($crate::harness::Shape::$shape()).await;
+            super::$body(&mut cluster).await;
+            cluster.assert_healthy();
+        })+
+    };
+}
+
+/// Makes three tests of each `async fn(&mut Cluster)`: one for each shape.
+#[macro_export]
+macro_rules! in_every_shape {
+    ($($body:ident),+ $(,)?) => { $crate::in_shapes!([single, split, wide]: $($body),+); };
+}
+
+/// Awaits one step, and fails the test if it takes longer than [`PATIENCE`].
+pub async fn step<T>(what: &str, future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("timed out waiting for {what}"))
+}
+
+/// Waits until `probe` has something to give.
+pub async fn until_some<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    let mut polls = tokio::time::interval(POLL_INTERVAL);
+    polls.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        polls.tick().await;
+        if let Some(found) = step(what, probe()).await {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "timed out waiting for {what}");
+    }
+}
+
+/// Waits until `condition` holds.
+pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    until_some(what, async || condition().await.then_some(())).await;
+}
+
+/// The bodies that [`Client::fill`] publishes.
+pub fn numbers(range: impl IntoIterator<Item = u32>) -> Vec<String> {
+    range.into_iter().map(|number| number.to_string()).collect()
+}

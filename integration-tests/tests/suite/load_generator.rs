@@ -1,0 +1,131 @@
+//! `warren perf`.
+
+use serde_json::Value;
+
+use crate::harness::*;
+
+in_every_shape!(
+    every_workload_passes_its_check,
+    a_backlog_is_filled_kept_through_a_crash_and_drained,
+    loss_fails_the_check,
+);
+// These are about the generator alone.
+in_shapes!([single]:
+    repeats_and_disorder_fail_the_check,
+    a_share_of_deliveries_can_be_held_unacknowledged,
+    an_interrupted_run_reports_and_cleans_up,
+    errors_are_one_line_and_never_show_the_password,
+);
+
+fn start(cluster: &Cluster, login: &str, flags: &str) -> Process {
+    let mut command = warren(&["perf", "--json", "--url", &format!("amqp://{login}@{}", cluster.first_front())]);
+    command.args(flags.split(' '));
+    cluster.spawn(&format!("perf-{}", cluster.folder().read_dir().unwrap().count()), command)
+}
+
+/// Runs to the end, with this exit code, and gives the report.
+async fn perf(cluster: &Cluster, flags: &str, code: i32) -> Value {
+    let mut process = start(cluster, "guest:guest", flags);
+    assert_eq!(process.exit().await.code(), Some(code), "{flags}");
+    serde_json::from_str(&process.stdout()).unwrap()
+}
+
+async fn every_workload_passes_its_check(cluster: &mut Cluster) {
+    for (flags, published, received) in [
+        ("--size 0", 5000, 5000),
+        ("--size 1MiB --acks", 5, 5),
+        ("--persistent --confirms 20 --acks 7 --prefetch 10 --publishers 3 --consumers 2 --threads 2", 2000, 2000),
+        ("--exchange-type fanout --queues 4 --consumers 2", 1000, 4000),
+        ("--exchange-type direct --queues 2 --keys 5 --rate 2000", 200, 200),
+        ("--exchange-type topic --queues 2 --keys 9 --publishers 2", 1000, 1000),
+        ("--exchange-type headers --queues 3 --priorities 4", 1000, 1000),
+        ("--ttl 1ms --queue-type quorum", 500, 500),
+        ("--transaction 30 --persistent", 100, 100),
+        ("--mode get --acks --queues 2", 100, 100),
+        ("--mode reply --publishers 2 --priorities 2", 100, 100),
+    ] {
+        let report = perf(cluster, &format!("{flags} --count {published}"), 0).await;
+        assert_eq!([&report["published"], &report["received"]], [published, received], "{flags}");
+        assert_eq!(report["latency_us"]["p99"].is_number(), flags != "--size 0", "{flags}");
+    }
+}
+
+async fn a_backlog_is_filled_kept_through_a_crash_and_drained(cluster: &mut Cluster) {
+    perf(cluster, "--queue backlog --consumers 0 --count 5000 --size 100 --persistent --confirms", 0).await;
+    cluster.crash().await;
+    assert_eq!(perf(cluster, "--queue backlog --publishers 0 --acks", 0).await["received"], 5000);
+    assert_eq!(cluster.client().await.ready("backlog").await, 0);
+}
+
+async fn loss_fails_the_check(cluster: &mut Cluster) {
+    // One transaction arrives all at once, so all but a few of its messages overflow.
+    let flags = "--queue-arg x-max-length=1 --acks --prefetch 1 --transaction 500 --count 500 --timeout 1s";
+    let report = perf(cluster, flags, 1).await;
+    let [lost, received] = ["lost", "received"].map(|name| report[name].as_u64().unwrap());
+    assert!(lost > 0 && lost + received == 500, "{report}");
+}
+
+async fn repeats_and_disorder_fail_the_check(cluster: &mut Cluster) {
+    perf(cluster, "--queue sound --consumers 0 --count 5", 0).await;
+    let client = cluster.client().await;
+    let mut bodies = Vec::new();
+    for _ in 0..5 {
+        bodies.push(client.take("sound").await.0.data);
+    }
+    client.queue("mangled").await;
+    for index in [0, 2, 1, 1, 4] {
+        let publish =
+            client.basic_publish("".into(), "mangled".into(), Default::default(), &bodies[index], persistent());
+        all_confirmed([publish.await.unwrap()]).await;
+    }
+    let report = perf(cluster, "--queue mangled --publishers 0 --count 4", 1).await;
+    assert_eq!([&report["out_of_order"], &report["duplicated"], &report["lost"]], [1, 1, 1]);
+}
+
+async fn a_share_of_deliveries_can_be_held_unacknowledged(cluster: &mut Cluster) {
+    let mut holder = start(cluster, "guest:guest", "--queue jobs --count 1000 --acks --leave-unacked 2 --hold 1h");
+    let report: Value = until_some("the report", async || serde_json::from_str(&holder.stdout()).ok()).await;
+    assert_eq!(report["left_unacked"], 20);
+    let client = cluster.client().await;
+    assert_eq!(client.ready("jobs").await, 0);
+
+    holder.signal(Signal::INT);
+    assert!(holder.exit().await.success());
+    client.await_ready("jobs", 20).await;
+}
+
+async fn an_interrupted_run_reports_and_cleans_up(cluster: &mut Cluster) {
+    let client = cluster.client().await;
+    client.queue("named").await;
+    // Its dead letters show the names of what it has declared.
+    let mut spy = client.consume("named").await;
+    let mut run = start(
+        cluster,
+        "guest:guest",
+        "--queue named --ttl 1ms --exchange-type direct --rate 100 --duration 1h --timeout 1s",
+    );
+    let stolen = spy.next().await;
+    let name = |header| stolen.header(header).unwrap().as_long_string().unwrap().to_string();
+    let (queue, exchange) = (name("x-first-death-queue"), name("x-first-death-exchange"));
+    assert!(client.has_queue(&queue).await && client.has_exchange(&exchange).await);
+
+    run.signal(Signal::INT);
+    assert_eq!(run.exit().await.code(), Some(1), "it should miss the message that was taken from it");
+    assert!(!client.has_queue(&queue).await && !client.has_exchange(&exchange).await);
+    assert!(client.has_queue("named").await);
+}
+
+async fn errors_are_one_line_and_never_show_the_password(cluster: &mut Cluster) {
+    let fails = async |cluster: &Cluster, login, flags, cause| {
+        let mut process = start(cluster, login, flags);
+        assert_eq!(process.exit().await.code(), Some(2));
+        let output = process.output();
+        assert!(output.lines().count() == 1 && output.contains(cause) && !output.contains("hunter2"), "{output}");
+    };
+    fails(cluster, "guest:hunter2", "--count 1", "ACCESS_REFUSED").await;
+    fails(cluster, "guest:hunter2#", "--count 1", "the URL must look like").await;
+    fails(cluster, "guest:hunter2", "--consumers 0", "--queue").await;
+    fails(cluster, "guest:guest", "--publishers 0 --queue missing", "no queue 'missing'").await;
+    cluster.kill("serve");
+    fails(cluster, "guest:hunter2", "--count 1", "cannot connect to").await;
+}

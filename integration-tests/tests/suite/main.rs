@@ -1,0 +1,25 @@
+//! Warren as its users meet it: real processes, real sockets, and the lapin client.
+//!
+//! A behaviour is one `async fn(&mut Cluster)`. `in_every_shape!` makes three tests of it: `single` (one process),
+//! `split` (a process for each role) and `wide` (two of each, with two shards apiece). The suite must never know
+//! the broker's insides.
+
+#![allow(clippy::unwrap_used, reason = "every function here is part of a test")]
+
+mod harness;
+
+mod connections;
+mod consuming;
+mod crash_load;
+mod dead_letters;
+mod declaring;
+mod durability;
+mod framing;
+mod load_generator;
+mod operations;
+mod outages;
+mod publishing;
+mod queue_rules;
+mod races;
+mod routing;
+mod transactions;
