@@ -18,8 +18,9 @@ impl Queue {
     pub fn accept<S: Store>(&mut self, records: &Records, doubtful: bool, cx: &mut Context<S>) -> Option<MessageId> {
         let first = records.first()?;
         let sub_queue = self.rules.sub_queue(first.priority);
-        if sub_queue != self.arrivals_in && self.arrivals > 0 {
-            // A waiting consumer gets the earlier message, not the more urgent one. A stall is met again at the flush.
+        if self.overfilled || (sub_queue != self.arrivals_in && self.arrivals > 0) {
+            // What came first has its effect first: a requeue trims none of these, and a waiting consumer gets the
+            // earlier message and not the more urgent one. A stall is met again at the flush.
             let _ = self.run(cx);
         }
         if self.rules.is_limited() && self.admissible(records) < records.count() {

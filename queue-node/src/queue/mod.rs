@@ -121,12 +121,12 @@ impl Queue {
     pub fn run<S: Store>(&mut self, cx: &mut Context<S>) -> Result<(), Stall> {
         cx.steps = STEPS_PER_RUN + std::mem::take(&mut self.arrivals);
         let progress = self.work(cx);
-        if progress.is_err() {
-            self.head_expiry = None;
+        match progress {
+            Ok(()) => self.review_fullness(),
+            Err(_) => self.head_expiry = None,
         }
         self.close_grants(progress.is_ok(), cx);
         self.ask_for_grants(cx);
-        self.review_fullness();
         progress
     }
 

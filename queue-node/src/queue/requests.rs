@@ -51,7 +51,7 @@ impl Queue {
     }
 
     /// Deals this round's arrivals, ahead of a command whose effect depends on them. A stall is met again at the flush.
-    pub fn catch_up<S: Store>(&mut self, cx: &mut Context<S>) {
+    pub(super) fn catch_up<S: Store>(&mut self, cx: &mut Context<S>) {
         if self.arrivals > 0 && self.rules.is_limited() {
             let _ = self.run(cx);
         }

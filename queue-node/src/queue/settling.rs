@@ -15,7 +15,8 @@ impl Queue {
 
     /// Settles those of `ranges` that the consumer holds.
     pub fn settle<S: Store>(&mut self, slot: Slot, outcome: Outcome, ranges: &[IdRange], cx: &mut Context<S>) {
-        if outcome == Outcome::Requeue {
+        // A waiting get of its own could end the consumer meanwhile, but not while it holds something.
+        if outcome == Outcome::Requeue && !self.consumers.get(slot).held.is_empty() {
             self.catch_up(cx);
         }
         for &(mut range) in ranges {
@@ -39,6 +40,9 @@ impl Queue {
         self.unsubscribe(slot, cx);
         let consumer = self.consumers.remove(slot);
         cx.consumers.remove(&consumer.key);
+        if !consumer.held.is_empty() {
+            self.catch_up(cx);
+        }
         consumer.held.ranges().for_each(|ids| self.conclude(ids, Outcome::Requeue, cx));
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use warren_catalog::{self as catalog, Change, QueueKind, Update};
+use warren_catalog::{self as catalog, Change, ClusterId, QueueKind, Update};
 use warren_proto::{Address, PartitionId, Port, Timestamp};
 use warren_transport::shard_of;
 
@@ -15,16 +15,27 @@ impl Service {
     /// Applies the feed's news, and moves the partitions on that are opening.
     pub(super) fn follow_catalog(&mut self, now: Timestamp) {
         while let Some(update) = self.cursor.try_next() {
-            if self.index.replace(update.index).is_none() {
-                self.since = update.index;
-            }
-            if update.snapshot.is_some() {
-                self.forget_what_is_missing(&update);
+            let first = self.index.replace(update.index).is_none();
+            match &update.snapshot {
+                Some(snapshot) if first => (self.since, self.cluster) = (update.index, snapshot.cluster),
+                Some(snapshot) if snapshot.cluster == self.cluster => self.forget_what_is_missing(&update),
+                Some(snapshot) => self.disown(snapshot.cluster),
+                None => {}
             }
             update.changes.iter().for_each(|change| self.apply(change, now));
         }
         for host in self.hosts.values_mut() {
-            host.advance(&self.data, self.shard.budget(), now);
+            host.advance(&self.data, self.cluster, self.shard.budget(), now);
+        }
+    }
+
+    /// Stops every partition and keeps its messages, because the catalog that defined them has been replaced.
+    fn disown(&mut self, cluster: ClusterId) {
+        self.cluster = cluster;
+        for (&id, host) in &mut self.hosts {
+            for (to, parcel) in host.stop(&"the catalog has been replaced by one that does not know its queues") {
+                let _ = self.outbox.send(Port::Partition(id), to, parcel);
+            }
         }
     }
 

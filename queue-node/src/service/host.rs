@@ -1,6 +1,7 @@
 //! The life of one partition on its shard: opening, running, and stopped if its store fails.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::fmt::Display;
 use std::path::Path;
 use std::pin::Pin;
@@ -8,11 +9,13 @@ use std::task::{Context, Poll, ready};
 
 use foldhash::HashSet;
 use tokio::task::JoinHandle;
+use warren_catalog::ClusterId;
 use warren_proto::parcel::Parcel;
 use warren_proto::{Address, PartitionId, QueueId, Timestamp};
 use warren_runtime::Budget;
 use warren_store::{Contents, LogStore, StoreError};
 
+use super::ownership::claim;
 use crate::{Identity, Partition, Rules};
 
 pub(super) struct Host {
@@ -31,12 +34,8 @@ enum State {
 enum Opening {
     /// The update that announced the partition may hold its queues too, and the store must know which to weigh.
     Announced,
-    Reading(JoinHandle<Result<(LogStore, Contents), StoreError>>),
+    Reading(JoinHandle<Result<(LogStore, Contents), Box<dyn Error + Send + Sync>>>),
     Read(Box<(LogStore, Contents)>),
-}
-
-fn log_failure(id: PartitionId, cause: &dyn Display) {
-    tracing::error!("partition {id} has stopped, and its queues are unavailable until the node restarts: {cause}");
 }
 
 impl Host {
@@ -89,8 +88,8 @@ impl Host {
                 let Opening::Reading(task) = opening else { return Poll::Ready(()) };
                 match ready!(Pin::new(task).poll(context)) {
                     Ok(Ok(opened)) => *opening = Opening::Read(Box::new(opened)),
-                    Ok(Err(error)) => self.fail(&error),
-                    Err(panic) => self.fail(&panic),
+                    Ok(Err(error)) => drop(self.stop(&error)),
+                    Err(panic) => drop(self.stop(&panic)),
                 }
             }
             State::Stopped => return Poll::Pending,
@@ -99,16 +98,20 @@ impl Host {
     }
 
     /// Takes the next step in opening, if there is one to take.
-    pub fn advance(&mut self, data: &Path, budget: &Budget, now: Timestamp) {
+    pub fn advance(&mut self, data: &Path, cluster: ClusterId, budget: &Budget, now: Timestamp) {
         if !self.is_opening() {
             return;
         }
         self.state = match std::mem::replace(&mut self.state, State::Stopped) {
             State::Opening(queues, Opening::Announced) => {
-                let (folder, budget) = (data.join("partitions").join(self.id.to_string()), budget.clone());
+                let (id, data, budget) = (self.id, data.to_owned(), budget.clone());
                 let weighed: HashSet<_> =
                     queues.iter().filter(|(_, rules)| rules.max_bytes.is_some()).map(|(id, _)| *id).collect();
-                let open = move || LogStore::open(&folder, budget, &|queue| weighed.contains(&queue));
+                let open = move || {
+                    claim(&data, cluster, id)?;
+                    let folder = data.join("partitions").join(id.to_string());
+                    Ok(LogStore::open(&folder, budget, &|queue| weighed.contains(&queue))?)
+                };
                 State::Opening(queues, Opening::Reading(tokio::task::spawn_blocking(open)))
             }
             State::Opening(queues, Opening::Read(opened)) => {
@@ -121,18 +124,20 @@ impl Host {
 
     /// Stops the partition if its store has failed, and gives its last parcels.
     pub fn stop_if_failed(&mut self) -> Vec<(Address, Parcel)> {
-        let id = self.id;
-        let Some(error) = self.running().and_then(|partition| partition.store().failure()) else { return Vec::new() };
-        log_failure(id, error);
-        match std::mem::replace(&mut self.state, State::Stopped) {
-            State::Running(partition) => partition.abort().1,
-            _ => Vec::new(),
-        }
+        let failure = self.running().and_then(|partition| partition.store().failure()).map(ToString::to_string);
+        failure.map_or_else(Vec::new, |cause| self.stop(&cause))
     }
 
-    fn fail(&mut self, cause: &dyn Display) {
-        log_failure(self.id, cause);
-        self.state = State::Stopped;
+    /// Stops the partition, and gives its last parcels.
+    pub fn stop(&mut self, cause: &dyn Display) -> Vec<(Address, Parcel)> {
+        let last = match std::mem::replace(&mut self.state, State::Stopped) {
+            State::Opening(..) => Vec::new(),
+            State::Running(partition) => partition.abort().1,
+            State::Stopped => return Vec::new(),
+        };
+        let id = self.id;
+        tracing::error!("partition {id} has stopped, and its queues are unavailable until the node restarts: {cause}");
+        last
     }
 
     /// Syncs and closes its store.

@@ -2,6 +2,7 @@
 
 mod definitions;
 mod host;
+mod ownership;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::future::poll_fn;
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep};
-use warren_catalog::{Client, Cursor, HorizonPin, Request};
+use warren_catalog::{Client, ClusterId, Cursor, HorizonPin, Request};
 use warren_proto::parcel::{Command, Parcel};
 use warren_proto::{Address, CatalogIndex, Epoch, FlowId, NodeId, PartitionId, Port, QueueId, Timestamp};
 use warren_runtime::{Phase, Shard, now};
@@ -59,6 +60,7 @@ pub async fn run(
         data,
         index: None,
         since: CatalogIndex(0),
+        cluster: ClusterId::default(),
         routers: BTreeSet::new(),
         hosts: BTreeMap::new(),
         early: BTreeMap::new(),
@@ -91,8 +93,9 @@ struct Service {
     data: PathBuf,
     /// How far the feed has been followed. Nothing is known before its first snapshot.
     index: Option<CatalogIndex>,
-    /// The index of that snapshot.
+    /// The index of that snapshot, and the catalog that it was of.
     since: CatalogIndex,
+    cluster: ClusterId,
     /// The nodes that have the router role.
     routers: BTreeSet<NodeId>,
     hosts: BTreeMap<PartitionId, Host>,

@@ -107,3 +107,11 @@ fn gets_and_purges_keep_their_order_while_the_disk_is_read() {
     assert!(matches!(replies[..], [Ok(Reply::Got { remaining: 4, .. }), Ok(Reply::Removed(4)), Ok(Reply::Empty)]));
     assert_eq!(rig.stored(), [0]);
 }
+
+#[test]
+fn a_requeue_does_not_trim_a_burst_of_the_same_round_that_a_consumer_can_take() {
+    let mut rig = Rig::new(Rules { max_length: Some(2), ..durable() });
+    let seen = rig.subscribe(terms(1)).publish(&plain(0..1)).finish().seen();
+    let sent = rig.publish(&plain(1..5)).settle(Outcome::Requeue, &seen).publish(&plain(5..9)).flush();
+    assert_eq!(sent.numbers_for(1), [1, 2, 3, 4, 0, 5, 6, 7, 8]);
+}

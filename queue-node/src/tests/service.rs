@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, LocalSet};
-use warren_catalog::{Change, Client, Feed, Lease, Queue, Request, Snapshot, Submission, Update};
+use warren_catalog::{Change, Client, ClusterId, Feed, Lease, Queue, Request, Snapshot, Submission, Update};
 use warren_proto::parcel::*;
 use warren_proto::*;
 use warren_runtime::{Phase, Settings, Shard};
@@ -20,6 +20,7 @@ const NODE: NodeId = FRONT.node;
 struct Node {
     shard: Shard,
     feed: Feed,
+    cluster: ClusterId,
     requests: mpsc::Receiver<Submission>,
     inbox: Inbox,
     outbox: Outbox,
@@ -49,14 +50,18 @@ impl Node {
         let task =
             tokio::task::spawn_local(crate::run(shard.clone(), inbox, outbox, client, feed.cursor(), data.into()));
         let (inbox, outbox) = switchboard.open(Service::Front, 0);
-        Self { shard, feed, requests, inbox, outbox, task }
+        Self { shard, feed, cluster: ClusterId(1), requests, inbox, outbox, task }
     }
 
     fn snapshot(&mut self, index: CatalogIndex, queues: &[u32]) {
         let partitions =
             [1, 2].map(|id| Change::PartitionSet(warren_catalog::Partition { id: PartitionId(id), node: NODE }));
         let changes = partitions.into_iter().chain(queues.iter().map(|&number| Change::QueueAdded(queue(number))));
-        self.feed.publish(Arc::new(Update { index, changes: changes.collect(), snapshot: Some(Snapshot::default()) }));
+        self.feed.publish(Arc::new(Update {
+            index,
+            changes: changes.collect(),
+            snapshot: Some(Snapshot { cluster: self.cluster, ..Snapshot::default() }),
+        }));
     }
 
     fn send(&self, number: u32, parcel: Parcel) {
@@ -166,6 +171,29 @@ async fn a_partition_that_cannot_open_refuses_while_the_others_go_on() {
         assert_eq!(node.next().await.replies(), [Err(Refusal::Unavailable)]);
         node.publish(2, &plain(0..2));
         assert_eq!(node.next().await.verdicts(), [(1, vec![])]);
+        node.stop().await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn another_catalog_cannot_delete_the_stored_queues() {
+    in_folder(async |data| {
+        let mut node = Node::start(data);
+        node.snapshot(INDEX, &[1]);
+        node.publish(1, &plain(0..2));
+        node.next().await;
+        for _running_then_restarted in 0..2 {
+            node.cluster = ClusterId(2);
+            node.snapshot(INDEX, &[]);
+            node.request(1, Operation::Inspect);
+            assert_eq!(node.next().await.replies(), [Err(Refusal::Unavailable)]);
+            node.stop().await;
+            node = Node::start(data);
+        }
+        node.snapshot(INDEX, &[1]);
+        node.request(1, Operation::Inspect);
+        assert_eq!(node.next().await.replies(), [Ok(Reply::Counts { messages: 2, consumers: 0 })]);
         node.stop().await;
     })
     .await;

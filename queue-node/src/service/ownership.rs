@@ -1,0 +1,36 @@
+//! Ties a data folder to one catalog. Another's snapshot would name none of the stored queues, and so delete them all.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use warren_catalog::ClusterId;
+use warren_proto::PartitionId;
+
+const FILE: &str = "cluster";
+
+/// Checks that the partitions under `data` are those of `cluster`, and makes it so if they are nobody's yet. It blocks.
+pub(super) fn claim(data: &Path, cluster: ClusterId, partition: PartitionId) -> Result<(), String> {
+    let (path, name) = (data.join(FILE), format!("{:016x}", cluster.0));
+    let write = || {
+        let draft = path.with_extension(partition.to_string());
+        let mut file = File::create(&draft)?;
+        writeln!(file, "{name}")?;
+        file.sync_all()?;
+        fs::rename(draft, &path)?;
+        File::open(data)?.sync_all()
+    };
+    match fs::read_to_string(&path) {
+        Ok(owner) if owner.trim() == name => Ok(()),
+        Ok(owner) => Err(format!(
+            "{} says that the stored queues belong to the catalog {:?}, but this one is {name:?}; \
+             restore that catalog, or start with an empty data folder",
+            path.display(),
+            owner.trim(),
+        )),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            write().map_err(|error| format!("cannot write {}: {error}", path.display()))
+        }
+        Err(error) => Err(format!("cannot read {}: {error}", path.display())),
+    }
+}
