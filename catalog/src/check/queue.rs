@@ -58,6 +58,8 @@ const STREAM_ONLY: &[&str] = &["x-max-age", "x-stream-max-segment-size-bytes", "
 /// What an argument's value must be.
 enum Rule {
     Integer(RangeInclusive<i64>),
+    /// RabbitMQ does not check these, and clients send a null for a setting that is not made.
+    IntegerOrNull(RangeInclusive<i64>),
     Bool,
     Text,
     DeadLetterKey,
@@ -91,15 +93,16 @@ const RULES: &[(&str, Rule)] = &[
             "invalid_queue_locator_arg",
         ),
     ),
-    ("x-delivery-limit", Rule::Integer(i64::MIN..=i64::MAX)),
-    ("x-consumer-timeout", Rule::Integer(0..=i64::MAX)),
+    ("x-delivery-limit", Rule::IntegerOrNull(i64::MIN..=i64::MAX)),
+    ("x-consumer-timeout", Rule::IntegerOrNull(0..=i64::MAX)),
 ];
 
 impl Rule {
     /// What is wrong with `value`, as RabbitMQ puts it.
     fn complaint(&self, value: Value<'_>, arguments: Table<'_>) -> Option<String> {
         match (self, value) {
-            (Self::Integer(range), _) => match value.as_integer() {
+            (Self::IntegerOrNull(_), Value::Void) => None,
+            (Self::Integer(range) | Self::IntegerOrNull(range), _) => match value.as_integer() {
                 None => Some(format!("\"expected integer, got {}\"", value.type_name())),
                 Some(number) if range.contains(&number) => None,
                 Some(0) => Some("{value_zero,0}".into()),
@@ -149,7 +152,8 @@ impl QueueKind {
 }
 
 fn type_of(arguments: Table<'_>) -> Value<'_> {
-    arguments.get(TYPE).unwrap_or(Value::String(b"classic"))
+    // RabbitMQ has exported "undefined" for queues without a type, and takes it back.
+    arguments.get(TYPE).filter(|&name| name != Value::String(b"undefined")).unwrap_or(Value::String(b"classic"))
 }
 
 impl Definitions {
@@ -295,7 +299,7 @@ impl QueueSettings {
             single_active_consumer: arguments.get("x-single-active-consumer") == Some(Value::Bool(true)),
             delivery_limit: match (kind, arguments.get("x-delivery-limit")) {
                 (QueueKind::Classic, _) => None,
-                (QueueKind::Quorum, None) => Some(DEFAULT_DELIVERY_LIMIT),
+                (QueueKind::Quorum, None | Some(Value::Void)) => Some(DEFAULT_DELIVERY_LIMIT),
                 // A negative limit means none.
                 (QueueKind::Quorum, Some(_)) => small_count("x-delivery-limit"),
             },

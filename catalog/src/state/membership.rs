@@ -12,13 +12,14 @@ use crate::{
 };
 
 /// The exchanges of every vhost: name, kind, and whether it is internal.
-const BUILT_IN: [(&str, ExchangeKind, bool); 7] = [
+const BUILT_IN: [(&str, ExchangeKind, bool); 8] = [
     ("", ExchangeKind::Direct, false),
     ("amq.direct", ExchangeKind::Direct, false),
     ("amq.fanout", ExchangeKind::Fanout, false),
     ("amq.topic", ExchangeKind::Topic, false),
     ("amq.headers", ExchangeKind::Headers, false),
     ("amq.match", ExchangeKind::Headers, false),
+    ("amq.rabbitmq.log", ExchangeKind::Topic, true),
     ("amq.rabbitmq.trace", ExchangeKind::Topic, true),
 ];
 
