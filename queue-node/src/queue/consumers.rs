@@ -218,6 +218,13 @@ impl Consumers {
         self.lines[line as usize].first().map(|(.., slot)| *slot)
     }
 
+    /// The first hungry consumer, if its turn comes before that of every able one.
+    #[inline]
+    pub fn hungry_in_front(&self) -> Option<Slot> {
+        let hungry = self.lines[Line::Hungry as usize].first()?;
+        self.lines[Line::Able as usize].first().is_none_or(|able| hungry < able).then_some(hungry.2)
+    }
+
     /// Whether the first able consumer has to share with another of its priority.
     #[inline]
     pub fn first_has_peer(&self) -> bool {

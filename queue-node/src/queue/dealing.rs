@@ -35,11 +35,11 @@ impl Queue {
     pub(super) fn deal<S: Store>(&mut self, cx: &mut Context<S>) -> Result<(), Stall> {
         let plenty = self.ready.len() >= PLENTY * self.consumers.waiting(Line::Able);
         let (mut turns_in_lap, mut chunk) = (0, 1);
-        while !self.ready.is_empty()
+        while let unreserved @ 1.. = self.ready.len().saturating_sub(self.reserved.count)
             && let Some(slot) = self.consumers.first(Line::Able)
         {
             if !self.consumers.first_has_peer() {
-                self.serve(slot, u64::MAX, cx)?;
+                self.serve(slot, unreserved, cx)?;
                 continue;
             }
             if turns_in_lap == 0 {
@@ -47,7 +47,7 @@ impl Queue {
                 chunk = if plenty { (self.ready.len() / turns_in_lap).clamp(1, MAX_CHUNK) } else { 1 };
             }
             turns_in_lap -= 1;
-            self.serve(slot, chunk, cx)?;
+            self.serve(slot, chunk.min(unreserved), cx)?;
         }
         Ok(())
     }

@@ -5,12 +5,14 @@ use warren_proto::{IdRange, Timestamp};
 use warren_store::{Run, Store};
 
 use super::Queue;
+use super::metering::PATIENCE_MS;
 use crate::context::{Context, Stall};
 
 /// Why the head is looked at, which matters to a message with no time at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Occasion {
-    /// A waiting consumer would get it for the first time. It lives for the millisecond in which it came.
+    /// A waiting consumer would get it for the first time. It lives for the millisecond in which it came, or until
+    /// the consumer's grant is due.
     Offer,
     Other,
 }
@@ -19,7 +21,11 @@ impl Queue {
     /// The first moment at which a message is too old. Clocks round down, so its last millisecond is waited out.
     fn expiry(&self, arrived: Timestamp, own_ttl_ms: Option<u64>, occasion: Occasion) -> Option<Timestamp> {
         let ttl_ms = own_ttl_ms.into_iter().chain(self.rules.message_ttl_ms).min()?;
-        let grace = u64::from(ttl_ms > 0 || occasion == Occasion::Offer);
+        let grace = match (ttl_ms, occasion) {
+            (0, Occasion::Other) => 0,
+            (0, Occasion::Offer) if !self.grants.is_empty() => PATIENCE_MS,
+            _ => 1,
+        };
         Some(Timestamp(arrived.0.saturating_add(ttl_ms).saturating_add(grace)))
     }
 

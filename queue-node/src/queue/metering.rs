@@ -1,24 +1,35 @@
 //! Consumers that share their channel's prefetch, and so take messages only against grants from their front.
 
-use std::time::Duration;
-
+use warren_proto::Timestamp;
 use warren_proto::parcel::Notice;
 use warren_store::Store;
 
-use super::consumers::{Line, Meter};
+use super::consumers::Meter;
 use super::{Life, Queue};
 use crate::context::{Context, Slot};
 
-/// At least this many consumers are asked for a grant at a time, since some of their channels may be full.
-const MIN_ASKED: u64 = 4;
+/// How long a message is kept for a consumer that has been asked for a grant. A channel that is full does not answer,
+/// so the message then goes to whoever is next.
+pub(super) const PATIENCE_MS: u64 = 5;
 
-/// If messages are still ready this long after some were asked, the next in line are asked too.
-const ASK_INTERVAL: Duration = Duration::from_millis(1);
+/// Ready messages that are kept for consumers whose turn it is, one each, while their grants are on the way.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Reservations {
+    pub count: u64,
+    until: Timestamp,
+}
+
+impl Reservations {
+    pub fn deadline(self) -> Option<Timestamp> {
+        (self.count > 0).then_some(self.until)
+    }
+}
 
 impl Queue {
     pub fn set_metered<S: Store>(&mut self, slot: Slot, metered: bool, cx: &mut Context<S>) {
         if metered != (self.consumers.get(slot).meter != Meter::Off) {
             self.close_grant(slot, cx);
+            self.end_reservation(slot);
             self.consumers.update(slot, |consumer| consumer.meter = if metered { Meter::Idle } else { Meter::Off });
         }
     }
@@ -29,8 +40,16 @@ impl Queue {
         if consumer.meter == Meter::Off {
             return cx.out.notify(consumer.key, Notice::Granted { unused: count });
         }
+        self.end_reservation(slot);
         self.consumers.update(slot, |consumer| consumer.meter = Meter::Granted(count));
         self.grants.push(slot);
+    }
+
+    /// Frees the message that may have been kept for a consumer.
+    pub(super) fn end_reservation(&mut self, slot: Slot) {
+        if self.consumers.get(slot).meter == Meter::Asked {
+            self.reserved.count = self.reserved.count.saturating_sub(1);
+        }
     }
 
     /// Answers a consumer's open grant, if it has one.
@@ -57,17 +76,20 @@ impl Queue {
         }
     }
 
-    /// Tells about as many hungry consumers as there are messages, so that one message does not wake thousands.
+    /// Asks the hungry consumers whose turn it is, no more of them than there are messages.
+    #[inline]
     pub(super) fn ask_for_grants<S: Store>(&mut self, cx: &mut Context<S>) {
-        self.ask_again = None;
-        if self.ready.is_empty() || self.life != Life::Open {
-            return;
+        let reserved = &mut self.reserved;
+        if reserved.until <= cx.now || reserved.count == 0 {
+            *reserved = Reservations { count: 0, until: Timestamp(cx.now.0.saturating_add(PATIENCE_MS)) };
         }
-        for _ in 0..self.ready.len().max(MIN_ASKED) {
-            let Some(slot) = self.consumers.first(Line::Hungry) else { return };
+        while reserved.count < self.ready.len()
+            && self.life == Life::Open
+            && let Some(slot) = self.consumers.hungry_in_front()
+        {
             self.consumers.update(slot, |consumer| consumer.meter = Meter::Asked);
             cx.out.notify(self.consumers.get(slot).key, Notice::Starved);
+            reserved.count += 1;
         }
-        self.ask_again = Some(cx.now + ASK_INTERVAL);
     }
 }

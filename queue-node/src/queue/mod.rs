@@ -25,6 +25,7 @@ use warren_store::{QueueContents, Store};
 pub(crate) use self::condemned::Condemned;
 use self::consumers::Consumers;
 use self::limits::Scale;
+use self::metering::Reservations;
 use self::range_map::RangeMap;
 use self::ready::Ready;
 use self::requests::Waiting;
@@ -55,8 +56,7 @@ pub(crate) struct Queue {
     requests: VecDeque<(Asker, Waiting)>,
     /// Consumers whose grants may still be open.
     grants: Vec<Slot>,
-    /// When to ask for more grants.
-    ask_again: Option<Timestamp>,
+    reserved: Reservations,
     /// How often messages have come back, in a quorum queue.
     returns: RangeMap,
     /// Body sizes, in a queue with a byte limit.
@@ -86,7 +86,7 @@ impl Queue {
             consumers: Consumers::new(&rules),
             requests: VecDeque::new(),
             grants: Vec::new(),
-            ask_again: None,
+            reserved: Reservations::default(),
             returns: RangeMap::default(),
             scale: rules.max_bytes.map(|_| Box::default()),
             condemned: rules.dead_letters.as_ref().map(|_| Box::default()),
@@ -141,7 +141,13 @@ impl Queue {
         if self.overfilled {
             self.trim(cx)?;
         }
+        self.ask_for_grants(cx);
         self.deal(cx)?;
+        if (1..=self.reserved.count).contains(&self.ready.len()) {
+            // They are as good as taken.
+            self.head_expiry = None;
+            return Ok(());
+        }
         self.tidy(cx)
     }
 
@@ -159,7 +165,7 @@ impl Queue {
     pub fn deadline(&self) -> Option<Timestamp> {
         let expiry = self.head_expiry.and_then(|(_, at)| at).filter(|_| self.life == Life::Open);
         let retry = self.condemned.as_ref().and_then(|condemned| condemned.retry_at());
-        [expiry, retry, self.unused_at(), self.ask_again].into_iter().flatten().min()
+        [expiry, retry, self.unused_at(), self.reserved.deadline()].into_iter().flatten().min()
     }
 
     /// When it will have been unused for too long.

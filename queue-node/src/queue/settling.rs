@@ -48,6 +48,7 @@ impl Queue {
 
     pub(super) fn unsubscribe<S: Store>(&mut self, slot: Slot, cx: &mut Context<S>) {
         self.close_grant(slot, cx);
+        self.end_reservation(slot);
         if self.consumers.unsubscribe(slot) && self.consumers.count() == 0 {
             self.last_used = cx.now;
             if self.rules.auto_delete {

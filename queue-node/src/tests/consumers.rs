@@ -85,12 +85,27 @@ fn a_metered_consumer_takes_only_what_it_is_granted_and_keeps_no_grant() {
 }
 
 #[test]
-fn one_message_asks_few_metered_consumers_and_more_if_they_do_not_answer() {
+fn one_message_asks_one_metered_consumer_and_the_next_if_that_does_not_answer() {
     let mut rig = Rig::new(durable());
     (1..100).for_each(|consumer| drop(rig.subscribe(metered(consumer)).flush()));
-    let asked = |sent: Sent| sent.notices().iter().map(|(consumer, _)| *consumer).collect::<Vec<_>>();
-    assert_eq!(asked(rig.publish(&plain(0..1)).finish()), [1, 2, 3, 4]);
-    assert_eq!(asked(rig.pass(1).finish()), [5, 6, 7, 8]);
+    assert_eq!(rig.publish(&plain(0..1)).finish().notices(), [(1, Notice::Starved)]);
+    assert_eq!(rig.pass(5).finish().notices(), [(2, Notice::Starved)]);
+}
+
+#[test]
+fn a_metered_consumer_gets_its_turn_beside_others_even_with_a_zero_ttl() {
+    let mut rig = Rig::new(Rules { message_ttl_ms: Some(0), ..durable() });
+    assert_eq!(rig.subscribe(metered(1)).subscribe(terms(2)).publish(&plain(0..1)).finish().seen(), []);
+    assert_eq!(rig.pass(2).command(Command::Grant(ConsumerId(1), 9)).finish().numbers_for(1), [0]);
+    assert_eq!(rig.publish(&plain(1..2)).finish().numbers_for(2), [1]);
+}
+
+#[test]
+fn a_full_channel_delays_one_message_once() {
+    let mut rig = Rig::new(durable());
+    assert_eq!(rig.subscribe(metered(1)).subscribe(terms(2)).publish(&plain(0..3)).finish().numbers_for(2), [0, 1]);
+    assert_eq!(rig.pass(5).finish().numbers_for(2), [2]);
+    assert_eq!(rig.publish(&plain(3..4)).finish().numbers_for(2), [3]);
 }
 
 #[test]
