@@ -1,1 +1,24 @@
-//! Warren's front role: AMQP client connections.
+//! The front serves AMQP clients: their sockets, logins, channels, delivery tags and confirms.
+//!
+//! It must never know about disks, or how messages are matched to queues.
+//!
+//! [`Front`] is one shard's whole state. It does no I/O and reads no clock: bytes, parcels, catalog verdicts and the
+//! time go in, and bytes and [`Effect`]s come out. [`run`] drives it, with one light task for each connection.
+
+mod channel;
+mod config;
+mod connection;
+mod consumer;
+mod driver;
+mod fault;
+mod front;
+mod hub;
+pub mod limits;
+mod registry;
+mod reply_flows;
+
+pub use config::Config;
+pub use connection::Needs;
+pub use driver::{Acceptor, Door, entrance, run};
+pub use front::{Front, Undelivered};
+pub use hub::{ConnectionId, Effect, Seat, Ticket};

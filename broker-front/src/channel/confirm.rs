@@ -1,0 +1,105 @@
+//! What a publisher hears of its messages: returns, and then acks or nacks.
+
+use bytes::Bytes;
+use warren_amqp::{Ack, Nack, write_return};
+use warren_proto::properties::{BCC, Properties};
+use warren_proto::record::{Flags, Record};
+
+use super::Scope;
+use super::transaction::Transaction;
+use super::waiting::Step;
+use crate::fault::Fault;
+
+/// A mode is selected only while nothing is unsettled, and verdicts come in the order of publishing. So a message
+/// needs no number of its own: counting verdicts gives it.
+#[derive(Debug, Default)]
+pub(super) enum Mode {
+    #[default]
+    Plain,
+    Confirm(Confirms),
+    Transaction(Box<Transaction>),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Confirms {
+    /// The number of the last message that has a verdict.
+    settled: u64,
+    /// The number of the last message that the client has been told of.
+    told: u64,
+    /// Whether those in between were refused.
+    refused: bool,
+}
+
+impl Scope<'_> {
+    pub(super) fn select_confirms(&mut self, nowait: bool) -> Step {
+        match self.channel.mode {
+            Mode::Plain => self.channel.mode = Mode::Confirm(Confirms::default()),
+            Mode::Confirm(_) => {}
+            Mode::Transaction(_) => return Err(Fault::precondition("cannot switch from tx to confirm mode")),
+        }
+        self.answer(nowait, method!(confirm::SelectOk {}, Confirm))
+    }
+
+    /// Notes that the channel's oldest unsettled messages were accepted.
+    pub fn note_accepted(&mut self, count: u32) {
+        self.note_verdict(count.into(), false);
+    }
+
+    /// Notes that the channel's oldest unsettled message was refused.
+    pub fn note_refused(&mut self) {
+        self.note_verdict(1, true);
+    }
+
+    fn note_verdict(&mut self, count: u64, refused: bool) {
+        // A channel that went with its connection has forgotten its messages.
+        self.channel.unsettled = self.channel.unsettled.saturating_sub(count);
+        if matches!(&self.channel.mode, Mode::Confirm(confirms) if confirms.refused != refused) {
+            self.send_confirms();
+        }
+        match &mut self.channel.mode {
+            Mode::Plain => {}
+            Mode::Confirm(confirms) => (confirms.settled, confirms.refused) = (confirms.settled + count, refused),
+            Mode::Transaction(transaction) => transaction.failed |= refused,
+        }
+    }
+
+    fn send_confirms(&mut self) {
+        let Mode::Confirm(confirms) = &mut self.channel.mode else { return };
+        let (tag, count) =
+            (confirms.settled, confirms.settled - std::mem::replace(&mut confirms.told, confirms.settled));
+        if count > 0 && self.client.is_listening() {
+            let (number, multiple, out) = (self.channel.number, count > 1, self.client.output.buffer());
+            if confirms.refused {
+                Nack { tag, multiple, requeue: false }.write(number, out);
+            } else {
+                Ack { tag, multiple }.write(number, out);
+            }
+        }
+    }
+
+    /// Tells the client of the verdicts that have been noted, and goes on with whatever waited for them.
+    pub fn report_settled(&mut self) {
+        self.send_confirms();
+        if self.channel.unsettled == 0 {
+            self.handle_all_settled();
+        }
+    }
+
+    /// Returns a mandatory message that reached no queue, without its `BCC` header. It lies within `source`.
+    pub fn give_back(&mut self, record: &Record<'_>, source: &Bytes) {
+        if !self.client.is_listening() {
+            return;
+        }
+        let (mut properties, mut rewritten) = (record.properties, Vec::new());
+        if record.flags.has(Flags::COPIES)
+            && let Ok(parsed) = Properties::parse(properties)
+        {
+            let shown = parsed.headers.unwrap_or_default().fields().filter(|field| field.name != BCC.as_bytes());
+            parsed.write_with_headers(&mut rewritten, |headers| shown.for_each(|field| _ = headers.copy(field)));
+            properties = &rewritten;
+        }
+        let (number, max_payload) = (self.channel.number, self.client.max_payload());
+        write_return(number, record.address, self.client.output.buffer());
+        self.client.output.content(number, properties, record.body, source, max_payload);
+    }
+}

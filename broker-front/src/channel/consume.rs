@@ -1,0 +1,283 @@
+//! Consumers' lives: consume, get and cancel, and losing and regaining their partitions.
+
+use std::sync::Arc;
+
+use warren_amqp::protocol::basic;
+use warren_amqp::types::ShortString;
+use warren_amqp::{ChannelCode, ConnectionCode, DeliverPrefix};
+use warren_catalog::{Queue, QueueKind};
+use warren_proto::parcel::{Command, Notice, Operation, Refusal, Reply, Subscription};
+use warren_proto::reply_to::PSEUDO_QUEUE;
+use warren_proto::table::Table;
+use warren_proto::{Address, ConsumerId, NodeId};
+
+use super::Scope;
+use super::waiting::{Awaiting, OnReply, Step};
+use crate::consumer::{Consumer, Subscriber};
+use crate::fault::{Fault, text};
+use crate::limits::{MAX_CREDIT_BYTES, MAX_RETRY_PAUSE, MIN_CREDIT_BYTES, SHARED_CREDIT_BYTES};
+
+fn consumer_tag(tag: &[u8]) -> ShortString {
+    ShortString::truncated(text(tag))
+}
+
+impl Scope<'_> {
+    pub(super) fn consume(&mut self, consume: &basic::Consume, arguments: Table<'_>) -> Step {
+        let basic::Consume { no_ack, exclusive, nowait, .. } = *consume;
+        let tag = match consume.consumer_tag.as_str() {
+            "" => self.hub.random_name("amq.ctag-"),
+            tag if self.channel.tags.contains_key(tag.as_bytes()) || self.is_reply_consumer(tag) => {
+                let detail = format_args!("attempt to reuse consumer tag '{tag}'");
+                return Err(Fault::new(ConnectionCode::NotAllowed, detail));
+            }
+            tag => tag.to_owned(),
+        };
+        let prefix = DeliverPrefix::new(self.channel.number, tag.as_bytes());
+        if consume.queue.as_str() == PSEUDO_QUEUE {
+            self.consume_replies(prefix, no_ack)?;
+            return self
+                .answer(nowait, method!(basic::ConsumeOk { consumer_tag: consumer_tag(tag.as_bytes()) }, Basic));
+        }
+        let queue = self.find_queue(&consume.queue)?;
+        let priority = self.check_terms(&queue, arguments)?;
+        let (prefetch, metered) = (self.channel.prefetch.each.into(), self.channel.prefetch.shared > 0 && !no_ack);
+        let credit = SHARED_CREDIT_BYTES / (self.client.subscriptions + 1);
+        let credit_bytes = credit.clamp(MIN_CREDIT_BYTES, MAX_CREDIT_BYTES) as u64;
+        // RabbitMQ's quorum queues take no notice of the flag.
+        let exclusive = exclusive && queue.settings.kind == QueueKind::Classic;
+        self.ask_queue(&queue, |scope, partition| {
+            let consumer = scope.add_consumer(&queue, partition);
+            let terms = Subscription { consumer, no_ack, exclusive, priority, prefetch, credit_bytes, metered };
+            scope.add_subscriber(Subscriber::new(prefix, terms.clone()));
+            (Operation::Subscribe(terms), OnReply::Consume { consumer, nowait })
+        })
+    }
+
+    /// Checks that a queue can be consumed from on these terms, and gives the consumer's priority.
+    fn check_terms(&self, queue: &Queue, arguments: Table<'_>) -> Result<i64, Fault> {
+        let resource = self.hub.definitions.queue_resource(queue.vhost, &queue.name);
+        let is_quorum = queue.settings.kind == QueueKind::Quorum;
+        let priority = arguments.get("x-priority").map_or(Ok(0), |value| {
+            let why = format_args!("\"expected integer, got {}\"", value.type_name());
+            value
+                .as_integer()
+                .ok_or_else(|| Fault::precondition(format_args!("invalid arg 'x-priority' for {resource}: {why}")))
+        })?;
+        let for_streams = ["x-stream-offset", "x-stream-filter", "x-stream-match-unfiltered"];
+        if let Some(name) = for_streams.into_iter().find(|name| arguments.get(name).is_some()) {
+            let kind = if is_quorum { "rabbit_quorum_queue" } else { "rabbit_classic_queue" };
+            return Err(Fault::precondition(format_args!("invalid arg '{name}' for {resource} of queue type {kind}")));
+        }
+        if is_quorum && self.channel.prefetch.shared > 0 {
+            return Err(Fault::not_implemented(format_args!("{resource} does not support global qos")));
+        }
+        Ok(priority)
+    }
+
+    fn add_consumer(&mut self, queue: &Arc<Queue>, partition: Address) -> ConsumerId {
+        let place = self.place();
+        let make = |key| Consumer::new(ConsumerId(key), place, queue.clone(), partition);
+        let id = ConsumerId(self.hub.consumers.insert_with(make));
+        self.channel.consumers.insert(id);
+        id
+    }
+
+    fn add_subscriber(&mut self, subscriber: Subscriber) {
+        if let Some(consumer) = self.hub.consumers.get_mut(subscriber.terms.consumer.0) {
+            self.client.subscriptions += 1;
+            consumer.subscriber = Some(subscriber);
+        }
+    }
+
+    fn subscriber(&mut self, id: ConsumerId) -> Option<&mut Subscriber> {
+        self.hub.consumers.get_mut(id.0)?.subscriber.as_mut()
+    }
+
+    pub(super) fn subscribed(&mut self, id: ConsumerId, nowait: bool) -> Step {
+        let Some(subscriber) = self.subscriber(id) else { return Ok(None) };
+        let tag: Box<[u8]> = subscriber.prefix.consumer_tag().into();
+        let ok = method!(basic::ConsumeOk { consumer_tag: consumer_tag(&tag) }, Basic);
+        self.channel.tags.insert(tag, id);
+        self.answer(nowait, ok)
+    }
+
+    pub(super) fn get(&mut self, get: &basic::Get) -> Step {
+        let (queue, no_ack) = (self.find_queue(&get.queue)?, get.no_ack);
+        if queue.settings.kind == QueueKind::Quorum && queue.settings.single_active_consumer {
+            let resource = self.hub.definitions.queue_resource(queue.vhost, &queue.name);
+            let why = "basic.get operations are not supported by quorum queues with single active consumer";
+            let detail = format_args!("cannot obtain access to locked {resource}. {why}");
+            return Err(Fault::new(ChannelCode::ResourceLocked, detail));
+        }
+        self.ask_queue(&queue, |scope, partition| {
+            let holder = scope.getter_for(&queue, partition);
+            (Operation::Get { holder, no_ack }, OnReply::Get { holder, no_ack })
+        })
+    }
+
+    fn getter_for(&mut self, queue: &Arc<Queue>, partition: Address) -> ConsumerId {
+        if let Some(last) = self.channel.getter {
+            if self.hub.consumers.get_mut(last.0).is_some_and(|last| last.queue.id == queue.id) {
+                return last;
+            }
+            self.retire(last);
+        }
+        let getter = self.add_consumer(queue, partition);
+        *self.channel.getter.insert(getter)
+    }
+
+    pub(super) fn cancel(&mut self, basic::Cancel { consumer_tag, nowait }: basic::Cancel) -> Step {
+        if self.is_reply_consumer(consumer_tag.as_str()) {
+            self.drop_reply_consumer();
+        }
+        let consumer = self.channel.tags.remove(consumer_tag.as_str().as_bytes());
+        let ok = method!(basic::CancelOk { consumer_tag }, Basic);
+        let then = |consumer| OnReply::Cancel { consumer, answer: (!nowait).then(|| ok.clone()) };
+        match consumer.and_then(|id| self.ask_to_cancel(id, then(id))) {
+            None => self.answer(nowait, ok),
+            awaiting => Ok(awaiting),
+        }
+    }
+
+    /// Gives `None` if there is no partition to ask.
+    fn ask_to_cancel(&mut self, id: ConsumerId, then: OnReply) -> Option<Awaiting> {
+        if self.subscriber(id)?.detached {
+            self.forget(id);
+        }
+        let consumer = self.hub.consumers.get_mut(id.0)?;
+        let (queue, partition) = (consumer.queue.clone(), consumer.partition);
+        Some(self.ask(partition, (queue.id, &queue.name), Operation::Cancel(id), then))
+    }
+
+    /// Cancels the next consumer of an auto-delete queue, so that such queues are gone when a close is answered.
+    pub(super) fn cancel_auto_deleting(&mut self) -> Option<Awaiting> {
+        while self.client.is_listening()
+            && let Some((_, id)) = self.channel.tags.pop_first()
+        {
+            if self.hub.consumers.get_mut(id.0).is_some_and(|consumer| consumer.queue.auto_delete)
+                && let Some(awaiting) = self.ask_to_cancel(id, OnReply::Close)
+            {
+                return Some(awaiting);
+            }
+        }
+        None
+    }
+
+    /// Notes that a consumer takes no more. It stays for as long as it holds messages.
+    pub(super) fn retire(&mut self, id: ConsumerId) {
+        let Some(consumer) = self.hub.consumers.get_mut(id.0) else { return };
+        consumer.retired = true;
+        if consumer.held == 0 {
+            self.release(id);
+        }
+        self.note_granted(id);
+    }
+
+    /// Ends a consumer, here and at its partition, which requeues what it holds.
+    pub(super) fn release(&mut self, id: ConsumerId) {
+        self.hub.send_settlements();
+        if let Some(consumer) = self.forget(id) {
+            self.hub.command(consumer.partition, Command::Release(id));
+        }
+    }
+
+    pub(super) fn release_no_ack_consumers(&mut self) {
+        for id in std::mem::take(&mut self.channel.tags).into_values() {
+            if self.subscriber(id).is_some_and(|subscriber| subscriber.terms.no_ack) {
+                self.release(id);
+            }
+        }
+    }
+
+    /// Ends a consumer here. The tags of what it held stay valid, and settling them does nothing.
+    fn forget(&mut self, id: ConsumerId) -> Option<Consumer> {
+        self.channel.consumers.remove(&id);
+        let consumer = self.hub.consumers.remove(id.0)?;
+        if let Some(subscriber) = &consumer.subscriber {
+            self.client.subscriptions -= 1;
+            self.channel.prefetch.granted -= u64::from(subscriber.granted);
+        }
+        Some(consumer)
+    }
+
+    /// Forgets a consumer and its tag. Gives it back if the client takes it to be subscribed.
+    fn forget_subscribed(&mut self, id: ConsumerId) -> Option<(Arc<Queue>, Address, Subscriber)> {
+        let Consumer { queue, partition, subscriber, .. } = self.forget(id)?;
+        let subscriber = subscriber.filter(|known| self.channel.tags.get(known.prefix.consumer_tag()) == Some(&id))?;
+        self.channel.tags.remove(subscriber.prefix.consumer_tag());
+        Some((queue, partition, subscriber))
+    }
+
+    pub fn handle_notice(&mut self, id: ConsumerId, notice: Notice) {
+        match notice {
+            Notice::Cancelled => self.cancelled(id),
+            Notice::Starved => self.note_starved(id),
+            Notice::Granted { .. } => self.note_granted(id),
+        }
+    }
+
+    fn cancelled(&mut self, id: ConsumerId) {
+        if let Some((_, _, subscriber)) = self.forget_subscribed(id).filter(|_| self.client.capabilities.cancel_notify)
+        {
+            let consumer_tag = consumer_tag(subscriber.prefix.consumer_tag());
+            self.send(method!(basic::Cancel { consumer_tag, nowait: true }, Basic));
+        }
+        self.grant();
+    }
+
+    /// A node's partitions have released this front's consumers. Subscriptions wait under new ids for its return.
+    pub(super) fn detach_from(&mut self, node: NodeId) {
+        let is_there = |id: &ConsumerId| self.hub.consumers.get_mut(id.0).is_some_and(|at| at.partition.node == node);
+        for id in self.channel.consumers.iter().copied().filter(is_there).collect::<Vec<_>>() {
+            self.detach(id);
+        }
+        self.grant();
+    }
+
+    fn detach(&mut self, id: ConsumerId) {
+        let Some((queue, partition, Subscriber { prefix, terms, .. })) = self.forget_subscribed(id) else { return };
+        let consumer = self.add_consumer(&queue, partition);
+        self.channel.tags.insert(prefix.consumer_tag().into(), consumer);
+        self.add_subscriber(Subscriber {
+            detached: true,
+            ..Subscriber::new(prefix, Subscription { consumer, ..terms })
+        });
+        self.channel.has_detached = true;
+        self.client.wake_by(self.hub, self.hub.now + MAX_RETRY_PAUSE);
+    }
+
+    /// Subscribes detached consumers again where it can, and cancels those whose queues have been deleted meanwhile.
+    pub(super) fn reattach(&mut self) {
+        if !std::mem::take(&mut self.channel.has_detached) {
+            return;
+        }
+        for id in self.channel.tags.values().copied().collect::<Vec<_>>() {
+            let Some(consumer) = self.hub.consumers.get_mut(id.0) else { continue };
+            let Some(subscriber) = consumer.subscriber.as_ref().filter(|subscriber| subscriber.detached) else {
+                continue;
+            };
+            let (queue, terms) = (consumer.queue.clone(), subscriber.terms.clone());
+            if self.hub.definitions.queue_by_id(queue.id).is_none() {
+                self.cancelled(id);
+            } else if let Some(partition) = self.hub.partition_of(&queue) {
+                if let Some(Consumer { partition: at, subscriber: Some(subscriber), .. }) =
+                    self.hub.consumers.get_mut(id.0)
+                {
+                    (*at, subscriber.detached) = (partition, false);
+                }
+                self.hub.request(self.place(), Some(id), partition, queue.id, Operation::Subscribe(terms));
+            } else {
+                self.channel.has_detached = true;
+                self.client.wake_by(self.hub, self.hub.now + MAX_RETRY_PAUSE);
+            }
+        }
+    }
+
+    pub fn handle_reattached(&mut self, id: ConsumerId, reply: Result<Reply, Refusal>) {
+        match reply {
+            Ok(_) => {}
+            Err(Refusal::Unavailable) => self.detach(id),
+            Err(_) => self.cancelled(id),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Acks, nacks, rejects and recovers, and the timeout for those that do not come.
+
+use std::ops::Range;
+
+use warren_amqp::Ack;
+use warren_proto::parcel::Outcome;
+
+use super::Scope;
+use super::confirm::Mode;
+use super::unacked::Run;
+use super::waiting::Step;
+use crate::fault::Fault;
+use crate::limits::MAX_RETRY_PAUSE;
+
+const EVERY_TAG: Range<u64> = 0..u64::MAX;
+
+fn unknown_tag(tag: u64) -> Fault {
+    Fault::precondition(format_args!("unknown delivery tag {tag}"))
+}
+
+impl Scope<'_> {
+    /// Takes the acks at the start of `input`. Those of consecutive tags are settled as one range.
+    #[inline]
+    pub(super) fn ack_run(&mut self, input: &mut &[u8]) -> Result<(), Fault> {
+        let number = self.channel.number;
+        while let Some((Ack { tag, multiple }, rest)) = Ack::split_first(input, number) {
+            *input = rest;
+            if multiple || tag > self.channel.last_tag {
+                self.settle_tag(tag, multiple, Outcome::Ack)?;
+                continue;
+            }
+            let mut tags = tag..tag + 1;
+            while let Some((ack, rest)) = Ack::split_first(input, number)
+                && ack == (Ack { tag: tags.end, multiple: false })
+            {
+                (*input, tags.end) = (rest, tags.end + 1);
+            }
+            self.settle_each(tags, Outcome::Ack)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn settle_tag(&mut self, tag: u64, multiple: bool, outcome: Outcome) -> Result<(), Fault> {
+        let tags = match (tag, multiple) {
+            (0, true) => EVERY_TAG,
+            _ if !self.channel.unacked.contains(tag) => return Err(unknown_tag(tag)),
+            (_, true) => 0..tag + 1,
+            (_, false) => tag..tag + 1,
+        };
+        while let Some(run) = self.channel.unacked.take_first(tags.clone()) {
+            self.settle(run, outcome);
+        }
+        self.grant();
+        Ok(())
+    }
+
+    /// Settles tags in order, and fails at the first that is not outstanding.
+    fn settle_each(&mut self, mut tags: Range<u64>, outcome: Outcome) -> Result<(), Fault> {
+        while !tags.is_empty() {
+            match self.channel.unacked.take_first(tags.clone()) {
+                Some(run) if run.tags.start == tags.start => {
+                    tags.start = run.tags.end;
+                    self.settle(run, outcome);
+                }
+                // The channel closes, which requeues whatever was taken out.
+                _ => return Err(unknown_tag(tags.start)),
+            }
+        }
+        self.grant();
+        Ok(())
+    }
+
+    fn settle(&mut self, run: Run, outcome: Outcome) {
+        match &mut self.channel.mode {
+            Mode::Transaction(transaction) => transaction.settlements.push((run, outcome)),
+            _ => self.settle_now(run, outcome),
+        }
+    }
+
+    /// A run whose consumer is gone, with its queue or with the link to it, needs nothing more.
+    pub(super) fn settle_now(&mut self, run: Run, outcome: Outcome) {
+        if run.prefetched {
+            self.channel.prefetch.unsettled -= run.ids().len();
+        }
+        let Some(consumer) = self.hub.consumers.get_mut(run.consumer.0) else { return };
+        if !consumer.has_settlement() {
+            self.hub.settling.push(run.consumer);
+        }
+        self.hub.effects.extend(consumer.settle(run.ids(), outcome));
+        if consumer.retired && consumer.held == 0 {
+            self.release(run.consumer);
+        }
+    }
+
+    pub(super) fn recover(&mut self, requeue: bool, nowait: bool) -> Step {
+        if !requeue {
+            return Err(Fault::not_implemented("requeue=false"));
+        }
+        while let Some(run) = self.channel.unacked.take_first(EVERY_TAG) {
+            self.settle_now(run, Outcome::Requeue);
+        }
+        self.grant();
+        self.answer(nowait, method!(basic::RecoverOk {}, Basic))
+    }
+
+    /// As in RabbitMQ, only the oldest delivery is looked at. It is not held against a client whose acks may be
+    /// waiting unread.
+    pub(super) fn check_consumer_timeout(&mut self, paused: bool) {
+        let Some(oldest) = self.channel.unacked.oldest() else { return };
+        if oldest.due() > self.hub.now {
+            self.client.wake_by(self.hub, oldest.due());
+        } else if paused || self.channel.is_waiting() {
+            self.client.wake_by(self.hub, self.hub.now + MAX_RETRY_PAUSE);
+        } else {
+            let (number, timeout) = (self.channel.number, oldest.timeout.as_millis());
+            self.fail(Fault::precondition(format_args!(
+                "delivery acknowledgement on channel {number} timed out. Timeout value used: {timeout} ms. \
+                 This timeout value can be configured, see consumers doc guide to learn more"
+            )));
+        }
+    }
+}

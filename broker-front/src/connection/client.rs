@@ -1,0 +1,162 @@
+//! What the channels of one connection share.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use warren_amqp::protocol::AMQPClass;
+use warren_amqp::{FRAME_OVERHEAD_BYTES, write_method};
+use warren_catalog::Owner;
+use warren_proto::{FlowId, Timestamp, VhostId};
+
+use super::ending::Ending;
+use super::output::Output;
+use super::publisher::Publisher;
+use super::timers::{Pressure, Pulse};
+use crate::hub::{ConnectionId, Hub};
+use crate::limits::{MAX_HANDSHAKE_FRAME_BYTES, MAX_HELD_BYTES, MAX_UNSENT_ANSWER_BYTES, READ_BYTES};
+
+/// A read is at least this large, however little of the window is left.
+const MIN_READ_BYTES: usize = 4096;
+
+/// What is expected of the client next.
+#[derive(Debug)]
+pub(super) enum Phase {
+    /// The protocol header, of which this much has come.
+    Greeting(Vec<u8>),
+    /// `connection.start-ok`.
+    Starting,
+    /// `connection.tune-ok`.
+    Tuning,
+    /// `connection.open`.
+    Opening,
+    Open,
+    /// Nothing but `connection.close` or `connection.close-ok`.
+    Ending(Ending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Socket {
+    Open,
+    /// The driver is to close it.
+    HangingUp,
+    Gone,
+}
+
+/// What the client says that it understands.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Capabilities {
+    pub cancel_notify: bool,
+    pub blocked: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Client {
+    pub id: ConnectionId,
+    pub owner: Owner,
+    pub peer: SocketAddr,
+    pub user: Bytes,
+    pub capabilities: Capabilities,
+    /// As in RabbitMQ, a frame's payload may be this large, though the protocol counts the whole frame.
+    pub frame_max: usize,
+    pub channel_max: u16,
+    pub output: Output,
+    pub publisher: Publisher,
+    /// It has asked for an exclusive queue.
+    pub owns_queues: bool,
+    pub subscriptions: usize,
+    /// Frames behind waiting methods, over all channels.
+    pub held_bytes: usize,
+    /// The announced sizes of half-received bodies.
+    pub half_received_bytes: usize,
+    /// Records in open transactions.
+    pub uncommitted_bytes: usize,
+    /// It has been sent its last method, or is gone.
+    pub(super) muted: bool,
+    pub(super) phase: Phase,
+    pub(super) socket: Socket,
+    pub(super) pulse: Pulse,
+    pub(super) pressure: Pressure,
+    /// Its entry among the hub's timers.
+    pub(super) timer: Option<Timestamp>,
+    pub(super) hang_up_at: Option<Timestamp>,
+}
+
+impl Client {
+    pub(super) fn new(id: ConnectionId, flow: FlowId, peer: SocketAddr, hub: &Hub) -> Self {
+        Self {
+            id,
+            owner: Owner { session: flow.session, connection: flow.serial },
+            peer,
+            user: Bytes::new(),
+            capabilities: Capabilities::default(),
+            frame_max: MAX_HANDSHAKE_FRAME_BYTES,
+            channel_max: 0,
+            output: Output::new(&hub.seat.budget),
+            publisher: Publisher::new(flow, hub.address()),
+            owns_queues: false,
+            subscriptions: 0,
+            held_bytes: 0,
+            half_received_bytes: 0,
+            uncommitted_bytes: 0,
+            muted: false,
+            phase: Phase::Greeting(Vec::new()),
+            socket: Socket::Open,
+            pulse: Pulse::default(),
+            pressure: Pressure::None,
+            timer: None,
+            hang_up_at: None,
+        }
+    }
+
+    pub fn vhost(&self) -> VhostId {
+        self.publisher.vhost
+    }
+
+    /// The largest body frame that it may be sent.
+    pub fn max_payload(&self) -> usize {
+        self.frame_max - FRAME_OVERHEAD_BYTES
+    }
+
+    /// Whether anything may still be sent to it.
+    pub fn is_listening(&self) -> bool {
+        !self.muted
+    }
+
+    pub fn is_ending(&self) -> bool {
+        matches!(self.phase, Phase::Ending(_))
+    }
+
+    /// Whether it has left so many answers unread that it may ask for no more.
+    pub fn is_congested(&self) -> bool {
+        self.output.unsent_answer_bytes() >= MAX_UNSENT_ANSWER_BYTES && !self.is_ending()
+    }
+
+    pub fn send(&mut self, channel: u16, method: AMQPClass) {
+        if self.is_listening()
+            && let Err(error) = write_method(channel, method, self.output.buffer())
+        {
+            tracing::error!(peer = %self.peer, %error, "closing a connection: a method could not be encoded");
+            self.hang_up();
+        }
+    }
+
+    /// How many more bytes of messages the broker would take from it.
+    pub(super) fn window_room(&self, hub: &Hub) -> usize {
+        match self.publisher.flow.unsettled_bytes() {
+            _ if !hub.leased => 0,
+            0 => usize::MAX,
+            unsettled => hub.window_bytes().saturating_sub(unsettled),
+        }
+    }
+
+    /// How much to read from it next. Zero pauses it.
+    pub(super) fn read_bytes(&self, hub: &Hub) -> usize {
+        if self.is_ending() {
+            READ_BYTES
+        } else if self.window_room(hub) == 0 || self.held_bytes >= MAX_HELD_BYTES || self.is_congested() {
+            0
+        } else {
+            self.window_room(hub).min(hub.window_bytes()).clamp(MIN_READ_BYTES, READ_BYTES)
+        }
+    }
+}

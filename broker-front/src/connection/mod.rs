@@ -1,0 +1,205 @@
+//! One client's connection: bytes in, frames to its channels, bytes out.
+
+mod client;
+mod confirms;
+mod ending;
+mod handshake;
+mod output;
+mod publisher;
+mod reader;
+mod timers;
+
+use std::net::SocketAddr;
+
+pub(crate) use client::Client;
+use client::{Phase, Socket};
+pub(crate) use output::BY_REFERENCE_BYTES;
+use reader::Reader;
+use warren_amqp::{ConnectionCode, Frame, FrameKind};
+use warren_proto::{FlowId, NodeId};
+
+use crate::channel::{Channel, Scope};
+use crate::fault::Fault;
+use crate::hub::{ConnectionId, Effect, Hub};
+
+/// The rest of a body frame from which it pays to read it straight into its record, at one system call a frame.
+const DIRECT_READ_BYTES: usize = 32 * 1024;
+/// How far such a read goes past the frame, to bring the start of the next body with it.
+pub(crate) const READ_AHEAD_BYTES: usize = 1024;
+
+/// What a connection wants done with its socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Needs {
+    /// It has output.
+    pub write: bool,
+    /// How many bytes to read at most. Zero while it is paused.
+    pub read_bytes: usize,
+    /// Write what the socket takes at once, close it, and report the disconnect.
+    pub hang_up: bool,
+}
+
+impl Needs {
+    pub(crate) const HANG_UP: Self = Self { write: false, read_bytes: 0, hang_up: true };
+}
+
+#[derive(Debug)]
+pub(crate) struct Connection {
+    pub client: Client,
+    reader: Reader,
+    /// By number. The first is always empty.
+    channels: Vec<Option<Box<Channel>>>,
+    channel_count: usize,
+    /// An [`Effect::Wake`] is out.
+    woken: bool,
+    /// The driver was last told not to read.
+    paused: bool,
+}
+
+impl Connection {
+    pub fn new(id: ConnectionId, flow: FlowId, peer: SocketAddr, hub: &mut Hub) -> Self {
+        let mut client = Client::new(id, flow, peer, hub);
+        client.hang_up_within(hub, hub.config.handshake_timeout);
+        Self { client, reader: Reader::default(), channels: Vec::new(), channel_count: 0, woken: false, paused: false }
+    }
+
+    pub fn needs(&mut self, hub: &Hub) -> Needs {
+        let client = &self.client;
+        let read_bytes = client.read_bytes(hub);
+        (self.woken, self.paused) = (false, read_bytes == 0);
+        Needs { write: client.output.unsent_bytes() > 0, read_bytes, hang_up: client.socket != Socket::Open }
+    }
+
+    pub fn handle_input(&mut self, hub: &mut Hub, mut input: &[u8]) {
+        self.client.pulse.heard();
+        self.client.greet(&mut input);
+        let mut reader = std::mem::take(&mut self.reader);
+        while !input.is_empty() && self.client.socket == Socket::Open {
+            if let (Phase::Open, true, &[_, high, low, ..]) = (&self.client.phase, reader.is_between_frames(), input) {
+                self.with_channel(hub, u16::from_be_bytes([high, low]), |scope| scope.handle_run(&mut input));
+            }
+            match reader.next(&mut input, self.client.frame_max) {
+                Ok(Some(frame)) => {
+                    if let Err(fault) = self.handle_frame(hub, frame) {
+                        self.client.abort(hub, &fault);
+                    }
+                }
+                Ok(None) => {}
+                Err(error) => self.client.lose_framing(hub, error),
+            }
+        }
+        reader.free();
+        self.reader = reader;
+    }
+
+    fn handle_frame(&mut self, hub: &mut Hub, frame: Frame<'_>) -> Result<(), Fault> {
+        let Frame { kind, channel, payload } = frame;
+        match (kind, channel, &self.client.phase) {
+            (FrameKind::Heartbeat, 0, _) => Ok(()),
+            (FrameKind::Method, 0, _) => self.client.handle_method(hub, payload),
+            (_, _, Phase::Ending(_)) => Ok(()),
+            (FrameKind::Method | FrameKind::Header | FrameKind::Body, 1.., Phase::Open) => {
+                self.make_channel(channel)?;
+                self.with_channel(hub, channel, |scope| scope.handle_frame(frame));
+                Ok(())
+            }
+            _ => {
+                let detail = format_args!("frame of type {} on channel {channel}", kind as u8);
+                Err(Fault::new(ConnectionCode::UnexpectedFrame, detail))
+            }
+        }
+    }
+
+    fn make_channel(&mut self, number: u16) -> Result<(), Fault> {
+        let (index, most) = (usize::from(number), self.client.channel_max);
+        if number > most {
+            let detail = format_args!("channel number ({number}) is higher than the negotiated channel_max ({most})");
+            return Err(Fault::new(ConnectionCode::NotAllowed, detail));
+        }
+        if self.channels.len() <= index {
+            self.channels.resize_with(index + 1, || None);
+        }
+        if self.channels[index].is_none() {
+            self.channels[index] = Some(Box::new(Channel::new(number)));
+            self.channel_count += 1;
+        }
+        Ok(())
+    }
+
+    pub fn body_buffer(&mut self) -> Option<(&mut Vec<u8>, usize)> {
+        let (channel, bytes) = self.reader.open_body().filter(|&(_, bytes)| bytes >= DIRECT_READ_BYTES)?;
+        let channel = self.channels.get_mut(usize::from(channel))?.as_mut().filter(|_| !self.client.is_ending())?;
+        Some((channel.body_buffer(bytes)?, bytes + READ_AHEAD_BYTES))
+    }
+
+    pub fn handle_body_input(&mut self, hub: &mut Hub, appended: usize) {
+        let Some((channel, _)) = self.reader.open_body() else { return };
+        let in_place = self.reader.skip_body(appended);
+        let mut beyond = Vec::new();
+        self.with_channel(hub, channel, |scope| beyond = scope.body_arrived(in_place, appended - in_place));
+        self.handle_input(hub, &beyond);
+    }
+
+    pub fn handle_written(&mut self, hub: &mut Hub, bytes: usize) {
+        let was_congested = self.client.is_congested();
+        self.client.output.advance(bytes, |consumer, record_bytes| {
+            let consumer = hub.consumers.get_mut(consumer.0);
+            hub.effects.extend(consumer.and_then(|consumer| consumer.note_written(record_bytes)));
+        });
+        if was_congested && !self.client.is_congested() {
+            self.with_each_channel(hub, |_| {});
+        }
+    }
+
+    pub fn handle_link(&mut self, hub: &mut Hub, node: NodeId, up: bool) {
+        self.client.publisher.start_over(hub);
+        self.with_each_channel(hub, |scope| scope.handle_link(node, up));
+    }
+
+    /// Goes on with whatever waited for the lease.
+    pub fn resume(&mut self, hub: &mut Hub) {
+        self.take_verdicts(hub);
+        self.with_each_channel(hub, |_| {});
+    }
+
+    /// Acts on a channel, if there is one of this number, and then lets it go on with the frames that it holds.
+    #[inline]
+    pub fn with_channel(&mut self, hub: &mut Hub, number: u16, act: impl FnOnce(&mut Scope<'_>)) {
+        let Some(slot) = self.channels.get_mut(usize::from(number)) else { return };
+        let Some(channel) = slot else { return };
+        let mut scope = Scope { hub, client: &mut self.client, channel };
+        act(&mut scope);
+        scope.go_on();
+        if channel.is_unused() {
+            *slot = None;
+            self.channel_count -= 1;
+        }
+    }
+
+    fn with_each_channel(&mut self, hub: &mut Hub, mut act: impl FnMut(&mut Scope<'_>)) {
+        for number in 0..self.channels.len() {
+            self.with_channel(hub, number as u16, &mut act);
+        }
+    }
+
+    /// Ends every event: sends what has gathered, moves an ending along, and wakes the driver if it has work.
+    pub fn follow_up(&mut self, hub: &mut Hub) {
+        if self.client.is_ending() {
+            self.go_on_ending(hub);
+        }
+        let client = &mut self.client;
+        hub.send_settlements();
+        client.publisher.seal(hub);
+        if let Some(retry_at) = client.publisher.send(hub) {
+            client.wake_by(hub, retry_at);
+        }
+        client.note_pressure(hub);
+        let has_work = match client.socket {
+            Socket::Open => client.output.unsent_bytes() > 0 || (self.paused && client.read_bytes(hub) > 0),
+            Socket::HangingUp => true,
+            Socket::Gone => false,
+        };
+        if has_work && !std::mem::replace(&mut self.woken, true) {
+            hub.effects.push_back(Effect::Wake(client.id));
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Accepts sockets, and deals them to the shards.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use warren_runtime::{Phase, Shard};
+
+/// Accepted sockets that wait for one shard. At the limit, the rest wait in the kernel's backlog.
+const MAX_WAITING_SOCKETS: usize = 256;
+/// How long to stop accepting after a failure, such as running out of descriptors. Clients wait in the backlog.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+type Accepted = (TcpStream, SocketAddr);
+
+/// Where one shard's front gets its sockets.
+#[derive(Debug)]
+pub struct Door(pub(super) mpsc::Receiver<Accepted>);
+
+/// Deals the sockets of a listener to the doors. Clone it for each listener.
+#[derive(Clone, Debug)]
+pub struct Acceptor(Vec<mpsc::Sender<Accepted>>);
+
+/// A node's acceptor, and a door for each of its shards, in order.
+pub fn entrance(shards: u16) -> (Acceptor, Vec<Door>) {
+    let (senders, doors): (_, Vec<_>) = (0..shards).map(|_| mpsc::channel(MAX_WAITING_SOCKETS)).unzip();
+    (Acceptor(senders), doors.into_iter().map(Door).collect())
+}
+
+impl Acceptor {
+    /// Accepts until the node begins to stop, and then closes the listener.
+    pub async fn run(self, shard: Shard, listener: TcpListener) -> io::Result<()> {
+        listener.set_nonblocking(true)?;
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        tokio::select! {
+            () = shard.shutdown().reached(Phase::Draining) => {}
+            () = self.accept(&shard, &listener) => {}
+        }
+        Ok(())
+    }
+
+    async fn accept(&self, shard: &Shard, listener: &tokio::net::TcpListener) {
+        let mut failing = false;
+        loop {
+            match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
+                Ok(accepted) => {
+                    failing = false;
+                    let Some(door) = self.0.get(usize::from(shard.place_connection())) else { return };
+                    if door.send(accepted).await.is_err() {
+                        return;
+                    }
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if !std::mem::replace(&mut failing, true) {
+                        tracing::error!(%error, "cannot accept connections for now; those that are open carry on");
+                    }
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Runs a [`Front`] on a shard: one task for each socket, one for the inbox and the catalog's feed, and one for the
+//! rare things.
+
+mod entrance;
+mod socket;
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+pub use entrance::{Acceptor, Door, entrance};
+use foldhash::HashMap;
+use tokio::sync::Notify;
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep_until};
+use warren_catalog::{Client, Cursor, HorizonPin};
+use warren_proto::parcel::Parcel;
+use warren_proto::{Port, Timestamp};
+use warren_runtime::{Phase, Shard};
+use warren_transport::{Event, Inbox, Outbox};
+
+use crate::{Config, ConnectionId, Effect, Front, Seat, Undelivered};
+
+/// Events that are taken from the inbox before sockets get a turn.
+const MAX_EVENTS_PER_ROUND: usize = 256;
+
+/// What a shard's tasks share. None of them holds it across an await.
+struct Driver {
+    front: Front,
+    port: Port,
+    outbox: Outbox,
+    catalog: Client,
+    cursor: Cursor,
+    horizon: HorizonPin,
+    /// The front's time is that of day at the start, plus what a clock that never goes back has counted since.
+    started: (Instant, Timestamp),
+    sockets: HashMap<ConnectionId, Waker>,
+    read_buffer: Vec<u8>,
+    /// What [`run`] is waiting for, and how to make it look again.
+    watch: Watch,
+    look_again: Rc<Notify>,
+}
+
+#[derive(Default)]
+struct Watch {
+    timer: Option<Timestamp>,
+    lease: bool,
+    emptiness: bool,
+}
+
+type Shared = Rc<RefCell<Driver>>;
+
+impl Driver {
+    /// Brings the front's time, lease and view up to date.
+    fn refresh(&mut self) {
+        self.front.set_time(self.started.1 + self.started.0.elapsed());
+        let holds = self.catalog.lease().holds();
+        self.catch_up();
+        self.front.handle_lease(holds);
+        if !holds && !std::mem::replace(&mut self.watch.lease, true) {
+            self.look_again.notify_one();
+        }
+    }
+
+    fn catch_up(&mut self) {
+        while let Some(update) = self.cursor.try_next() {
+            self.front.handle_update(&update);
+        }
+    }
+
+    /// Carries out the front's effects. `running` is a connection whose task needs no waking.
+    fn flush(&mut self, shared: &Shared, running: Option<ConnectionId>) {
+        while let Some(effect) = self.front.poll_effect() {
+            match effect {
+                Effect::Send(to, parcel) => {
+                    let undelivered = Undelivered::of(&parcel);
+                    if let (Err(_), Some(undelivered)) = (self.outbox.send(self.port, to, parcel), undelivered) {
+                        self.front.handle_undelivered(to, undelivered);
+                    }
+                }
+                Effect::Submit(ticket, request) => {
+                    let (shared, catalog) = (shared.clone(), self.catalog.clone());
+                    spawn_local(async move {
+                        let verdict = catalog.submit(request).await;
+                        act(&shared, |front| front.handle_verdict(ticket, verdict));
+                    });
+                }
+                Effect::Wake(id) if running == Some(id) => {}
+                Effect::Wake(id) => self.sockets.get(&id).into_iter().for_each(Waker::wake_by_ref),
+            }
+        }
+        self.horizon.set(self.front.oldest_catalog());
+        let is_sooner = self.front.next_timer().is_some_and(|next| self.watch.timer.is_none_or(|set| next < set));
+        if is_sooner || (self.watch.emptiness && self.front.is_empty()) {
+            self.look_again.notify_one();
+        }
+    }
+
+    fn handle_event(&mut self, event: Event) {
+        // A reply may speak of a change that has only just reached the feed.
+        self.catch_up();
+        match event {
+            // A client made up a reply address on a shard that does not exist.
+            Event::Parcel { to, parcel: Parcel::Routed(_), .. } if to != self.port => {}
+            Event::Parcel { from, parcel, .. } => self.front.handle_parcel(from, parcel),
+            Event::Up(node) => self.front.handle_link(node, true),
+            Event::Down(node) => self.front.handle_link(node, false),
+        }
+    }
+}
+
+/// Does one thing to an up-to-date front, and carries out its effects.
+fn act<T>(shared: &Shared, action: impl FnOnce(&mut Front) -> T) -> T {
+    let mut driver = shared.borrow_mut();
+    driver.refresh();
+    let result = action(&mut driver.front);
+    driver.flush(shared, None);
+    result
+}
+
+/// One round of the inbox and the feed. It is never ready.
+fn poll_inbox(shared: &Shared, inbox: &mut Inbox, context: &mut Context<'_>) -> Poll<()> {
+    let mut driver = shared.borrow_mut();
+    driver.refresh();
+    let mut taken = 0;
+    while taken < MAX_EVENTS_PER_ROUND
+        && let Poll::Ready(event) = inbox.poll_recv(context)
+    {
+        // Effects wait for the end of the round, but none that was meant for a broken link may take its successor.
+        let is_down = matches!(event, Event::Down(_));
+        driver.handle_event(event);
+        if is_down {
+            driver.flush(shared, None);
+        }
+        taken += 1;
+    }
+    driver.flush(shared, None);
+    if driver.cursor.poll_news(context).is_ready() || taken == MAX_EVENTS_PER_ROUND {
+        context.waker().wake_by_ref();
+    }
+    Poll::Pending
+}
+
+fn admit(shared: &Shared, shard: &Shard, socket: std::net::TcpStream, peer: SocketAddr) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let stream = tokio::net::TcpStream::from_std(socket)?;
+    let id = act(shared, |front| front.handle_accept(shard.next_flow(), peer));
+    spawn_local(socket::serve(shared.clone(), id, stream));
+    Ok(())
+}
+
+/// Serves the sockets that come through `door`. Once the node is draining, it closes them, and returns when all that
+/// they published is settled. It must run inside a `LocalSet`.
+pub async fn run(
+    shard: Shard,
+    mut inbox: Inbox,
+    outbox: Outbox,
+    catalog: Client,
+    cursor: Cursor,
+    mut door: Door,
+    config: Config,
+) {
+    // The standard hasher's keys come from the operating system's randomness.
+    let [high, low] = [0, 1].map(|half| u128::from(RandomState::new().hash_one(half)));
+    let (budget, seed) = (shard.budget().clone(), high << 64 | low);
+    let seat = Seat { node: shard.node(), shard: shard.index(), shards: shard.count(), budget, seed };
+    let (started, lease) = ((Instant::now(), warren_runtime::now()), catalog.lease().clone());
+    let look_again = Rc::new(Notify::new());
+    let shared = Rc::new(RefCell::new(Driver {
+        front: Front::new(config, seat, started.1),
+        port: Port::Front(shard.index()),
+        outbox,
+        horizon: catalog.pin(),
+        catalog,
+        cursor,
+        started,
+        sockets: HashMap::default(),
+        read_buffer: Vec::new(),
+        watch: Watch::default(),
+        look_again: look_again.clone(),
+    }));
+    let inbox_task = spawn_local({
+        let shared = shared.clone();
+        poll_fn(move |context| poll_inbox(&shared, &mut inbox, context))
+    });
+
+    let (mut stop, mut draining) = (pin!(shard.shutdown().reached(Phase::Draining)), false);
+    let mut expiries = lease.expiries();
+    loop {
+        let lapsed = !lease.holds();
+        let (timer, is_empty) = act(&shared, |front| {
+            front.handle_timers();
+            (front.next_timer(), front.is_empty())
+        });
+        if draining && is_empty {
+            break;
+        }
+        shared.borrow_mut().watch = Watch { timer, lease: lapsed, emptiness: draining };
+        tokio::select! {
+            Some((socket, peer)) = door.0.recv(), if !draining => {
+                if let Err(error) = admit(&shared, &shard, socket, peer) {
+                    tracing::warn!(%peer, %error, "could not set up a connection");
+                }
+            }
+            () = async { sleep_until(started.0 + timer.unwrap_or_default().since(started.1)).await }, if timer.is_some() => {}
+            () = look_again.notified() => {}
+            () = lease.held(), if lapsed => {}
+            count = lease.expired(expiries) => {
+                expiries = count;
+                act(&shared, Front::handle_lease_expired);
+            }
+            () = &mut stop, if !draining => {
+                draining = true;
+                act(&shared, Front::handle_shutdown);
+            }
+        }
+    }
+    inbox_task.abort();
+}
