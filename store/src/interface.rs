@@ -4,6 +4,8 @@ use warren_proto::flow::Mark;
 use warren_proto::record::Records;
 use warren_proto::{FlowId, IdRange, IdSet, MessageId, QueueId, Timestamp};
 
+use crate::sizes::MAX_RUN_BYTES;
+
 /// A point in a partition's history. Changes between two commits survive a crash together or not at all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Commit(pub u64);
@@ -18,6 +20,16 @@ pub struct Run {
 }
 
 impl Run {
+    /// The run in the pieces that it is written in, each with the number of messages before it.
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = (u64, Self)> {
+        let mut rest = self.records.clone();
+        std::iter::from_fn(move || {
+            let skipped = u64::from(self.records.count() - rest.count());
+            let records = rest.take_within(u32::MAX, MAX_RUN_BYTES);
+            (!records.is_empty()).then_some((skipped, Self { records, at: self.at }))
+        })
+    }
+
     pub(crate) fn body_bytes(&self) -> u32 {
         self.records.iter().map(|record| record.body.len() as u32).sum()
     }

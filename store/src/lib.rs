@@ -8,12 +8,15 @@
 //! | `inventory` | Which messages are live, and where they are. No I/O |
 //! | `engine` | The [`LogStore`]: turns changes into disk jobs, pages, and decides what to reclaim. No I/O |
 //! | `work` | Those jobs, and the threads that run them |
+//! | `change`, `errands` | The entries of a replicated log, and reading them back or copying a replica |
 //! | `format` | The bytes on disk, as `docs/storage.md` describes them |
 //! | `recovery` | Opening a folder, and checking and repairing a damaged one |
 //! | `disk` | The file system, real or simulated |
 
+mod change;
 pub mod disk;
 mod engine;
+mod errands;
 mod error;
 mod format;
 mod interface;
@@ -22,9 +25,13 @@ mod recovery;
 mod sizes;
 mod work;
 
-pub use engine::LogStore;
+pub use change::{Change, Draft};
+pub use engine::{BadEntry, LogStore};
+pub use errands::{Bookmark, ContentsErrand, EntriesErrand, IncomingSnapshot, SnapshotErrand};
 pub use error::{Damage, StoreError};
 pub use format::FORMAT_VERSION;
+pub use format::entry::Position;
 pub use interface::{Commit, Contents, QueueContents, Run, Store};
-pub use recovery::{Inspection, Loss};
+pub use inventory::Ledger;
+pub use recovery::{Inspection, Loss, is_scratch};
 pub use work::Stepper;

@@ -1,17 +1,17 @@
 //! Gathers changes into entries, and hands them to the writer.
 
-use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use warren_proto::{IdRange, MessageId, QueueId};
 
 use super::LogStore;
+use crate::change::moved_on;
 use crate::format::entry::{Data, EntryKind, Layout, Position};
 use crate::format::index::RunRef;
 use crate::format::operation::Operation;
 use crate::format::segment::{Segment, SegmentId, SegmentKind};
 use crate::inventory::Tier;
-use crate::sizes::{MAX_OPEN_INDEX_BYTES, MAX_RUN_BYTES};
+use crate::sizes::MAX_OPEN_INDEX_BYTES;
 use crate::work::{Job, Step, Write};
 use crate::{Commit, Run};
 
@@ -27,7 +27,8 @@ pub struct Journal {
     has_messages: bool,
     pub last_with_messages: Commit,
     /// The log has entries whose sync nobody has asked for: acks are written at once, but synced lazily.
-    pub needs_sync: bool,
+    needs_sync: bool,
+    last_sync: Commit,
     /// The numbers of the writer's last job that was handed out, carried out, and synced.
     submitted: u64,
     pub written: u64,
@@ -51,6 +52,7 @@ impl Journal {
             has_messages: false,
             last_with_messages: Commit(0),
             needs_sync: false,
+            last_sync: Commit(0),
             submitted: 0,
             written: 0,
             synced: 0,
@@ -75,61 +77,67 @@ impl Journal {
 }
 
 impl LogStore {
-    /// Gives a run a place on disk, once for all of `targets`, whose ids it uses up.
-    pub(super) fn write_run(&mut self, tier: Tier, run: &Run, targets: &mut [(QueueId, MessageId)]) {
+    /// Gives a run a place on disk, once for all of `targets`.
+    pub(super) fn write_run(&mut self, tier: Tier, run: &Run, targets: &[(QueueId, MessageId)]) {
         if self.journal.layout(tier).is_none() {
             self.roll(tier, true);
         }
-        self.journal.has_messages |= tier == Tier::Logged;
-        let Some(layout) = self.journal.layout(tier) else { return };
-        let (mut rest, mut index_bytes) = (run.records.clone(), 0);
-        loop {
-            let piece = Run { records: rest.take_within(u32::MAX, MAX_RUN_BYTES), at: run.at };
-            let (count, body_bytes) = (piece.records.count(), piece.body_bytes());
-            if count == 0 {
-                break;
-            }
-            let place = layout.push(Data::Run(piece));
+        for (skipped, piece) in run.pieces() {
+            let (count, body_bytes, targets) = (piece.records.count(), piece.body_bytes(), moved_on(targets, skipped));
+            let size = self.place_run(tier, piece, body_bytes, &targets);
             if tier == Tier::Logged {
-                let targets = Cow::Borrowed(&*targets);
-                Operation::Append { size: place.size, count, body_bytes, targets }.encode(&mut layout.closing);
-            }
-            for (queue, first) in targets.iter_mut() {
-                let ids = IdRange::new(*first, count.into());
-                index_bytes += self.inventory.place(*queue, tier, layout.segment.id, RunRef { ids, place, body_bytes });
-                *first = ids.end;
+                self.journal.has_messages = true;
+                self.journal.log(&Operation::Append { size, count, body_bytes, targets });
             }
         }
-        self.journal.index_bytes[tier as usize] += index_bytes;
     }
 
-    /// Hands over what has gathered, and moves on to a new segment if this one is full.
+    /// Adds a run to the entry that is being gathered, and returns the size of its frame.
+    pub(super) fn place_run(&mut self, tier: Tier, run: Run, body_bytes: u32, targets: &[(QueueId, MessageId)]) -> u32 {
+        let Some(layout) = self.journal.layout(tier) else { return 0 };
+        let (segment, count) = (layout.segment.id, run.records.count().into());
+        let place = layout.push(Data::Run(run));
+        for &(queue, first) in targets {
+            let run = RunRef { ids: IdRange::new(first, count), place, body_bytes };
+            self.journal.index_bytes[tier as usize] += self.inventory.place(queue, tier, segment, run);
+        }
+        place.size
+    }
+
+    /// Hands over what has gathered, if anything has.
     pub(super) fn finish_entry(&mut self, tier: Tier) {
         let position = Position { index: self.journal.position.index + 1, ..self.journal.position };
         let Some(layout) = self.journal.layout(tier).filter(|layout| layout.gathered_bytes() > 0) else { return };
-        let (step, size) = (Step::Append(layout.finish(EntryKind::Commit, position)), layout.size());
         if tier == Tier::Logged {
             let sync = std::mem::take(&mut self.journal.has_messages);
-            self.journal.position = position;
-            self.journal.logged_bytes += step.bytes();
-            let number = self.write(tier, step, sync);
-            if sync {
-                self.journal.last_with_messages = Commit(number);
-            }
+            self.submit_entry(EntryKind::Commit, position, sync);
         } else {
+            let step = Step::Append(layout.finish(EntryKind::Commit, position));
             self.write(tier, step, false);
         }
-        if self.is_full(tier, size) {
+        self.roll_if_full(tier);
+    }
+
+    /// Hands over what has gathered for the log.
+    pub(super) fn submit_entry(&mut self, kind: EntryKind, position: Position, sync: bool) {
+        let step = Step::Append(self.journal.log.finish(kind, position));
+        self.journal.position = position;
+        self.journal.logged_bytes += step.bytes();
+        let number = self.write(Tier::Logged, step, sync);
+        if sync {
+            self.journal.last_with_messages = Commit(number);
+        }
+    }
+
+    pub(super) fn roll_if_full(&mut self, tier: Tier) {
+        let size = self.journal.layout(tier).map_or(0, |layout| layout.size());
+        if size >= self.sizes.segment_bytes || self.journal.index_bytes[tier as usize] >= MAX_OPEN_INDEX_BYTES {
             self.roll(tier, tier == Tier::Logged);
         }
     }
 
-    fn is_full(&self, tier: Tier, size: u64) -> bool {
-        size >= self.sizes.segment_bytes || self.journal.index_bytes[tier as usize] >= MAX_OPEN_INDEX_BYTES
-    }
-
     /// Seals the tier's open segment, if it has one, and may start another.
-    fn roll(&mut self, tier: Tier, start_next: bool) {
+    pub(super) fn roll(&mut self, tier: Tier, start_next: bool) {
         let (next, reuse) = match tier {
             Tier::Logged => {
                 let id = SegmentId::log(self.journal.log.segment.id.number + 1);
@@ -174,6 +182,9 @@ impl LogStore {
         journal.submitted_bytes += step.bytes();
         if tier == Tier::Logged {
             journal.needs_sync = !sync;
+            if sync {
+                journal.last_sync = Commit(journal.submitted);
+            }
         }
         if self.failure.is_none() {
             self.workers.submit(Job::Write(Write { number: journal.submitted, tier, step, sync }));
@@ -181,10 +192,12 @@ impl LogStore {
         journal.submitted
     }
 
-    pub(super) fn sync(&mut self) {
+    /// Syncs all that the log has been given. That is done once the result is safe.
+    pub(super) fn sync(&mut self) -> Commit {
         if self.journal.needs_sync {
             self.write(Tier::Logged, Step::Nothing, true);
         }
+        self.journal.last_sync
     }
 
     /// Starts a job once the writer has done all that it has been given.

@@ -3,6 +3,7 @@
 mod journal;
 mod opening;
 mod paging;
+mod replication;
 mod upkeep;
 
 use std::borrow::Cow;
@@ -12,11 +13,13 @@ use std::task::{Context, Poll};
 use fastrand::Rng;
 use journal::Journal;
 use paging::Paging;
+pub use replication::BadEntry;
 use upkeep::Upkeep;
 use warren_proto::flow::Mark;
 use warren_proto::record::Flags;
 use warren_proto::{FlowId, IdRange, MessageId, QueueId};
 
+use crate::disk::Folder;
 use crate::format::operation::Operation;
 use crate::inventory::{Inventory, Lane, Queue, Resident, Tier};
 use crate::sizes::Sizes;
@@ -29,6 +32,8 @@ const MAX_ALTERNATIONS: usize = 1024;
 
 /// One partition's messages, with the log beneath them.
 pub struct LogStore {
+    /// Only to hand to errands.
+    folder: Folder,
     inventory: Inventory,
     journal: Journal,
     paging: Paging,
@@ -145,7 +150,7 @@ impl Store for LogStore {
         }
         let any_logged = !logged.is_empty();
         if any_logged {
-            self.write_run(Tier::Logged, run, &mut logged);
+            self.write_run(Tier::Logged, run, &logged);
             logged.clear();
         }
         self.logged_targets = logged;

@@ -41,6 +41,8 @@ pub struct Paging {
     /// How many sub-queues loaded in this tick and in the last. They share the read-ahead.
     readers: [usize; 2],
     pub loaded: Vec<QueueId>,
+    /// A load that was started before a truncation may bring messages whose ids have been given to others.
+    pub truncations: u64,
 }
 
 impl Paging {
@@ -59,6 +61,7 @@ impl Paging {
             waiting: VecDeque::new(),
             readers: [0; 2],
             loaded: Vec::new(),
+            truncations: 0,
         }
     }
 
@@ -134,10 +137,9 @@ impl LogStore {
         let [now, before] = self.paging.readers;
         let size = self.paging.share(8 * now.max(before)).clamp(1, MAX_LOAD_BYTES);
 
-        let segments = &mut self.inventory.segments;
-        segments.start_reading(extent.segment);
-        let job =
-            Job::Load(Load { queue, segment: segments.segment(extent.segment), index: extent.index, wanted, size });
+        let (segments, truncations) = (&mut self.inventory.segments, self.paging.truncations);
+        let segment = segments.pin(extent.segment);
+        let job = Job::Load(Load { queue, segment, truncations, index: extent.index, wanted, size });
         match segments.get(extent.segment).and_then(|usage| usage.sealed_by) {
             Some(number) if number <= self.journal.written => self.workers.submit(job),
             _ => self.after_writes(job),
@@ -145,17 +147,17 @@ impl LogStore {
         Some(())
     }
 
-    pub(super) fn loaded(&mut self, Loaded { queue: id, segment, runs }: Loaded) {
-        self.inventory.segments.stop_reading(segment);
+    pub(super) fn loaded(&mut self, Loaded { queue: id, truncations, runs }: Loaded) {
         self.paging.loads -= 1;
         if let (Some(queue), Some(&(start, _))) = (self.inventory.queues.get_mut(&id), runs.first()) {
             self.paging.list(id, queue);
             let lane = queue.lane_or_new(start);
             let mut residents: Vec<_> = runs
                 .into_iter()
-                .inspect(|(_, run)| _ = self.paging.arrive(run, 1))
+                .filter(|_| truncations == self.paging.truncations)
                 .map(|(first, run)| Resident { first, run, origin: 0, saved: true, compact: true })
                 .collect();
+            residents.iter().for_each(|resident| _ = self.paging.arrive(&resident.run, 1));
             self.paging.end_load(id, &mut lane.cache);
             lane.cache.loaded = residents.last().map(|last| IdRange { start, end: last.ids().end });
             residents.retain(|it| Tier::BOTH.into_iter().any(|tier| lane.shelf(tier).live.intersects(it.ids())));
@@ -215,7 +217,7 @@ impl LogStore {
         for same in appends() {
             targets.clear();
             targets.extend(same.iter().map(|&(_, queue, first, _)| (queue, first)));
-            self.write_run(Tier::Transient, &same[0].3, &mut targets);
+            self.write_run(Tier::Transient, &same[0].3, &targets);
         }
         self.finish_entry(Tier::Transient);
         for_each_cache(&mut self.inventory, &self.paging.holders, |_, cache| {

@@ -70,9 +70,19 @@ impl LogStore {
         let spaced = journal.logged_bytes - upkeep.head_logged_bytes >= CHECKPOINT_SPACING * upkeep.head_bytes;
         let ticks = self.tick - upkeep.head_tick;
         let due = (pressing && (spaced || ticks > 0))
-            || (ticks >= CHECKPOINT_TICKS && journal.position != upkeep.head.position);
+            || (ticks >= CHECKPOINT_TICKS && journal.logged_bytes != upkeep.head_logged_bytes);
         if due && !upkeep.is_checkpointing() {
             self.start_checkpoint();
+        }
+    }
+
+    pub(super) fn next_head(&self) -> Head {
+        let (generation, log) = (self.upkeep.head.generation + 1, &self.journal.log);
+        Head {
+            generation,
+            position: self.journal.position,
+            open_segment: log.segment.id.number,
+            open_size: log.size() as u32,
         }
     }
 
@@ -80,14 +90,8 @@ impl LogStore {
         if self.failure.is_some() {
             return;
         }
-        let (upkeep, journal) = (&mut self.upkeep, &self.journal);
-        let (position, open_segment) = (journal.position, journal.log.segment.id.number);
-        upkeep.head = Head {
-            generation: upkeep.head.generation + 1,
-            position,
-            open_segment,
-            open_size: journal.log.size() as u32,
-        };
+        let (head, upkeep, journal) = (self.next_head(), &mut self.upkeep, &self.journal);
+        upkeep.head = head;
         let bytes = checkpoint::encode(upkeep.head, &self.inventory);
         (upkeep.head_bytes, upkeep.head_logged_bytes, upkeep.head_tick) =
             (bytes.len() as u64, journal.logged_bytes, self.tick);
@@ -152,7 +156,7 @@ impl LogStore {
             let thinned = std::mem::take(&mut usage.thinned);
             usage.unsurveyed_ticks = usage.unsurveyed_ticks.map(|ticks| ticks + 1).or(thinned.then_some(0));
             let due = usage.unsurveyed_ticks.is_some_and(|ticks| !thinned || ticks >= SURVEY_TICKS);
-            if due && usage.sealed_by.is_some_and(|number| number <= self.journal.written) {
+            if due && usage.last_index == 0 && usage.sealed_by.is_some_and(|number| number <= self.journal.written) {
                 self.upkeep.unsurveyed.push(id);
             }
         }
@@ -182,7 +186,12 @@ impl LogStore {
     fn sparse(&self, tier: Tier) -> Option<Vec<SegmentId>> {
         let of_tier = |id: SegmentId| (id.kind == SegmentKind::Spill) == (tier == Tier::Transient);
         let mut sparse: Vec<_> = (self.inventory.segments.iter())
-            .filter(|(id, usage)| of_tier(*id) && usage.is_named() && usage.sealed_by <= Some(self.journal.written))
+            .filter(|(id, usage)| {
+                of_tier(*id)
+                    && usage.is_named()
+                    && usage.last_index == 0
+                    && usage.sealed_by <= Some(self.journal.written)
+            })
             .map(|(id, usage)| (usage.live_bytes, usage.size.max(self.sizes.least_file_bytes()), id))
             .filter(|(live, size, _)| 2 * live < *size)
             .collect();
@@ -204,8 +213,7 @@ impl LogStore {
         for id in segments {
             let Some(usage) = self.inventory.segments.get(id) else { continue };
             usage.unsurveyed_ticks = None;
-            self.inventory.segments.start_reading(id);
-            victims.insert(id, Victim { segment: self.inventory.segments.segment(id), extents: Vec::new() });
+            victims.insert(id, Victim { segment: self.inventory.segments.pin(id), extents: Vec::new() });
         }
         for (queue, shelf) in self.inventory.shelves() {
             for extent in &shelf.extents {
@@ -220,7 +228,6 @@ impl LogStore {
 
     pub(super) fn surveyed(&mut self, found: Vec<(SegmentId, u64)>) {
         for (id, live_bytes) in found {
-            self.inventory.segments.stop_reading(id);
             if let Some(usage) = self.inventory.segments.get(id) {
                 usage.live_bytes = live_bytes;
             }
@@ -229,8 +236,7 @@ impl LogStore {
         self.reclaim();
     }
 
-    pub(super) fn compacted(&mut self, Compacted { victims, output, moves }: Compacted) {
-        victims.into_iter().for_each(|id| self.inventory.segments.stop_reading(id));
+    pub(super) fn compacted(&mut self, Compacted { output, moves }: Compacted) {
         self.upkeep.reclaiming = false;
         let Some((size, listings)) = moves else { return };
         let tier = if output.id.kind == SegmentKind::Spill { Tier::Transient } else { Tier::Logged };

@@ -4,7 +4,7 @@
 //! magic (8) │ version (4) │ body size (8) │ body │ checksum (4)
 //! ```
 
-use warren_proto::{IdRange, MessageId, QueueId};
+use warren_proto::{CatalogIndex, IdRange, MessageId, QueueId};
 
 use super::FORMAT_VERSION;
 use super::entry::Position;
@@ -12,7 +12,7 @@ use super::numbers::{Numbers, Put};
 use super::segment::{Place, Segment, SegmentId, SegmentKind};
 use crate::disk::File;
 use crate::error::Result;
-use crate::inventory::{Extent, Index, Inventory, Lane, Tier};
+use crate::inventory::{Extent, Index, Inventory, Lane, Ledger, Tier};
 
 const MAGIC: &[u8; 8] = b"WarrenCp";
 const HEADER_BYTES: usize = 20;
@@ -46,7 +46,9 @@ pub fn encode(head: Head, inventory: &Inventory) -> Vec<u8> {
         put_segment(&mut out, id);
         out.put(held.salt.into());
         out.put(held.size);
+        out.put(held.last_index);
     }
+    put_ledger(&mut out, &inventory.ledger);
     out.put_count(inventory.marks.len());
     for (flow, mark) in &inventory.marks {
         out.put_flow(*flow);
@@ -69,6 +71,35 @@ pub fn encode(head: Head, inventory: &Inventory) -> Vec<u8> {
     out[HEADER_BYTES - 8..HEADER_BYTES].copy_from_slice(&body_size.to_le_bytes());
     out.extend(crc32fast::hash(&out).to_le_bytes());
     out
+}
+
+fn put_ledger(out: &mut Vec<u8>, ledger: &Ledger) {
+    out.put_bytes(&ledger.facts);
+    out.put_position(ledger.purged);
+    out.put_position(ledger.applied);
+    out.put(ledger.catalog.0);
+    out.put_count(ledger.terms.len());
+    ledger.terms.iter().for_each(|first| out.put_position(*first));
+    for entries in [Vec::from_iter(&ledger.note), Vec::from_iter(&ledger.pending)] {
+        out.put_count(entries.len());
+        for (position, bytes) in entries {
+            out.put_position(*position);
+            out.put_bytes(bytes);
+        }
+    }
+}
+
+fn decode_ledger(n: &mut Numbers) -> Option<Ledger> {
+    let entry = |n: &mut Numbers| Some((n.position()?, n.bytes()?));
+    Some(Ledger {
+        facts: n.bytes()?,
+        purged: n.position()?,
+        applied: n.position()?,
+        catalog: CatalogIndex(n.next()?),
+        terms: n.list(Numbers::position)?,
+        note: n.list::<_, Vec<_>>(entry)?.pop(),
+        pending: n.list(entry)?,
+    })
 }
 
 fn put_segment(out: &mut Vec<u8>, id: SegmentId) {
@@ -134,14 +165,17 @@ fn verify(bytes: &[u8]) -> Option<(u32, &[u8])> {
 }
 
 fn decode(n: &mut Numbers) -> Option<(Head, Inventory)> {
-    let (generation, position) = (n.next()?, Position { term: n.next()?, index: n.next()? });
+    let (generation, position) = (n.next()?, n.position()?);
     let head = Head { generation, position, open_segment: n.next()?, open_size: n.next()? };
     let mut inventory = Inventory::default();
     n.list::<_, ()>(|n| {
         let segment = Segment { id: segment_id(n)?, salt: n.next()? };
-        inventory.segments.add(segment).seal(n.next()?, 0);
+        let usage = inventory.segments.add(segment);
+        usage.seal(n.next()?, 0);
+        usage.last_index = n.next()?;
         Some(())
     })?;
+    inventory.ledger = decode_ledger(n)?;
     inventory.marks = n.list(|n| Some((n.flow()?, n.mark()?)))?;
     n.list::<_, ()>(|n| {
         let queue = QueueId(n.next()?);

@@ -20,12 +20,16 @@ pub enum EntryKind {
     Seal,
     /// A header alone, which vouches for what is before it. The next entry overwrites it.
     Synced,
+    /// Like a commit, but part of a replicated log, so it may yet be truncated.
+    Replicated,
 }
 
 /// An entry's place in the partition's history. The term is zero unless the partition is replicated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position {
+    /// The term of the leader that made the entry.
     pub term: u64,
+    /// Counts from 1.
     pub index: u64,
 }
 
@@ -60,7 +64,8 @@ impl EntryHeader {
         let long = |at: usize| Some(u64::from_le_bytes(*fields.get(at..)?.first_chunk()?));
         Some(Self {
             offset,
-            kind: *[EntryKind::Commit, EntryKind::Seal, EntryKind::Synced].get(word(4)? as usize)?,
+            kind: *[EntryKind::Commit, EntryKind::Seal, EntryKind::Synced, EntryKind::Replicated]
+                .get(word(4)? as usize)?,
             synced: word(8)?,
             data_size: word(12)?,
             closing_size: word(16)?,

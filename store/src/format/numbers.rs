@@ -1,11 +1,22 @@
 //! Variable-length integers, and the values that several parts of the format build from them.
 
+use bytes::Bytes;
 use prost::encoding::{decode_varint, encode_varint};
 use warren_proto::flow::Mark;
 use warren_proto::{BatchSeq, FlowId, IdRange, MessageId, SessionId};
 
+use super::entry::Position;
+
 pub trait Put {
     fn put(&mut self, number: u64);
+
+    /// A size, and then the bytes.
+    fn put_bytes(&mut self, bytes: &[u8]);
+
+    fn put_position(&mut self, position: Position) {
+        self.put(position.term);
+        self.put(position.index);
+    }
 
     fn put_count(&mut self, count: usize) {
         self.put(count as u64);
@@ -42,6 +53,11 @@ impl Put for Vec<u8> {
     fn put(&mut self, number: u64) {
         encode_varint(number, self);
     }
+
+    fn put_bytes(&mut self, bytes: &[u8]) {
+        self.put_count(bytes.len());
+        self.extend_from_slice(bytes);
+    }
 }
 
 /// Reads what [`Put`] wrote. `None` means that the bytes are not that.
@@ -56,6 +72,15 @@ impl Numbers<'_> {
     /// A count, and then that many items.
     pub fn list<T, C: FromIterator<T>>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<C> {
         (0..self.next::<u64>()?).map(|_| item(self)).collect()
+    }
+
+    pub fn bytes(&mut self) -> Option<Bytes> {
+        let size = self.next()?;
+        self.0.split_off(..size).map(Bytes::copy_from_slice)
+    }
+
+    pub fn position(&mut self) -> Option<Position> {
+        Some(Position { term: self.next()?, index: self.next()? })
     }
 
     pub fn id(&mut self) -> Option<MessageId> {

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
+use bytes::Bytes;
 use warren_proto::flow::Mark;
-use warren_proto::{FlowId, IdRange, MessageId, QueueId};
+use warren_proto::{CatalogIndex, FlowId, IdRange, MessageId, QueueId};
 
 use super::numbers::{Numbers, Put};
 
@@ -23,9 +24,31 @@ pub enum Operation<'a> {
     Unmark(FlowId),
     /// Nothing from this id on has been delivered. It holds only in the log's last commit.
     Undelivered(QueueId, MessageId),
+    /// Remembered for Raft, and replicated.
+    Note(Bytes),
+    /// The leader knew the catalog up to here.
+    Catalog(CatalogIndex),
+    /// Remembered for Raft, by this replica alone.
+    Facts(Bytes),
+    /// The replicated entries after this index are void.
+    Truncate(u64),
 }
 
+const NOTE: u8 = 7;
+
 impl Operation<'_> {
+    /// The messages that it adds.
+    pub fn appended(&self) -> impl Iterator<Item = (QueueId, IdRange)> {
+        let (count, targets) =
+            if let Self::Append { count, targets, .. } = self { (*count, &**targets) } else { (0, &[][..]) };
+        targets.iter().map(move |&(queue, first)| (queue, IdRange::new(first, count.into())))
+    }
+
+    /// The note that these operations start with, if they do.
+    pub fn decode_note(bytes: &[u8]) -> Option<Bytes> {
+        Numbers(bytes.strip_prefix(&[NOTE])?).bytes()
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         match self {
             Self::Append { size, count, body_bytes, targets } => {
@@ -65,6 +88,22 @@ impl Operation<'_> {
                 out.put(queue.0);
                 out.put_id(*id);
             }
+            Self::Note(note) => {
+                out.put(NOTE.into());
+                out.put_bytes(note);
+            }
+            Self::Catalog(index) => {
+                out.put(8);
+                out.put(index.0);
+            }
+            Self::Facts(facts) => {
+                out.put(9);
+                out.put_bytes(facts);
+            }
+            Self::Truncate(index) => {
+                out.put(10);
+                out.put(*index);
+            }
         }
     }
 
@@ -84,6 +123,10 @@ impl Operation<'_> {
                 4 => Operation::Mark(n.flow()?, Cow::Owned(n.mark()?)),
                 5 => Operation::Unmark(n.flow()?),
                 6 => Operation::Undelivered(QueueId(n.next()?), n.id()?),
+                NOTE => Operation::Note(n.bytes()?),
+                8 => Operation::Catalog(CatalogIndex(n.next()?)),
+                9 => Operation::Facts(n.bytes()?),
+                10 => Operation::Truncate(n.next()?),
                 _ => return None,
             });
         }

@@ -4,6 +4,7 @@
 //! each of which names a segment and an index in its footer.
 
 mod cache;
+mod ledger;
 mod returns;
 mod segments;
 mod shelf;
@@ -12,8 +13,9 @@ use std::collections::HashMap;
 
 pub use cache::{Cache, Held, Resident};
 use foldhash::fast::FixedState;
+pub use ledger::Ledger;
 use returns::Returns;
-pub use segments::Segments;
+pub use segments::{Pinned, Segments};
 pub use shelf::{Extent, Index, Shelf};
 use warren_proto::flow::Mark;
 use warren_proto::{FlowId, IdRange, MessageId, QueueId};
@@ -38,6 +40,7 @@ pub struct Inventory {
     pub queues: HashMap<QueueId, Queue, FixedState>,
     pub marks: HashMap<FlowId, Mark, FixedState>,
     pub segments: Segments,
+    pub ledger: Ledger,
 }
 
 #[derive(Debug, Default)]

@@ -1,4 +1,6 @@
 use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
 
 use crate::format::segment::{Segment, SegmentId};
 
@@ -18,14 +20,31 @@ pub struct Usage {
     /// The writer's job that seals it.
     pub sealed_by: Option<u64>,
     extents: u32,
-    /// Jobs that are reading it. It is not reused under them.
-    readers: u32,
+    /// Shared with each job that reads it.
+    pin: Arc<()>,
+    /// Its last entry of a replicated log, while that has not been purged; otherwise zero.
+    pub last_index: u64,
     /// What the last survey found.
     pub live_bytes: u64,
     /// It has lost messages since the last tick.
     pub thinned: bool,
     /// Ticks since it first lost a message that no survey has seen.
     pub unsurveyed_ticks: Option<u32>,
+}
+
+/// A segment that is not reused or deleted while this lives.
+#[derive(Clone, Debug)]
+pub struct Pinned {
+    segment: Segment,
+    _pin: Option<Arc<()>>,
+}
+
+impl Deref for Pinned {
+    type Target = Segment;
+
+    fn deref(&self) -> &Segment {
+        &self.segment
+    }
 }
 
 impl Usage {
@@ -35,11 +54,15 @@ impl Usage {
 
     /// Whether a checkpoint must name it.
     pub fn is_named(&self) -> bool {
-        self.sealed_by.is_some() && self.extents > 0
+        self.sealed_by.is_some() && !self.is_unused()
+    }
+
+    pub fn has_messages(&self) -> bool {
+        self.extents > 0
     }
 
     pub fn is_unused(&self) -> bool {
-        self.extents == 0 && self.readers == 0
+        self.extents == 0 && self.last_index == 0
     }
 }
 
@@ -53,11 +76,13 @@ impl Segments {
         self.all.get_mut(&id)
     }
 
-    pub fn segment(&self, id: SegmentId) -> Segment {
-        Segment { id, salt: self.all.get(&id).map_or(0, |usage| usage.salt) }
+    pub fn pin(&self, id: SegmentId) -> Pinned {
+        let usage = self.all.get(&id);
+        let segment = Segment { id, salt: usage.map_or(0, |usage| usage.salt) };
+        Pinned { segment, _pin: usage.map(|usage| usage.pin.clone()) }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (SegmentId, &Usage)> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (SegmentId, &Usage)> {
         self.all.iter().map(|(id, usage)| (*id, usage))
     }
 
@@ -87,12 +112,11 @@ impl Segments {
         self.change(id, |usage| (usage.extents, usage.thinned) = (usage.extents - 1, true));
     }
 
-    pub fn start_reading(&mut self, id: SegmentId) {
-        self.change(id, |usage| usage.readers += 1);
-    }
-
-    pub fn stop_reading(&mut self, id: SegmentId) {
-        self.change(id, |usage| usage.readers -= 1);
+    /// The replicated entries up to `index` are no longer needed.
+    pub fn purge(&mut self, index: u64) {
+        for usage in self.all.values_mut().filter(|usage| (1..=index).contains(&usage.last_index)) {
+            (usage.last_index, usage.thinned, self.any_dead) = (0, true, true);
+        }
     }
 
     /// Takes out the sealed segments that nothing uses, once the writer, which has come to job `written`, has left them.
@@ -102,8 +126,9 @@ impl Segments {
         }
         let dead = self.all.extract_if(.., |_, usage| {
             let Some(job) = usage.sealed_by.filter(|_| usage.is_unused()) else { return false };
-            self.any_dead |= job > written;
-            job <= written
+            let busy = job > written || Arc::strong_count(&usage.pin) > 1;
+            self.any_dead |= busy;
+            !busy
         });
         dead.map(|(id, _)| id).collect()
     }

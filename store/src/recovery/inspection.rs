@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use fastrand::Rng;
 use warren_proto::{IdSet, QueueId};
 
@@ -10,7 +11,7 @@ use super::replay::Replay;
 use crate::disk::{Disk, Folder};
 use crate::error::{Damage, Result, StoreError};
 use crate::format::index;
-use crate::inventory::{Held, Shelf};
+use crate::inventory::{Held, Ledger, Shelf};
 use crate::work::SegmentReader;
 
 /// What a full read of one partition found.
@@ -60,6 +61,23 @@ impl Inspection {
         self.damage.is_empty() && self.losses.is_empty()
     }
 
+    /// Whether this is a replica. A damaged one must be rebuilt from the others, never repaired.
+    pub fn is_replica(&self) -> bool {
+        !self.replay.inventory.ledger.facts.is_empty()
+    }
+
+    /// Makes a sound copy of another replica into one with these facts, and with only what had been applied.
+    pub(crate) fn adopt(mut self, facts: Bytes) -> Result<Ledger> {
+        if let Some(damage) = self.damage.pop() {
+            return Err(damage.into());
+        }
+        let inventory = &mut self.replay.inventory;
+        inventory.truncate_after(inventory.ledger.applied.index, &mut Held::default());
+        inventory.purge_through(inventory.ledger.applied.index);
+        inventory.ledger.facts = facts;
+        Ok(super::finish(self.replay, &mut Rng::new())?.inventory.ledger)
+    }
+
     /// Gives up what was found lost, so that the partition opens again.
     pub fn repair(mut self) -> Result<()> {
         for Loss { queue, ids } in self.losses {
@@ -75,10 +93,10 @@ impl Inspection {
 fn unreadable(replay: &Replay, shelf: &Shelf, damage: &mut Vec<Damage>) -> Result<IdSet> {
     let mut lost = shelf.live.clone();
     for extent in &shelf.extents {
-        let segment = replay.inventory.segments.segment(extent.segment);
-        let Some(reader) = noting(damage, SegmentReader::open(&replay.folder, segment))? else { continue };
+        let segment = replay.inventory.segments.pin(extent.segment);
+        let Some(reader) = noting(damage, SegmentReader::open(&replay.folder, *segment))? else { continue };
         let Some(bytes) = noting(damage, reader.index(&extent.index))? else { continue };
-        for run in index::runs(&bytes).filter(|run| shelf.live.intersects(run.ids)) {
+        for run in index::runs(&bytes).filter(|run| shelf.live.intersects(run.ids.intersect(extent.ids))) {
             if noting(damage, reader.run(run))?.is_some() {
                 lost.remove(run.ids);
             }

@@ -2,7 +2,6 @@
 //!
 //! Each step leaves a folder that the same steps can open, so the power may fail here too.
 
-mod contents;
 mod inspection;
 mod replay;
 mod scan;
@@ -10,9 +9,9 @@ mod scan;
 use fastrand::Rng;
 pub use inspection::{Inspection, Loss};
 use replay::Replay;
+pub use scan::{Body, Found, Scan};
 use warren_proto::QueueId;
 
-use crate::Contents;
 use crate::disk::Folder;
 use crate::error::Result;
 use crate::format::checkpoint::{self, CHECKPOINT_FILES, Head};
@@ -21,6 +20,7 @@ use crate::format::segment::{Segment, SegmentId, SegmentKind};
 use crate::inventory::{Inventory, Tier};
 use crate::sizes::Sizes;
 use crate::work::{BALLAST_FILE, Keeper, SegmentFile};
+use crate::{Contents, ContentsErrand};
 
 /// A folder that is ready to be written to.
 pub struct Recovered {
@@ -43,17 +43,20 @@ pub fn recover(folder: &Folder, rng: &mut Rng, weigh: &dyn Fn(QueueId) -> bool) 
     if let Some(damage) = &replay.spare_checkpoint_damage {
         tracing::warn!("{damage}; its twin is whole, so nothing is lost");
     }
-    let contents = contents::of(&replay, weigh)?;
+    let contents = ContentsErrand::new(folder, &replay.inventory, &replay.undelivered, weigh).run()?;
     Ok((finish(replay, rng)?, contents))
+}
+
+/// Whether a file of a partition holds nothing that outlasts a restart.
+pub fn is_scratch(name: &str) -> bool {
+    name == BALLAST_FILE || SegmentId::from_file_name(name).is_some_and(|id| id.kind == SegmentKind::Spill)
 }
 
 /// Makes what was replayed the folder's durable state.
 fn finish(replay: Replay, rng: &mut Rng) -> Result<Recovered> {
     let Replay { folder, files, mut inventory, head, position, older_checkpoint, unsealed, next_segment, .. } = replay;
     // These go first, since the disk may be full.
-    let spills =
-        files.keys().filter(|name| SegmentId::from_file_name(name).is_some_and(|id| id.kind == SegmentKind::Spill));
-    spills.map(String::as_str).chain([BALLAST_FILE]).try_for_each(|name| folder.remove(name))?;
+    files.keys().filter(|name| is_scratch(name)).try_for_each(|name| folder.remove(name))?;
 
     let once = &mut |write: &dyn Fn() -> Result<()>| write();
     let log = Segment { id: SegmentId::log(next_segment), salt: rng.u32(..) };

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use warren_proto::{IdRange, MessageId, QueueId};
+use bytes::Bytes;
+use warren_proto::{MessageId, QueueId};
 
 use super::scan::{Body, Found, Scan, run_places};
+use crate::Change;
 use crate::disk::{Access, File, Folder};
 use crate::error::{Damage, Result, StoreError};
 use crate::format::checkpoint::{self, CHECKPOINT_FILES, Head};
-use crate::format::entry::{EntryHeader, Layout, Position};
+use crate::format::entry::{EntryHeader, EntryKind, Layout, Position};
 use crate::format::index::{self, Listing, RunRef};
 use crate::format::operation::Operation;
 use crate::format::segment::{SEGMENT_HEADER_BYTES, Segment, SegmentId, SegmentKind};
@@ -57,6 +59,7 @@ impl Replay {
         folder.sync()?;
         replay.files.extend(folder.list()?);
         if replay.read_checkpoint()? {
+            replay.position = replay.head.position;
             replay.check_files();
             replay.replay_log(replay.head.open_segment)?;
         } else if !replay.is_new() {
@@ -162,7 +165,6 @@ impl Replay {
         if sealed {
             self.lose_history(SegmentId::log(self.next_segment), 0, "the file is missing");
         }
-        self.position.index = self.position.index.max(self.head.position.index);
         Ok(())
     }
 
@@ -188,7 +190,7 @@ impl Replay {
             };
             self.damage.extend(bad_frame.map(|at| scan.file.damage(at.into(), "a checksum is wrong")));
             match body {
-                Body::Commit(operations) => self.apply(id, &header, operations),
+                Body::Commit(operations, change) => self.apply(scan.segment, &header, operations, &change),
                 // A footer with a bad index is written again, from the entries.
                 Body::Seal(_) if bad_frame.is_some() => break,
                 Body::Seal(listings) => {
@@ -210,31 +212,35 @@ impl Replay {
     }
 
     /// Applies a commit. Of one that the checkpoint includes, only the places of its runs are news.
-    fn apply(&mut self, segment: SegmentId, header: &EntryHeader, operations: Vec<Operation>) {
-        let (inventory, held) = (&mut self.inventory, &mut Held::default());
-        let is_news = header.position.index > self.head.position.index;
-        let mut places = run_places(header, &operations);
+    fn apply(&mut self, segment: Segment, header: &EntryHeader, operations: Vec<Operation>, change: &Change) {
+        let inventory = &mut self.inventory;
+        let is_news = (segment.id.number, header.offset) >= (self.head.open_segment, self.head.open_size);
+        let appends = operations.iter().filter(|operation| matches!(operation, Operation::Append { .. }));
+        for (operation, (place, _)) in appends.zip(run_places(header, &operations)) {
+            let Operation::Append { body_bytes, .. } = *operation else { continue };
+            if is_news {
+                inventory.add_appended(operation);
+            }
+            for (queue, ids) in operation.appended() {
+                inventory.place(queue, Tier::Logged, segment.id, RunRef { ids, place, body_bytes });
+            }
+        }
         self.position = header.position;
         self.undelivered.clear();
-        for operation in &operations {
-            match *operation {
-                Operation::Append { count, body_bytes, ref targets, .. } => {
-                    let place = places.next().unwrap_or_default();
-                    for &(queue, first) in targets.iter() {
-                        let ids = IdRange::new(first, count.into());
-                        if is_news {
-                            inventory.logged_queue(queue).lane_or_new(first).add(Tier::Logged, ids);
-                        }
-                        inventory.place(queue, Tier::Logged, segment, RunRef { ids, place, body_bytes });
-                    }
-                }
+        if header.kind == EntryKind::Replicated {
+            if header.position.index > inventory.ledger.purged.index {
+                inventory.segments.add(segment).last_index = header.position.index;
+            }
+            if is_news {
+                inventory.push_pending(header.position, Bytes::copy_from_slice(&change.operations));
+            }
+            return;
+        }
+        for operation in operations {
+            match operation {
                 Operation::Undelivered(queue, id) => self.undelivered.push((queue, id)),
-                _ if !is_news => {}
-                Operation::Remove(queue, ids) => _ = inventory.remove(queue, ids, held),
-                Operation::Delete(queue) => _ = inventory.delete(queue, held),
-                Operation::Returns(queue, ids, returns) => inventory.logged_queue(queue).returns.set(ids, returns),
-                Operation::Mark(flow, ref mark) => _ = inventory.marks.insert(flow, mark.clone().into_owned()),
-                Operation::Unmark(flow) => _ = inventory.marks.remove(&flow),
+                operation if is_news => inventory.apply(header.position, operation, &mut Held::default()),
+                _ => {}
             }
         }
     }

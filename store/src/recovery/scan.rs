@@ -1,5 +1,8 @@
 //! Reads a segment entry by entry, trusting nothing.
 
+use bytes::Bytes;
+
+use crate::Change;
 use crate::disk::File;
 use crate::error::Result;
 use crate::format::entry::{ENTRY_HEADER_BYTES, EntryHeader, EntryKind};
@@ -24,7 +27,8 @@ pub struct Found {
 }
 
 pub enum Body {
-    Commit(Vec<Operation<'static>>),
+    /// The change lacks any run that is not whole.
+    Commit(Vec<Operation<'static>>, Change),
     Seal(Vec<Listing>),
 }
 
@@ -38,22 +42,31 @@ impl Scan {
             return Ok(None);
         };
         let data = header.data();
-        let bytes = self.file.read_at(data.offset.into(), (header.end() - data.offset) as usize)?;
-        let verify = |kind, place: Place| {
-            self.segment.verify(kind, place, bytes.get(place.offset.checked_sub(data.offset)? as usize..)?)
+        let bytes = Bytes::from(self.file.read_at(data.offset.into(), (header.end() - data.offset) as usize)?);
+        let from = |place: Place| bytes.slice(bytes.len().min(place.offset.saturating_sub(data.offset) as usize)..);
+        let (closing, mut bad_frame) = (from(header.closing()), None);
+        let Some(payload) = self.segment.verify(header.closing_kind(), header.closing(), &closing) else {
+            return Ok(None);
         };
-        let body = verify(header.closing_kind(), header.closing()).and_then(|closing| match header.kind {
-            EntryKind::Seal => Listing::decode_all(closing).map(Body::Seal),
-            _ => Operation::decode_all(closing).map(Body::Commit),
-        });
-        Ok(body.map(|body| {
-            let is_bad = |kind| move |place: &Place| verify(kind, *place).is_none();
-            let bad = match &body {
-                Body::Commit(operations) => run_places(&header, operations).find(is_bad(FrameKind::Run)),
-                Body::Seal(listings) => listings.iter().map(|listing| listing.index).find(is_bad(FrameKind::Index)),
-            };
-            Found { header, body, bad_frame: bad.map(|place| place.offset) }
-        }))
+        let body = if header.kind == EntryKind::Seal {
+            Listing::decode_all(payload).map(|listings| {
+                let is_bad = |place: &Place| self.segment.verify(FrameKind::Index, *place, &from(*place)).is_none();
+                bad_frame = listings.iter().map(|listing| listing.index).find(is_bad).map(|place| place.offset);
+                Body::Seal(listings)
+            })
+        } else {
+            Operation::decode_all(payload).map(|operations| {
+                let mut change = Change { operations: closing.slice_ref(payload), runs: Vec::new() };
+                for (place, count) in run_places(&header, &operations) {
+                    match self.segment.verify_run(place, count, &from(place)) {
+                        Some(run) => change.runs.push(run),
+                        None => _ = bad_frame.get_or_insert(place.offset),
+                    }
+                }
+                Body::Commit(operations, change)
+            })
+        };
+        Ok(body.map(|body| Found { header, body, bad_frame }))
     }
 
     /// The first header after `offset` that is `wanted`, wherever it is.
@@ -80,12 +93,12 @@ impl Scan {
     }
 }
 
-/// Where the runs that a commit appends are.
-pub fn run_places(header: &EntryHeader, operations: &[Operation]) -> impl Iterator<Item = Place> {
+/// Where the runs that a commit appends are, and how many messages each has.
+pub fn run_places(header: &EntryHeader, operations: &[Operation]) -> impl Iterator<Item = (Place, u32)> {
     let mut last = Place { offset: header.data().offset, size: 0 };
     operations.iter().filter_map(move |operation| {
-        let Operation::Append { size, .. } = *operation else { return None };
+        let Operation::Append { size, count, .. } = *operation else { return None };
         last = Place { offset: last.end(), size };
-        Some(last)
+        Some((last, count))
     })
 }

@@ -14,7 +14,7 @@ use crate::error::{Result, StoreError};
 use crate::format::entry::{Data, EntryKind, Layout, Position};
 use crate::format::index::{self, IndexBuilder, Listing, RunRef};
 use crate::format::segment::{Place, RUN_PREFIX_BYTES, Segment, SegmentId, SegmentKind};
-use crate::inventory::Index;
+use crate::inventory::{Index, Pinned};
 
 /// After reading this much it rests for as long as it worked, and it syncs after writing this much.
 /// So it takes at most half of a core or of the disk, and the log's own sync never waits behind much.
@@ -34,7 +34,7 @@ pub enum Reclaim {
 /// A sealed segment, and what was live in it when the job was made.
 #[derive(Debug)]
 pub struct Victim {
-    pub segment: Segment,
+    pub segment: Pinned,
     pub extents: Vec<LiveExtent>,
 }
 
@@ -48,7 +48,6 @@ pub struct LiveExtent {
 
 #[derive(Debug)]
 pub struct Compacted {
-    pub victims: Vec<SegmentId>,
     pub output: Segment,
     /// The output's size, and where each extent went. `None` if the work was given up.
     pub moves: Option<(u64, Vec<Listing>)>,
@@ -76,8 +75,7 @@ impl Compactor {
                 if moves.is_none() {
                     self.folder.remove(&output.id.file_name())?;
                 }
-                let victims = victims.iter().map(|victim| victim.segment.id).collect();
-                report(Done::Compacted(Compacted { victims, output, moves }));
+                report(Done::Compacted(Compacted { output, moves }));
             }
             Reclaim::Delete(segments) => {
                 segments.iter().try_for_each(|id| self.folder.remove(&id.file_name()))?;
@@ -151,7 +149,7 @@ impl Compactor {
         victim: &Victim,
         mut visit: impl FnMut(&SegmentReader, &mut Stint, RunRef, &Holders) -> Result<()>,
     ) -> Result<()> {
-        let reader = SegmentReader::open(&self.folder, victim.segment)?;
+        let reader = SegmentReader::open(&self.folder, *victim.segment)?;
         let read = |extent: &LiveExtent| reader.index(&Index::Sealed(extent.index));
         let indexes = victim.extents.iter().map(read).collect::<Result<Vec<_>>>()?;
         let live_runs = indexes.iter().zip(&victim.extents);

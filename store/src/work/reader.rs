@@ -11,8 +11,8 @@ use crate::Run;
 use crate::disk::{Access, File, Folder};
 use crate::error::{Result, StoreError};
 use crate::format::index::{self, RunRef};
-use crate::format::segment::{FrameKind, Place, Segment, SegmentId};
-use crate::inventory::Index;
+use crate::format::segment::{FrameKind, Place, Segment};
+use crate::inventory::{Index, Pinned};
 use crate::sizes::{MAX_RUN_BYTES, RESIDENT_OVERHEAD_BYTES};
 
 /// Runs that are no further apart are fetched by one read, since a call costs about as much as copying this.
@@ -22,7 +22,9 @@ const MAX_GAP_BYTES: u32 = 4096;
 #[derive(Debug)]
 pub struct Load {
     pub queue: QueueId,
-    pub segment: Segment,
+    pub segment: Pinned,
+    /// Comes back with the result.
+    pub truncations: u64,
     pub index: Index,
     pub wanted: IdSet,
     pub size: usize,
@@ -31,7 +33,7 @@ pub struct Load {
 #[derive(Debug)]
 pub struct Loaded {
     pub queue: QueueId,
-    pub segment: SegmentId,
+    pub truncations: u64,
     /// At least one, in order, each with its first id.
     pub runs: Vec<(MessageId, Run)>,
 }
@@ -87,7 +89,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn run(&self, load: Load) -> Result<Loaded> {
-        let reader = SegmentReader::open(&self.folder, load.segment)?;
+        let reader = SegmentReader::open(&self.folder, *load.segment)?;
         let chosen = choose(&load, &reader.index(&load.index)?);
         let (mut runs, mut room, mut read_bytes) = (Vec::new(), load.size, 0);
         for near in chosen.chunk_by(|low, high| gap(low, high).is_some()) {
@@ -115,7 +117,7 @@ impl Reader {
         if 4 * kept_bytes < 3 * read_bytes {
             self.copy_out(&mut runs, kept_bytes);
         }
-        Ok(Loaded { queue: load.queue, segment: load.segment.id, runs })
+        Ok(Loaded { queue: load.queue, truncations: load.truncations, runs })
     }
 
     fn copy_out(&self, runs: &mut [(MessageId, Run)], size: usize) {

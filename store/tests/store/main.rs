@@ -2,5 +2,6 @@
 
 mod damage;
 mod power_loss;
+mod replica;
 mod rig;
 mod space;

@@ -282,7 +282,7 @@ fn simulate(seed: u64, sabotage: Faults, coverage: &mut Coverage) -> Result<(), 
     world.restart(coverage).map(drop)
 }
 
-fn setting(name: &str) -> Option<u64> {
+pub fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().expect("a number"))
 }
 
