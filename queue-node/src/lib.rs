@@ -15,4 +15,4 @@ mod tests;
 
 pub use partition::{Identity, Partition, refuse};
 pub use rules::{DeadLetterRoute, Kind, Overflow, Rules};
-pub use service::{CloseError, run};
+pub use service::{CLUSTER_FILE, CloseError, run};

@@ -21,6 +21,7 @@ use warren_store::StoreError;
 use warren_transport::{Event, Inbox, Outbox};
 
 use self::host::Host;
+pub use self::ownership::CLUSTER_FILE;
 use crate::refuse;
 
 /// How many events make a round at most. Then the round is flushed, and the shard's other tasks get their turn.

@@ -7,11 +7,12 @@ use std::path::Path;
 use warren_catalog::ClusterId;
 use warren_proto::PartitionId;
 
-const FILE: &str = "cluster";
+/// The file of a data folder that names its catalog.
+pub const CLUSTER_FILE: &str = "cluster";
 
 /// Checks that the partitions under `data` are those of `cluster`, and makes it so if they are nobody's yet. It blocks.
 pub(super) fn claim(data: &Path, cluster: ClusterId, partition: PartitionId) -> Result<(), String> {
-    let (path, name) = (data.join(FILE), format!("{:016x}", cluster.0));
+    let (path, name) = (data.join(CLUSTER_FILE), format!("{:016x}", cluster.0));
     let write = || {
         let draft = path.with_extension(partition.to_string());
         let mut file = File::create(&draft)?;
