@@ -1,1 +1,20 @@
-//! An AMQP 0-9-1 broker taken apart into fronts, routers and queue nodes.
+//! Assembles Warren's roles into a node, for the `warren` command or inside another program.
+//!
+//! It only assembles: it must never know what the roles say to each other.
+
+mod backup;
+pub mod cli;
+mod data_folder;
+mod error;
+mod node;
+mod secret;
+mod topology;
+mod tuning;
+mod values;
+
+pub use data_folder::DataFolder;
+pub use error::Error;
+pub use node::{Cluster, Node};
+pub use topology::{Member, Role, Topology};
+pub use tuning::Tuning;
+pub use values::{HostPort, Period, Size};

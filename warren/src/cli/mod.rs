@@ -1,0 +1,70 @@
+//! The command line, with one file for each subcommand.
+
+mod cluster;
+mod node;
+mod process;
+mod serve;
+mod storage;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+/// An AMQP 0-9-1 broker taken apart into fronts, routers and queue nodes
+#[derive(Parser)]
+#[command(name = "warren", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// The least that is logged: error, warn, info, debug or trace
+    #[arg(long, global = true, env = "WARREN_LOG", value_name = "LEVEL", default_value = "info")]
+    log: LevelFilter,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run every role in one process
+    Serve(serve::Args),
+    /// Run one node of a topology
+    Node(node::Args),
+    /// Work with all the nodes of a topology
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Check, repair or back up a data folder
+    #[command(subcommand)]
+    Storage(storage::Command),
+    /// Put load on any AMQP 0-9-1 broker, and measure it
+    Perf(warren_perf::Args),
+}
+
+/// Runs the process's command line.
+pub fn main() -> ExitCode {
+    let Arguments { command, log } = Arguments::parse();
+    process::prepare(log);
+    let result = match command {
+        Command::Serve(args) => serve::run(args),
+        Command::Node(args) => node::run(args),
+        Command::Cluster(command) => cluster::run(command, log),
+        Command::Storage(command) => storage::run(command),
+        Command::Perf(args) => return warren_perf::run(args),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_flags_clash() {
+        super::Arguments::command().debug_assert();
+    }
+}

@@ -1,0 +1,91 @@
+//! What belongs to the process and not to a node: its log, limits and signals.
+
+use std::io::{self, IsTerminal, Write};
+use std::thread;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::oneshot;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::error::{Context, Error};
+use crate::{Cluster, Node};
+
+pub(super) fn prepare(log: LevelFilter) {
+    // What libraries log is for their own developers. Their failures reach Warren as errors, which it words itself.
+    let libraries = if log == LevelFilter::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
+    tracing_subscriber::fmt()
+        .with_max_level(log)
+        .with_target(false)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .log_internal_errors(false) // Or a closed log would be reported to that log, by a macro that panics.
+        .finish()
+        .with(Targets::new().with_target("warren", log).with_default(libraries))
+        .init();
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+}
+
+pub(super) fn block_on(work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start a runtime")?.block_on(work)
+}
+
+/// Runs a node until it is asked to stop. Asking again ends the process at once, which loses nothing confirmed.
+pub(super) fn run_node(node: Node, cluster: Option<Cluster>, supervised: bool) -> Result<(), Error> {
+    block_on(async {
+        let mut signals = Signals::new(!supervised)?;
+        let stop = async move {
+            tokio::select! {
+                () = signals.next() => {}
+                () = end_of_input(), if supervised => {}
+            }
+            tokio::spawn(async move {
+                signals.next().await;
+                tracing::warn!("stopping at once");
+                std::process::exit(1);
+            });
+        };
+        node.run(cluster, stop, |address| _ = writeln!(io::stdout(), "Warren is ready at amqp://{address}")).await
+    })
+}
+
+/// The parent holds the other end, so this also completes when the parent is killed.
+async fn end_of_input() {
+    let (open, ended) = oneshot::channel::<()>();
+    // A read of tokio's own standard input could not be cancelled, and would keep the runtime from stopping.
+    thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        drop(open);
+    });
+    let _ = ended.await;
+}
+
+/// SIGTERM and Ctrl-C. Once this exists, neither ends the process by itself.
+pub(super) struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    heeds_interrupt: bool,
+}
+
+impl Signals {
+    pub(super) fn new(heeds_interrupt: bool) -> Result<Self, Error> {
+        let catch = |kind| signal(kind).context("cannot catch signals");
+        Ok(Self {
+            terminate: catch(SignalKind::terminate())?,
+            interrupt: catch(SignalKind::interrupt())?,
+            heeds_interrupt,
+        })
+    }
+
+    pub(super) async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv(), if self.heeds_interrupt => {}
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! `warren storage`
+
+use std::fmt::Write as _;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use warren_catalog::Definitions;
+use warren_store::disk::RealDisk;
+use warren_store::{Inspection, Loss};
+
+use crate::backup::back_up;
+use crate::error::Context;
+use crate::{DataFolder, Error};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Read every stored message of a stopped node, and say what is damaged; change nothing
+    Check(Folder),
+    /// Say what is damaged, and with --yes give it up, so that the partition starts again
+    Repair {
+        #[command(flatten)]
+        folder: Folder,
+        /// Go ahead, and accept the loss that is listed
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Copy a data folder as it is at one instant; the node may be running
+    Backup {
+        #[command(flatten)]
+        folder: Folder,
+        /// A new or empty folder, which becomes a data folder
+        #[arg(value_name = "DESTINATION")]
+        to: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+pub(super) struct Folder {
+    /// The node's data folder
+    #[arg(long, value_name = "DIR", default_value = "warren-data")]
+    data: PathBuf,
+}
+
+pub(super) fn run(command: Command) -> Result<(), Error> {
+    match command {
+        Command::Check(Folder { data }) => {
+            let folder = DataFolder::inspect(&data)?;
+            refuse_if_any(&inspect(&folder)?, "`warren storage repair --yes` gives up what is listed above")
+        }
+        Command::Repair { folder: Folder { data }, yes } => {
+            let folder = DataFolder::inspect(&data)?;
+            let damaged = inspect(&folder)?;
+            if !yes {
+                return refuse_if_any(&damaged, "nothing was changed; add --yes to give up what is listed above");
+            }
+            damaged.into_iter().try_for_each(|(name, inspection)| {
+                inspection.repair().context(format_args!("cannot repair partition {name}"))?;
+                say(&format!("partition {name}: repaired"))
+            })
+        }
+        Command::Backup { folder: Folder { data }, to } => {
+            let summary = back_up(&data, &to)?;
+            let (node, megabytes, pause) = (summary.node, summary.bytes.div_ceil(1_000_000), summary.pause.as_millis());
+            say(&format!("copied {megabytes} MB of node {node:?} to {}; writes waited {pause} ms", to.display()))
+        }
+    }
+}
+
+fn say(text: &str) -> Result<(), Error> {
+    writeln!(io::stdout(), "{text}").context("cannot print")
+}
+
+fn refuse_if_any(damaged: &[(String, Inspection)], advice: &str) -> Result<(), Error> {
+    match damaged.len() {
+        0 => Ok(()),
+        1 => Err(Error(format!("1 partition is damaged: {advice}"))),
+        count => Err(Error(format!("{count} partitions are damaged: {advice}"))),
+    }
+}
+
+/// Reports on every partition, and returns those that are damaged.
+fn inspect(folder: &DataFolder) -> Result<Vec<(String, Inspection)>, Error> {
+    let list = |path: &Path| std::fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>();
+    let mut partitions = list(&folder.partitions()).context("cannot list the partitions")?;
+    partitions.sort();
+    let definitions = warren_catalog::stored_definitions(&folder.catalog()).context("cannot read the catalog")?;
+    let mut damaged = Vec::new();
+    for path in partitions.iter().filter(|path| path.is_dir()) {
+        let name = path.file_name().unwrap_or_default().display().to_string();
+        let inspection = Inspection::of(Arc::new(RealDisk::new(path))).context(format_args!("partition {name}"))?;
+        say(&describe(&name, &inspection, &definitions))?;
+        damaged.extend((!inspection.is_sound()).then_some((name, inspection)));
+    }
+    if partitions.is_empty() {
+        say("the folder holds no partition")?;
+    }
+    Ok(damaged)
+}
+
+fn describe(name: &str, inspection: &Inspection, definitions: &Definitions) -> String {
+    let state = if inspection.is_sound() { "sound" } else { "DAMAGED" };
+    let mut text = format!("partition {name}: {state}; {} messages can be read", inspection.sound_messages);
+    for damage in &inspection.damage {
+        _ = write!(text, "\n  {damage}");
+    }
+    for Loss { queue, ids } in &inspection.losses {
+        let named = definitions.queue_by_id(*queue).map(|it| format!("'{}'", it.name.escape_ascii()));
+        _ = write!(text, "\n  lost: {} messages of queue {}", ids.len(), named.unwrap_or(format!("number {queue}")));
+    }
+    if inspection.lost_history {
+        text += "\n  lost: a part of the log; messages that it added are gone, and those that it acked will come again";
+    } else if inspection.losses.is_empty() && !inspection.is_sound() {
+        text += "\n  no message is lost";
+    }
+    text
+}

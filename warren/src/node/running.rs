@@ -1,0 +1,178 @@
+//! Starts each role's services, and stops them in order.
+
+use std::convert::Infallible;
+use std::net::{SocketAddr, TcpListener};
+
+use futures_util::FutureExt;
+use tokio::sync::watch;
+use warren_catalog::{Catalog, Client, Cursor, Roles, Voter};
+use warren_proto::NodeId;
+use warren_runtime::{Phase, Shard, Shards};
+use warren_transport::{Mesh, Peer, Service, Switchboard};
+
+use super::entrance::Entrance;
+use super::port::Port;
+use super::tasks::Tasks;
+use super::{Cluster, Node};
+use crate::error::{Context, Error};
+use crate::{DataFolder, Role};
+
+pub(super) struct Running {
+    tasks: Tasks,
+    catalog: Catalog,
+    /// A front's, until it is opened.
+    entrance: Option<Entrance>,
+    _shards: Shards,
+    /// Last, so that it stays locked until nothing can write to it.
+    _data: Option<DataFolder>,
+}
+
+impl Running {
+    pub(super) fn start(node: &Node, cluster: Option<Cluster>) -> Result<Self, Error> {
+        let amqp = node.amqp.as_ref().map(|address| Port::bind(address, "AMQP clients")).transpose()?;
+        let (link_listener, catalog_listener) = listen_to_peers(node, cluster.as_ref())?;
+        let data = node.data.as_deref().map(|path| DataFolder::open(path, &node.name)).transpose()?;
+
+        let id = NodeId::of(&node.name);
+        let shards = Shards::start(node.tuning.runtime(id)).context("cannot start the shards")?;
+        let shard = shards.first();
+        let (catalog, cursor) = start_catalog(node, cluster.as_ref(), shard, data.as_ref(), catalog_listener)?;
+        let roles = [(Role::Front, Service::Front), (Role::Router, Service::Router), (Role::Queue, Service::Queue)];
+        let services: Vec<_> = roles.into_iter().filter(|&(role, _)| node.has(role)).map(|(_, it)| it).collect();
+        let switchboard = Switchboard::new(id, shard.count(), &services);
+        let wiring = Wiring { switchboard, client: catalog.client(), cursor };
+        let mut tasks = Tasks::new(shard.clone());
+
+        for index in 0..shard.count() {
+            if let Some(data) = data.as_ref().filter(|_| node.has(Role::Queue)) {
+                wiring.clone().start_queues(&mut tasks, index, data);
+            }
+            if node.has(Role::Router) {
+                wiring.clone().start_router(&mut tasks, index);
+            }
+        }
+        let nodes_with = |role| match &cluster {
+            Some(cluster) => cluster.with(role).map(|member| NodeId::of(&member.node.name)).collect(),
+            None => vec![id],
+        };
+        let reachable = watch::Sender::default();
+        let entrance = amqp.map(|port| {
+            let config = node.tuning.front(nodes_with(Role::Router));
+            let (acceptor, doors) = warren_front::entrance(shard.count());
+            for (index, door) in (0..).zip(doors) {
+                wiring.clone().start_front(&mut tasks, index, door, config.clone());
+            }
+            let needs = [Role::Router, Role::Queue].into_iter().filter(|&role| !node.has(role)).map(nodes_with);
+            Entrance {
+                port,
+                acceptor,
+                reachable: reachable.subscribe(),
+                cursor: wiring.cursor.clone(),
+                needs: needs.collect(),
+            }
+        });
+        if let Some((Cluster { key, members }, listener)) = cluster.zip(link_listener) {
+            let others = members.into_iter().filter(|member| member.node.name != node.name);
+            let peers =
+                others.map(|member| Peer { name: member.node.name, address: member.address.to_string() }).collect();
+            let mesh = Mesh { name: node.name.clone(), peers, key, switchboard: wiring.switchboard, reachable };
+            tasks.spawn("link service", 0, Phase::Stopped, |shard| mesh.run(shard, listener));
+        }
+        Ok(Self { tasks, catalog, entrance, _shards: shards, _data: data })
+    }
+
+    /// Opens a front's port when it can serve, and goes on until something fails.
+    pub(super) async fn serve(&mut self, ready: impl FnOnce(SocketAddr)) -> Error {
+        let Self { tasks, catalog, entrance, .. } = self;
+        let serving = async {
+            if let Some(mut entrance) = entrance.take() {
+                tokio::select! {
+                    () = entrance.can_serve(catalog.client()) => ready(entrance.open(tasks)?),
+                    failure = tasks.failure() => return Err(failure),
+                }
+            }
+            Err::<Infallible, _>(tasks.failure().await)
+        };
+        tokio::select! {
+            biased;
+            failure = catalog.failed() => Error(format!("the catalog failed: {failure}")),
+            Err(failure) = serving => failure,
+        }
+    }
+
+    pub(super) async fn stop(mut self) -> Result<(), Error> {
+        let drained = self.tasks.finish(Phase::Draining).await;
+        let synced = self.tasks.finish(Phase::Stopping).await;
+        let unlinked = self.tasks.finish(Phase::Stopped).await;
+        self.catalog.stop();
+        drained.and(synced).and(unlinked)
+    }
+}
+
+/// What every service is joined to.
+#[derive(Clone)]
+struct Wiring {
+    switchboard: Switchboard,
+    client: Client,
+    cursor: Cursor,
+}
+
+impl Wiring {
+    fn start_queues(self, tasks: &mut Tasks, index: u16, data: &DataFolder) {
+        let data = data.path().to_owned();
+        tasks.spawn("queue service", index, Phase::Stopping, move |shard| {
+            let (inbox, outbox) = self.switchboard.open(Service::Queue, index);
+            warren_queue::run(shard, inbox, outbox, self.client, self.cursor, data)
+        });
+    }
+
+    fn start_router(self, tasks: &mut Tasks, index: u16) {
+        tasks.spawn("router", index, Phase::Stopping, move |shard| {
+            let (inbox, outbox) = self.switchboard.open(Service::Router, index);
+            warren_router::run(shard, inbox, outbox, self.cursor).map(Ok::<_, Infallible>)
+        });
+    }
+
+    fn start_front(self, tasks: &mut Tasks, index: u16, door: warren_front::Door, config: warren_front::Config) {
+        tasks.spawn("front", index, Phase::Draining, move |shard| {
+            let (inbox, outbox) = self.switchboard.open(Service::Front, index);
+            warren_front::run(shard, inbox, outbox, self.client, self.cursor, door, config).map(Ok::<_, Infallible>)
+        });
+    }
+}
+
+/// The listeners for links and for the catalog, as far as this node has them.
+fn listen_to_peers(
+    node: &Node,
+    cluster: Option<&Cluster>,
+) -> Result<(Option<TcpListener>, Option<TcpListener>), Error> {
+    let Some(cluster) = cluster else { return Ok((None, None)) };
+    let own = cluster.members.iter().find(|member| member.node.name == node.name);
+    let own = own.ok_or_else(|| Error(format!("{} is not a member of its cluster", node.name)))?;
+    let links = Port::bind(&own.address, "other nodes")?.open()?;
+    let catalog =
+        node.has(Role::Catalog).then(|| Port::bind(&own.catalog_address(), "the catalog's followers")?.open());
+    Ok((Some(links), catalog.transpose()?))
+}
+
+fn start_catalog(
+    node: &Node,
+    cluster: Option<&Cluster>,
+    shard: &Shard,
+    data: Option<&DataFolder>,
+    listener: Option<TcpListener>,
+) -> Result<(Catalog, Cursor), Error> {
+    let voters = cluster.iter().flat_map(|cluster| cluster.with(Role::Catalog));
+    let voters =
+        voters.map(|member| Voter { name: member.node.name.clone(), address: member.catalog_address().to_string() });
+    let config = warren_catalog::Config {
+        name: node.name.clone(),
+        session: shard.session(),
+        roles: Roles { front: node.has(Role::Front), router: node.has(Role::Router), queue: node.has(Role::Queue) },
+        voters: voters.collect(),
+        data: data.filter(|_| node.has(Role::Catalog)).map(DataFolder::catalog),
+        listener,
+        security: cluster.map(|cluster| cluster.key.clone()),
+    };
+    Catalog::start(config).context("cannot start the catalog")
+}

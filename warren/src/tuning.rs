@@ -1,0 +1,101 @@
+//! Settings that have a default. Each is a flag of `warren serve`, and a key of a topology's cluster or node.
+
+use std::num::NonZeroU16;
+
+use warren_proto::NodeId;
+use warren_runtime::Settings;
+
+use crate::{Error, Period, Size};
+
+/// The most shards: partitions are dealt over 256 slots, so more could hold no queue. A larger setting is refused.
+const MAX_SHARDS: NonZeroU16 = NonZeroU16::new(256).expect("not zero");
+
+/// The highest `max_message_size`, which is RabbitMQ's too. A larger setting is refused.
+const MAX_MESSAGE_SIZE: Size = Size(warren_front::limits::MAX_MESSAGE_BYTES);
+
+/// What an operator may change. `None` leaves the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::Args)]
+#[command(next_help_heading = "Tuning")]
+pub struct Tuning {
+    /// Threads that carry messages [default: one for each core]
+    #[arg(long, value_name = "COUNT")]
+    pub shards: Option<NonZeroU16>,
+    /// Deal connections to shards in turn, rather than filling one shard first [default: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    pub spread: Option<bool>,
+    /// Message buffers to hold in memory; the rest waits on disk or at its publisher [default: 32MiB]
+    #[arg(long, value_name = "SIZE")]
+    pub memory_budget: Option<Size>,
+    /// The largest body that a client may publish, at most 512MiB [default: 16MiB]
+    #[arg(long, value_name = "SIZE")]
+    pub max_message_size: Option<Size>,
+    /// How long a delivery may go unacknowledged before its channel is closed [default: 30m]
+    #[arg(long, value_name = "TIME")]
+    pub consumer_timeout: Option<Period>,
+    /// How long a client may take to log in [default: 10s]
+    #[arg(long, value_name = "TIME")]
+    pub handshake_timeout: Option<Period>,
+}
+
+/// Declares a table of a topology that takes [`Tuning`]'s keys beside its own. With `serde(flatten)`, a mistake would
+/// be reported without its line or the keys that are allowed.
+macro_rules! tuned_table {
+    (struct $name:ident { $($field:ident: $kind:ty,)* }) => {
+        tuned_table!($name { $($field: $kind,)* } {
+            shards: std::num::NonZeroU16,
+            spread: bool,
+            memory_budget: crate::Size,
+            max_message_size: crate::Size,
+            consumer_timeout: crate::Period,
+            handshake_timeout: crate::Period,
+        });
+    };
+    ($name:ident { $($field:ident: $kind:ty,)* } { $($key:ident: $value:ty,)* }) => {
+        #[derive(serde::Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct $name {
+            $($field: $kind,)*
+            $($key: Option<$value>,)*
+        }
+
+        impl $name {
+            fn tuning_over(&self, defaults: crate::Tuning) -> crate::Tuning {
+                crate::Tuning { $($key: self.$key.or(defaults.$key),)* }
+            }
+        }
+    };
+}
+
+pub(crate) use tuned_table;
+
+impl Tuning {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.shards > Some(MAX_SHARDS) {
+            return Err(Error(format!("the number of shards can be at most {MAX_SHARDS}")));
+        }
+        if self.max_message_size > Some(MAX_MESSAGE_SIZE) {
+            return Err(Error(format!("the maximum message size can be at most {}MiB", MAX_MESSAGE_SIZE.0 >> 20)));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn front(&self, routers: Vec<NodeId>) -> warren_front::Config {
+        let defaults = warren_front::Config::default();
+        warren_front::Config {
+            routers,
+            max_message_bytes: self.max_message_size.map_or(defaults.max_message_bytes, |size| size.0),
+            consumer_timeout: self.consumer_timeout.map_or(defaults.consumer_timeout, |period| period.0),
+            handshake_timeout: self.handshake_timeout.map_or(defaults.handshake_timeout, |period| period.0),
+        }
+    }
+
+    pub(crate) fn runtime(&self, node: NodeId) -> Settings {
+        let defaults = Settings::new(node);
+        Settings {
+            node,
+            shards: self.shards.unwrap_or(defaults.shards.min(MAX_SHARDS)),
+            spread: self.spread.unwrap_or(defaults.spread),
+            budget_bytes: self.memory_budget.map_or(defaults.budget_bytes, |size| size.0),
+        }
+    }
+}
