@@ -75,6 +75,11 @@ impl Front {
         self.hub.stamps.first_key_value().map_or(self.hub.definitions.index(), |(&index, _)| index)
     }
 
+    /// Whether it was last told that its lease holds.
+    pub fn is_leased(&self) -> bool {
+        self.hub.leased
+    }
+
     /// Whether it has no connection, and nothing left to settle for one that has gone.
     pub fn is_empty(&self) -> bool {
         self.connections.is_empty()

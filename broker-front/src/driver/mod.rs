@@ -192,10 +192,9 @@ pub async fn run(
     let (mut stop, mut draining) = (pin!(shard.shutdown().reached(Phase::Draining)), false);
     let mut expiries = lease.expiries();
     loop {
-        let lapsed = !lease.holds();
-        let (timer, is_empty) = act(&shared, |front| {
+        let (timer, is_empty, lapsed) = act(&shared, |front| {
             front.handle_timers();
-            (front.next_timer(), front.is_empty())
+            (front.next_timer(), front.is_empty(), !front.is_leased())
         });
         if draining && is_empty {
             break;
