@@ -49,7 +49,7 @@ pub(super) fn run(Command::Up { topology: path }: Command, log: LevelFilter) -> 
         }
         tokio::select! {
             () = children.stop() => children.failure.map_or(Ok(()), Err),
-            () = signals.next() => Err(Error("killed the nodes that had not stopped".into())),
+            () = signals.insistence() => Err(Error("killed the nodes that had not stopped".into())),
         }
     })
 }

@@ -35,7 +35,7 @@ pub(super) fn block_on(work: impl Future<Output = Result<(), Error>>) -> Result<
     tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start a runtime")?.block_on(work)
 }
 
-/// Runs a node until it is asked to stop. Asking again ends the process at once, which loses nothing confirmed.
+/// Runs a node until it is asked to stop. A further Ctrl-C ends the process at once, which loses nothing confirmed.
 pub(super) fn run_node(node: Node, cluster: Option<Cluster>, supervised: bool) -> Result<(), Error> {
     block_on(async {
         let mut signals = Signals::new(!supervised)?;
@@ -45,7 +45,7 @@ pub(super) fn run_node(node: Node, cluster: Option<Cluster>, supervised: bool) -
                 () = end_of_input(), if supervised => {}
             }
             tokio::spawn(async move {
-                signals.next().await;
+                signals.insistence().await;
                 tracing::warn!("stopping at once");
                 std::process::exit(1);
             });
@@ -80,6 +80,13 @@ impl Signals {
             interrupt: catch(SignalKind::interrupt())?,
             heeds_interrupt,
         })
+    }
+
+    /// A Ctrl-C while stopping. Another SIGTERM does not count: tools such as `timeout` send two, and mean one.
+    pub(super) async fn insistence(&mut self) {
+        if !self.heeds_interrupt || self.interrupt.recv().await.is_none() {
+            std::future::pending().await
+        }
     }
 
     pub(super) async fn next(&mut self) {
