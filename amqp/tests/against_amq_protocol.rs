@@ -61,7 +61,8 @@ proptest! {
         channel in 1..=u16::MAX, exchange in NAME, key in NAME, id in NAME, mandatory: bool, immediate: bool,
         body in vec(any::<u8>(), 0..600), max_payload in 550..650usize,
     ) {
-        let method = basic::Publish { exchange: (&*exchange).into(), routing_key: (&*key).into(), mandatory, immediate };
+        let method =
+            basic::Publish { exchange: (&*exchange).into(), routing_key: (&*key).into(), mandatory, immediate };
         let properties = BasicProperties::default().with_message_id(id.into()).with_priority(3);
         let header = AMQPContentHeader { class_id: 60, body_size: body.len() as u64, properties };
         let header = encoded(&AMQPFrame::Header(channel, header));
@@ -90,7 +91,8 @@ proptest! {
         let names = || ((&*exchange).into(), (&*key).into());
 
         let (exchange, routing_key) = names();
-        let method = basic::Deliver { consumer_tag: (&*consumer).into(), delivery_tag, redelivered, exchange, routing_key };
+        let method =
+            basic::Deliver { consumer_tag: (&*consumer).into(), delivery_tag, redelivered, exchange, routing_key };
         let prefix = DeliverPrefix::new(channel, consumer.as_bytes());
         let bytes = written(|out| prefix.write(delivery_tag, redelivered, address, out));
         prop_assert_eq!(&bytes, &oracle(channel, Basic::Deliver(method)));
@@ -112,7 +114,11 @@ proptest! {
         let (ack, nack, reject) = (Ack { tag, multiple }, Nack { tag, multiple, requeue }, Reject { tag, requeue });
         let delivery_tag = tag;
         for (bytes, ours, theirs) in [
-            (written(|out| ack.write(channel, out)), Method::Ack(ack), Basic::Ack(basic::Ack { delivery_tag, multiple })),
+            (
+                written(|out| ack.write(channel, out)),
+                Method::Ack(ack),
+                Basic::Ack(basic::Ack { delivery_tag, multiple }),
+            ),
             (
                 written(|out| nack.write(channel, out)),
                 Method::Nack(nack),

@@ -95,9 +95,14 @@ impl Scope<'_> {
         }
     }
 
-    /// The queue that a method names, if this connection may use it.
+    /// The queue that a get, consume or purge names, if this connection may use it. As in RabbitMQ, these three take
+    /// the name exactly, where other methods strip line ends from it.
     pub(super) fn find_queue(&self, name: &ShortString) -> Result<Arc<Queue>, Fault> {
-        Ok(self.hub.definitions.find_queue(self.client.vhost(), self.queue_name(name)?, self.client.owner)?.clone())
+        let (definitions, vhost, name) = (&self.hub.definitions, self.client.vhost(), self.queue_name(name)?);
+        let queue =
+            definitions.queue(vhost, name).ok_or_else(|| definitions.queue_resource(vhost, name).not_found())?;
+        definitions.check_access(queue, self.client.owner)?;
+        Ok(queue.clone())
     }
 
     pub(super) fn declare_queue(&mut self, declare: &queue::Declare, arguments: Table<'_>) -> Step {
@@ -151,15 +156,17 @@ impl Scope<'_> {
     pub(super) fn delete_queue(&mut self, delete: &queue::Delete) -> Step {
         let queue::Delete { if_unused, if_empty, nowait, .. } = *delete;
         let nothing_removed = method!(queue::DeleteOk { message_count: 0 }, Queue);
-        if self.hub.definitions.queue(self.client.vhost(), &strip_name(self.queue_name(&delete.queue)?)).is_none() {
+        let name = strip_name(self.queue_name(&delete.queue)?);
+        let Some(queue) = self.hub.definitions.queue(self.client.vhost(), &name).cloned() else {
             return self.answer(nowait, nothing_removed);
-        }
-        let queue = self.find_queue(&delete.queue)?;
+        };
+        self.hub.definitions.check_access(&queue, self.client.owner)?;
         if queue.settings.kind == QueueKind::Quorum && (if_unused || if_empty) {
             let resource = self.hub.definitions.queue_resource(queue.vhost, &queue.name);
             let flag = if if_unused { "if-unused" } else { "if-empty" };
             return Err(Fault::not_implemented(format_args!(
-                "cannot delete {resource}. queue.delete operations with {flag} flag set are not supported by quorum queues"
+                "cannot delete {resource}. queue.delete operations with {flag} flag set \
+                 are not supported by quorum queues"
             )));
         }
         if !if_unused && !if_empty && self.hub.partition_of(&queue).is_none() {

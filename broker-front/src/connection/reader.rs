@@ -103,7 +103,8 @@ mod tests {
             payloads in vec((any::<bool>(), vec(any::<u8>(), 0..20)), 0..8), read_bytes in 1..40usize,
         ) {
             let kind = |is_body| if is_body { FrameKind::Body } else { FrameKind::Method };
-            let sent: Vec<_> = (0..).zip(payloads).map(|(channel, (body, bytes))| (kind(body), channel, bytes)).collect();
+            let sent: Vec<_> =
+                (0..).zip(payloads).map(|(channel, (body, bytes))| (kind(body), channel, bytes)).collect();
             let mut stream = Vec::new();
             for &(kind, channel, ref payload) in &sent {
                 Frame { kind, channel, payload }.write(&mut stream);

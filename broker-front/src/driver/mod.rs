@@ -200,13 +200,14 @@ pub async fn run(
             break;
         }
         shared.borrow_mut().watch = Watch { timer, lease: lapsed, emptiness: draining };
+        let due = async { sleep_until(started.0 + timer.unwrap_or_default().since(started.1)).await };
         tokio::select! {
             Some((socket, peer)) = door.0.recv(), if !draining => {
                 if let Err(error) = admit(&shared, &shard, socket, peer) {
                     tracing::warn!(%peer, %error, "could not set up a connection");
                 }
             }
-            () = async { sleep_until(started.0 + timer.unwrap_or_default().since(started.1)).await }, if timer.is_some() => {}
+            () = due, if timer.is_some() => {}
             () = look_again.notified() => {}
             () = lease.held(), if lapsed => {}
             count = lease.expired(expiries) => {

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use warren_catalog::{Outcome as Done, Request};
 use warren_front::limits::*;
-use warren_proto::parcel::{Command, Delivery, Notice, Operation, Outcome, Parcel, Reply};
+use warren_proto::parcel::*;
+use warren_proto::properties::Properties;
+use warren_proto::reply_to::{PSEUDO_QUEUE, ReplyTo};
 use warren_proto::{ConsumerId, IdRange, MessageId, QueueId};
 
 use crate::rig::*;
@@ -149,4 +151,34 @@ fn a_transaction_settles_only_after_its_publishes_are_safe() {
     let batches = rig.batches();
     rig.accept(&batches);
     assert_eq!((rig.commands(), rig.heard()), (vec![acked(consumer, &[(0, 1)])], vec!["1 CommitOk".into()]));
+}
+
+#[test]
+fn a_delete_strips_line_ends_from_a_name_and_a_get_does_not() {
+    let mut rig = Rig::new();
+    rig.call(1, method!(Basic, basic::Get, queue: "a\n".into()));
+    rig.call(2, method!(Queue, queue::Delete, queue: "a\n".into()));
+    assert!(matches!(rig.reply(Reply::Removed(0)), Operation::Delete { .. }));
+    assert_eq!(rig.heard(), ["1 NOT_FOUND - no queue 'a\n' in vhost '/'", "2 DeleteOk"]);
+}
+
+#[test]
+fn a_direct_reply_that_is_sent_again_is_delivered_once() {
+    let mut rig = Rig::new();
+    rig.call(1, method!(Basic, basic::Consume, queue: PSEUDO_QUEUE.into(), no_ack: true, nowait: true));
+    let (mut request, mut properties) = (Vec::new(), Vec::new());
+    Properties { reply_to: Some(PSEUDO_QUEUE.as_bytes()), ..Properties::default() }.write(&mut properties);
+    warren_amqp::Publish { address: &[0, 0], mandatory: false, immediate: false }.write(1, &mut request);
+    warren_amqp::write_content(1, &properties, b"ping", 4088, &mut request);
+    rig.write(&request);
+    let Publish { mut stamp, batch } = rig.batches().remove(0);
+    let address = Properties::parse(batch.records.first().unwrap().properties).unwrap().reply_to.unwrap();
+    let queues = vec![ReplyTo::parse(address).unwrap().token];
+    for _ in 0..2 {
+        let spans = vec![Span { position: 0, records: records(1, b"pong"), queues: 0..1 }];
+        rig.give(Parcel::Routed(Routed { stamp, share: Share(0), dead_letters: false, spans, queues: queues.clone() }));
+        assert_eq!(rig.sent(), [Parcel::Settled(Settled::accepting(&stamp, Share(0)))]);
+        stamp.epoch.0 += 1;
+    }
+    assert_eq!(rig.heard(), ["1 Deliver 1"]);
 }

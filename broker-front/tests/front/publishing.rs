@@ -26,7 +26,8 @@ proptest! {
 
     #[test]
     fn messages_are_the_same_wherever_reads_end_and_wherever_they_are_read_to(
-        sizes in vec(prop_oneof![0..40usize, 0..300_000usize], 1..6), reads in vec(prop_oneof![1..60usize, 1..200_000usize], 8),
+        sizes in vec(prop_oneof![0..40usize, 0..300_000usize], 1..6),
+        reads in vec(prop_oneof![1..60usize, 1..200_000usize], 8),
     ) {
         let sent: Vec<Vec<u8>> = sizes.iter().map(|&size| (0..size).map(|n| (n % 251) as u8).collect()).collect();
         let stream: Vec<u8> = sent.iter().flat_map(|body| publish(1, "", body)).collect();

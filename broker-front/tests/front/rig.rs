@@ -102,7 +102,11 @@ impl Rig {
         self.write(&PROTOCOL_HEADER);
         self.heard();
         let response = "\0guest\0guest".into();
-        self.call(0, method!(Connection, connection::StartOk, client_properties: properties, mechanism: "PLAIN".into(), response: response));
+        self.call(
+            0,
+            method!(Connection, connection::StartOk,
+            client_properties: properties, mechanism: "PLAIN".into(), response: response),
+        );
     }
 
     /// A connection with channels 1 and 2 open.
