@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
+use hashbrown::HashTable;
 use slab::Slab;
 
 /// A value's place in an [`Arena`]. It is reused once the value is removed, and differs from router to router.
@@ -73,6 +74,44 @@ impl<T> IndexMut<Slot<T>> for Arena<T> {
     fn index_mut(&mut self, slot: Slot<T>) -> &mut T {
         &mut self.0[slot.index()]
     }
+}
+
+/// Finds slots by a hash of what their values hold. It keeps part of each hash, so it grows without reading any value.
+pub(crate) struct Lookup<T>(HashTable<(u32, Slot<T>)>);
+
+impl<T> Default for Lookup<T> {
+    fn default() -> Self {
+        Self(HashTable::new())
+    }
+}
+
+impl<T> Lookup<T> {
+    #[inline]
+    pub(crate) fn find(&self, hash: u64, is_it: impl Fn(Slot<T>) -> bool) -> Option<Slot<T>> {
+        let kept = hash as u32;
+        self.0.find(widen(kept), |&(other, slot)| other == kept && is_it(slot)).map(|&(_, slot)| slot)
+    }
+
+    pub(crate) fn insert(&mut self, hash: u64, slot: Slot<T>) {
+        self.0.insert_unique(widen(hash as u32), (hash as u32, slot), |&(kept, _)| widen(kept));
+    }
+
+    pub(crate) fn remove(&mut self, hash: u64, slot: Slot<T>) {
+        if let Ok(entry) = self.0.find_entry(widen(hash as u32), |&(_, other)| other == slot) {
+            entry.remove();
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+}
+
+/// The table reads a hash from both ends.
+#[inline]
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 /// A set of slots that is emptied in constant time.

@@ -3,12 +3,11 @@
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 use warren_proto::CatalogIndex;
 
 use super::trie::Node;
 use super::{ExchangeSlot, Life, QueueSlot};
-use crate::arena::{Arena, Slot};
+use crate::arena::{Arena, Lookup, Slot};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Destination {
@@ -67,7 +66,7 @@ impl Route {
 pub(crate) struct Links {
     links: Arena<Link>,
     /// The links that exist now, by route.
-    present: HashTable<Slot<Link>>,
+    present: Lookup<Link>,
     hasher: RandomState,
 }
 
@@ -91,26 +90,27 @@ impl Links {
     pub(super) fn bind(&mut self, nodes: &mut Arena<Node>, route: Route, at: CatalogIndex) {
         let Self { links, present, hasher } = self;
         let hash = hasher.hash_one(route);
-        if let Some(&slot) = present.find(hash, |&slot| links[slot].route == route) {
+        if let Some(slot) = present.find(hash, |slot| links[slot].route == route) {
             links[slot].bindings += 1;
             return;
         }
         let slot = links.insert(Link { route, life: Life::starting(at), bindings: 1, previous: None, next: None });
-        present.insert_unique(hash, slot, |&slot| hasher.hash_one(links[slot].route));
+        present.insert(hash, slot);
         self.push(&mut route.list(nodes).present, slot);
     }
 
     /// Takes one binding off a link. If that was its last, the link is retired and returned.
     pub(super) fn unbind(&mut self, nodes: &mut Arena<Node>, route: Route, at: CatalogIndex) -> Option<Slot<Link>> {
-        let entry =
-            self.present.find_entry(self.hasher.hash_one(route), |&slot| self.links[slot].route == route).ok()?;
-        let link = &mut self.links[*entry.get()];
+        let hash = self.hasher.hash_one(route);
+        let slot = self.present.find(hash, |slot| self.links[slot].route == route)?;
+        let link = &mut self.links[slot];
         link.bindings -= 1;
         if link.bindings > 0 {
             return None;
         }
         link.life.until = at;
-        let (slot, list) = (entry.remove().0, route.list(nodes));
+        self.present.remove(hash, slot);
+        let list = route.list(nodes);
         self.detach(&mut list.present, slot);
         self.push(&mut list.retired, slot);
         Some(slot)

@@ -5,11 +5,10 @@ use std::ops::Index;
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 use warren_proto::{CatalogIndex, VhostId};
 
 use super::Life;
-use crate::arena::{Arena, Slot};
+use crate::arena::{Arena, Lookup, Slot};
 
 /// One bearer of a name. Those that bore the same name are linked, in order of age.
 pub(crate) struct Version<T> {
@@ -24,7 +23,7 @@ pub(crate) struct Version<T> {
 pub(crate) struct Named<T> {
     versions: Arena<Version<T>>,
     /// The newest bearer of each name.
-    newest: HashTable<Slot<Version<T>>>,
+    newest: Lookup<Version<T>>,
     /// Those that exist now, by their id in the catalog.
     present: HashMap<u64, Slot<Version<T>>>,
     hasher: RandomState,
@@ -34,7 +33,7 @@ impl<T> Default for Named<T> {
     fn default() -> Self {
         Self {
             versions: Arena::default(),
-            newest: HashTable::new(),
+            newest: Lookup::default(),
             present: HashMap::default(),
             hasher: RandomState::default(),
         }
@@ -45,8 +44,8 @@ impl<T> Named<T> {
     /// What had this name at an index.
     #[inline]
     pub(crate) fn find(&self, vhost: VhostId, name: &[u8], at: CatalogIndex) -> Option<Slot<Version<T>>> {
-        let newest = self.newest.find(self.hasher.hash_one((vhost, name)), |&slot| self.is_named(slot, vhost, name));
-        std::iter::successors(newest.copied(), |&slot| self.versions[slot].older)
+        let newest = self.newest.find(self.hasher.hash_one((vhost, name)), |slot| self.is_named(slot, vhost, name));
+        std::iter::successors(newest, |&slot| self.versions[slot].older)
             .find(|&slot| self.versions[slot].life.from <= at)
             .filter(|&slot| at < self.versions[slot].life.until)
     }
@@ -62,16 +61,15 @@ impl<T> Named<T> {
 
     pub(super) fn add(&mut self, id: u64, vhost: VhostId, name: &[u8], value: T, at: CatalogIndex) {
         let hash = self.hasher.hash_one((vhost, name));
-        let older = self.newest.find(hash, |&slot| self.is_named(slot, vhost, name)).copied();
-        let Self { versions, newest, present, hasher } = self;
+        let older = self.newest.find(hash, |slot| self.is_named(slot, vhost, name));
         let life = Life::starting(at);
-        let slot = versions.insert(Version { vhost, name: name.into(), life, older, newer: None, value });
+        let slot = self.versions.insert(Version { vhost, name: name.into(), life, older, newer: None, value });
         if let Some(older) = older {
-            versions[older].newer = Some(slot);
+            self.versions[older].newer = Some(slot);
+            self.newest.remove(hash, older);
         }
-        let rehash = |&slot: &Slot<Version<T>>| hasher.hash_one((versions[slot].vhost, &*versions[slot].name));
-        newest.entry(hash, |&other| Some(other) == older, rehash).insert(slot);
-        present.insert(id, slot);
+        self.newest.insert(hash, slot);
+        self.present.insert(id, slot);
     }
 
     /// Ends a life. The version is still found as of earlier indexes, until it is forgotten.
@@ -84,11 +82,9 @@ impl<T> Named<T> {
     /// Drops a retired version, which must be the oldest of its name.
     pub(super) fn forget(&mut self, slot: Slot<Version<T>>) -> T {
         let version = self.versions.remove(slot);
-        let hash = self.hasher.hash_one((version.vhost, &*version.name));
-        if let Some(newer) = version.newer {
-            self.versions[newer].older = None;
-        } else if let Ok(entry) = self.newest.find_entry(hash, |&other| other == slot) {
-            entry.remove();
+        match version.newer {
+            Some(newer) => self.versions[newer].older = None,
+            None => self.newest.remove(self.hasher.hash_one((version.vhost, &*version.name)), slot),
         }
         version.value
     }

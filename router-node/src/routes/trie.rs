@@ -7,10 +7,9 @@ use std::borrow::Cow;
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 
 use super::links::Lists;
-use crate::arena::{Arena, Slot};
+use crate::arena::{Arena, Lookup, Slot};
 
 /// One step of a pattern.
 pub(crate) enum Step<'a> {
@@ -45,15 +44,10 @@ pub(crate) struct Label<'a> {
     hash: u64,
 }
 
-impl<'a> Label<'a> {
+impl Label<'_> {
     #[inline]
-    fn new(text: &'a [u8], hasher: &RandomState) -> Self {
-        Self { text, hash: hasher.hash_one(text) }
-    }
-
-    #[inline]
-    fn hash_under(self, parent: Option<Slot<Node>>) -> u64 {
-        self.hash ^ (parent.map_or(0, Slot::index) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    fn hash_under(self, parent: Slot<Node>) -> u64 {
+        self.hash ^ (parent.index() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
     }
 }
 
@@ -61,27 +55,27 @@ impl<'a> Label<'a> {
 pub(crate) struct Trie {
     pub(crate) nodes: Arena<Node>,
     /// Every node that an exact step leads to, by its parent and label.
-    exact: HashTable<Slot<Node>>,
+    exact: Lookup<Node>,
     hasher: RandomState,
 }
 
 impl Trie {
     #[inline]
     pub(crate) fn label<'a>(&self, text: &'a [u8]) -> Label<'a> {
-        Label::new(text, &self.hasher)
+        Label { text, hash: self.hasher.hash_one(text) }
     }
 
     /// Where an exact step leads.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn child(&self, parent: Slot<Node>, label: Label<'_>) -> Option<Slot<Node>> {
         if self.nodes[parent].exact_children == 0 {
             return None;
         }
-        let is_it = |&child: &Slot<Node>| {
+        let is_it = |child: Slot<Node>| {
             let child = &self.nodes[child];
             child.parent == Some(parent) && *child.label == *label.text
         };
-        self.exact.find(label.hash_under(Some(parent)), is_it).copied()
+        self.exact.find(label.hash_under(parent), is_it)
     }
 
     pub(super) fn add_root(&mut self) -> Slot<Node> {
@@ -112,7 +106,7 @@ impl Trie {
     }
 
     fn add_child(&mut self, parent: Slot<Node>, step: &Step<'_>) -> Slot<Node> {
-        let Self { nodes, exact, hasher } = self;
+        let nodes = &mut self.nodes;
         let child = nodes.insert(Node { parent: Some(parent), ..Node::default() });
         match step {
             Step::OneWord => nodes[parent].one_word = Some(child),
@@ -120,8 +114,7 @@ impl Trie {
             Step::Exact(text) => {
                 nodes[parent].exact_children += 1;
                 nodes[child].label = text.as_ref().into();
-                let hash = |&node: &Slot<Node>| Label::new(&nodes[node].label, hasher).hash_under(nodes[node].parent);
-                exact.insert_unique(hash(&child), child, hash);
+                self.exact.insert(self.label(text).hash_under(parent), child);
             }
         }
         child
@@ -131,14 +124,14 @@ impl Trie {
     pub(super) fn trim(&mut self, mut slot: Slot<Node>) {
         while let Some(parent_slot) = self.nodes[slot].parent.filter(|_| self.nodes[slot].is_unused()) {
             let node = self.nodes.remove(slot);
-            let hash = self.label(&node.label).hash_under(node.parent);
+            let hash = self.label(&node.label).hash_under(parent_slot);
             let parent = &mut self.nodes[parent_slot];
             if parent.one_word == Some(slot) {
                 parent.one_word = None;
             } else if parent.any_words == Some(slot) {
                 parent.any_words = None;
-            } else if let Ok(entry) = self.exact.find_entry(hash, |&other| other == slot) {
-                entry.remove();
+            } else {
+                self.exact.remove(hash, slot);
                 parent.exact_children -= 1;
             }
             slot = parent_slot;
