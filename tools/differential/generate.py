@@ -2,7 +2,7 @@
 
 A few names are used over and over, so that steps meet. The generator remembers roughly what it has declared, so that
 most steps succeed, and avoids what AMQP lets a broker decide: it gives consumers of one queue different priorities,
-lets times to live be zero or long, and has a channel with a shared prefetch consume from one queue.
+lets times to live be zero or long, and has a channel with a shared prefetch consume from one queue, with acks.
 """
 
 import random
@@ -159,7 +159,7 @@ class _Generator:
         fields = self.exchanges.get(name, new)
         if self.slip():
             odd = {"arguments": {"alternate-exchange": self.pick(*_ODD_VALUES)}}
-            fields = fields | self.pick(new, odd, {"type": "unknown"}, {"passive": True})
+            fields = fields | self.pick(new, odd, {"type": "no-such-type"}, {"passive": True})
         elif self.slip():
             name = self.pick("", "amq.direct", "amq.$x")
         else:
@@ -236,7 +236,7 @@ class _Generator:
         fields: Fields = {
             "queue": queue,
             "consumer": f"c{number}",
-            **self.flags(no_ack=0.2, exclusive=0.07, nowait=0.05),
+            **self.flags(no_ack=0 if self.shared_prefetch else 0.2, exclusive=0.07, nowait=0.05),
         }
         if self.slip():
             fields["arguments"] = {"x-priority": self.pick("high", 1.5, True)}

@@ -2,6 +2,7 @@
 
 Only what AMQP leaves open is taken out of that: the names that a broker makes up, the time of a death, the order of
 a table's fields, how confirms are grouped, and the order between different consumers' deliveries.
+So is one deliberate difference: RabbitMQ counts whoever holds a message from a get as a quorum queue's consumer.
 """
 
 import json
@@ -46,6 +47,9 @@ class Session:
         self._channels: defaultdict[tuple[int, int], _Channel] = defaultdict(_Channel)
         self._queues: dict[str, int] = {}
         """The queues that may exist, and a connection that can look at each."""
+        self._quorum_queues: set[str] = set()
+        self._uncounted: set[str] = set()
+        """The quorum queues that have had a get, whose consumers are not compared."""
         self._exchanges: set[str] = set()
         self._aliases: dict[str, str] = {}
         self._reply_to = "amq.rabbitmq.reply-to.nobody"
@@ -76,6 +80,7 @@ class Session:
             connection.events[number].append(reply)
             if reply.method == "queue.declare-ok":
                 self._queues[reply.fields["queue"]] = step.connection
+                reply.fields = {"queue": reply.fields["queue"], **self._counts(reply)}
 
     def look(self) -> View:
         """Everything that has come since the last step, by channel, and the size of each queue now."""
@@ -122,18 +127,26 @@ class Session:
         number = number if self._connections[number].is_open else _MONITOR
         connection = self._open(number, _PROBE_CHANNEL)
         if reply := connection.call(_PROBE_CHANNEL, "queue.declare", {"queue": name, "passive": True}):
-            return {"messages": reply.fields["messages"], "consumers": reply.fields["consumers"]}
+            return self._counts(reply)
         refusal = connection.events[_PROBE_CHANNEL][-1].fields if connection.events[_PROBE_CHANNEL] else {}
         if refusal.get("code") == 404:
             del self._queues[name]
             return None
         return {"refused": refusal.get("code")}
 
+    def _counts(self, declared: Event) -> Fields:
+        names = ["messages"] if declared.fields["queue"] in self._uncounted else ["messages", "consumers"]
+        return {name: declared.fields[name] for name in names}
+
     def _note(self, step: Step, fields: Fields, channel: _Channel) -> None:
         if step.method == "exchange.declare" and fields["exchange"].startswith(self._prefix):
             self._exchanges.add(fields["exchange"])
         elif step.method == "queue.declare" and fields.get("queue", "").startswith(self._prefix):
             self._queues.setdefault(fields["queue"], step.connection)
+            if fields.get("arguments", {}).get("x-queue-type") == "quorum":
+                self._quorum_queues.add(fields["queue"])
+        elif step.method == "basic.get":
+            self._uncounted |= self._quorum_queues & {fields["queue"]} if fields.get("queue") else self._quorum_queues
         elif step.method == "basic.consume" and fields.get("no_ack"):
             channel.no_ack.add(fields["consumer"])
         elif step.method == "basic.recover":
