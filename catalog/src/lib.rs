@@ -21,7 +21,7 @@ pub use client::{Client, HorizonPin, Lease, Submission};
 pub use definition::*;
 pub use feed::{Cursor, Feed};
 pub use request::*;
-pub use service::{Catalog, Config, StartError, Voter};
+pub use service::{Catalog, Config, StartError, Voter, stored_definitions};
 pub use state::{Command, LEASE, Leases, RENEW_EVERY, Registration, State};
 pub use update::{Change, Snapshot, Update};
 pub use user::{HashAlgorithm, PasswordHash, User};

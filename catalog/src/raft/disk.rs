@@ -1,14 +1,17 @@
-//! The one `redb` file that holds a member's log and its checkpoint.
+//! A member's files: `redb` holds its checkpoint and its log, but for the newest entries, which are in a journal.
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use prost::Message;
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 use warren_runtime::WriteGate;
 
 use super::file::{PatientFile, Reserve};
+use super::journal::Journal;
+use super::pb;
 
 /// The layout of the tables, and of the records in them. A file with another version is refused.
 const FORMAT_VERSION: u32 = 1;
@@ -17,53 +20,44 @@ const FORMAT_VERSION: u32 = 1;
 const CACHE_BYTES: usize = 2 * 1024 * 1024;
 
 pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
-pub(super) const ROWS: TableDefinition<(u8, u64), &[u8]> = TableDefinition::new("rows");
+pub(super) const ROWS: TableDefinition<RowKey, &[u8]> = TableDefinition::new("rows");
 const FACTS: TableDefinition<&str, &[u8]> = TableDefinition::new("facts");
 
 /// Whatever can go wrong in a transaction.
 pub(super) type Failure = Box<dyn std::error::Error + Send + Sync>;
 
-/// A piece of a checkpoint: its table and key, and its value.
-pub(crate) type Row = ((u8, u64), Vec<u8>);
+/// Names a piece of a checkpoint: a table, and a key within it.
+pub(crate) type RowKey = (u8, u64);
 
 /// The rows of a checkpoint, in the order of their tables and keys.
-pub(crate) type Rows = Box<dyn Iterator<Item = io::Result<Row>> + Send>;
+pub(crate) type Rows = Box<dyn Iterator<Item = io::Result<(RowKey, Vec<u8>)>> + Send>;
 
 #[derive(Clone)]
 pub(crate) struct Disk {
     database: Arc<Database>,
+    journal: Arc<Mutex<Journal>>,
     gate: Arc<Mutex<WriteGate>>,
     reserve: Arc<Reserve>,
     id: u64,
 }
 
 impl Disk {
-    /// Opens the file, or creates it for a member with the id `fresh_id`.
+    /// Opens the `redb` file at `path` and the files beside it, or creates them for a member with a random `fresh_id`.
     pub(crate) fn open(path: &Path, fresh_id: u64) -> io::Result<Self> {
-        let gate = WriteGate::open(path.parent().unwrap_or(path))?;
-        let file = PatientFile::open(path)?;
+        let path = std::path::absolute(path)?;
+        let gate = WriteGate::open(path.parent().unwrap_or(&path))?;
+        let file = PatientFile::open(&path)?;
         let reserve = file.reserve.clone();
-        reserve.replenish();
-        let database = gate.pass(|| Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(file))?;
-        let database = Arc::new(database.map_err(io::Error::other)?);
-        let mut disk = Self { database, gate: Arc::new(Mutex::new(gate)), reserve, id: fresh_id };
-        let (version, id) = disk.write(|transaction| {
-            transaction.open_table(LOG)?;
-            transaction.open_table(ROWS)?;
-            if transaction.open_table(FACTS)?.get("version")?.is_none() {
-                set_fact(transaction, "version", &FORMAT_VERSION)?;
-                set_fact(transaction, "id", &fresh_id)?;
-            }
-            let facts = transaction.open_table(FACTS)?;
-            Ok((decode_fact::<u32>(&facts, "version")?, decode_fact::<u64>(&facts, "id")?))
-        })?;
-        let (Some(FORMAT_VERSION), Some(id)) = (version, id) else {
-            let version = version.unwrap_or_default();
-            return Err(io::Error::other(format!(
-                "its format is version {version}, and this build reads {FORMAT_VERSION}"
-            )));
-        };
-        disk.id = id;
+        let opened = gate.pass(|| {
+            let database = Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(file)?;
+            let (id, salt) = identify(&database, &path, fresh_id)?;
+            Ok::<_, Failure>((database, id, Journal::open(&path.with_extension("journal"), salt)?))
+        });
+        let (database, id, journal) = opened?.map_err(io::Error::other)?;
+        let (journal, gate) = (Arc::new(Mutex::new(journal)), Arc::new(Mutex::new(gate)));
+        let disk = Self { database: Arc::new(database), journal, gate, reserve, id };
+        disk.write_log(&[], |_| Ok(()))?;
+        disk.reserve.replenish();
         Ok(disk)
     }
 
@@ -73,14 +67,45 @@ impl Disk {
     }
 
     /// Makes the changes durable, all or none, with one sync.
-    pub(super) fn write<T>(&self, change: impl FnOnce(&WriteTransaction) -> Result<T, Failure>) -> io::Result<T> {
+    pub(super) fn write(&self, change: impl FnOnce(&WriteTransaction) -> Result<(), Failure>) -> io::Result<()> {
         let write = || {
             let transaction = self.database.begin_write()?;
-            let result = change(&transaction)?;
-            transaction.commit()?;
-            Ok::<_, Failure>(result)
+            change(&transaction)?;
+            Ok::<_, Failure>(transaction.commit()?)
         };
-        self.gate.lock().unwrap_or_else(PoisonError::into_inner).pass(write)?.map_err(io::Error::other)
+        lock(&self.gate).pass(write)?.map_err(io::Error::other)
+    }
+
+    /// Makes entries durable, with one sync.
+    pub(super) fn append_entries(&self, mut entries: Vec<pb::Entry>) -> io::Result<()> {
+        if !entries.is_empty() {
+            lock(&self.gate).pass(|| self.journal().append(&mut entries))??;
+        }
+        if entries.is_empty() { Ok(()) } else { self.write_log(&entries, |_| Ok(())) }
+    }
+
+    /// In one transaction, moves the journal's entries and `more` to [`LOG`], and then makes `change`.
+    pub(super) fn write_log(
+        &self,
+        more: &[pb::Entry],
+        change: impl FnOnce(&WriteTransaction) -> Result<(), Failure>,
+    ) -> io::Result<()> {
+        let mut journal = self.journal();
+        self.write(|transaction| {
+            let mut log = transaction.open_table(LOG)?;
+            for entry in journal.entries().iter().chain(more) {
+                log.insert(entry.index(), &*entry.encode_to_vec())?;
+            }
+            drop(log);
+            set_fact(transaction, "salt", &journal.next_salt())?;
+            change(transaction)
+        })?;
+        journal.restart();
+        Ok(())
+    }
+
+    pub(super) fn journal(&self) -> MutexGuard<'_, Journal> {
+        lock(&self.journal)
     }
 
     /// False while the disk is so full that only the reserve is left.
@@ -93,15 +118,36 @@ impl Disk {
     }
 }
 
-pub(super) fn fact<T: Message + Default>(transaction: &ReadTransaction, name: &str) -> Result<Option<T>, Failure> {
-    decode_fact(&transaction.open_table(FACTS)?, name)
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn decode_fact<T: Message + Default>(
-    facts: &impl ReadableTable<&'static str, &'static [u8]>,
-    name: &str,
-) -> Result<Option<T>, Failure> {
-    Ok(facts.get(name)?.map(|value| T::decode(value.value())).transpose()?)
+/// Checks the format, or lays a new one out, and gives the member's id and the journal's salt.
+fn identify(database: &Database, path: &Path, fresh_id: u64) -> Result<(u64, u64), Failure> {
+    let transaction = database.begin_write()?;
+    if transaction.open_table(FACTS)?.get("version")?.is_none() {
+        Journal::create(&path.with_extension("journal"))?;
+        // The files' names have to survive a power loss too, and so has their directory's.
+        for directory in path.ancestors().skip(1).take(2) {
+            File::open(directory)?.sync_all()?;
+        }
+        transaction.open_table(LOG)?;
+        transaction.open_table(ROWS)?;
+        set_fact(&transaction, "version", &FORMAT_VERSION)?;
+        set_fact(&transaction, "id", &fresh_id)?;
+        set_fact(&transaction, "salt", &fresh_id)?;
+    }
+    transaction.commit()?;
+    let transaction = database.begin_read()?;
+    match (fact(&transaction, "version")?.unwrap_or(0), fact(&transaction, "id")?, fact(&transaction, "salt")?) {
+        (FORMAT_VERSION, Some(id), Some(salt)) => Ok((id, salt)),
+        (FORMAT_VERSION, ..) => Err("it lacks its id".into()),
+        (other, ..) => Err(format!("its format is version {other}, and this build reads {FORMAT_VERSION}").into()),
+    }
+}
+
+pub(super) fn fact<T: Message + Default>(transaction: &ReadTransaction, name: &str) -> Result<Option<T>, Failure> {
+    Ok(transaction.open_table(FACTS)?.get(name)?.map(|value| T::decode(value.value())).transpose()?)
 }
 
 pub(super) fn set_fact(transaction: &WriteTransaction, name: &str, value: &impl Message) -> Result<(), Failure> {

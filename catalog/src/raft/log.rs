@@ -17,19 +17,31 @@ use super::{Types, pb};
 const MAX_APPEND_BYTES: usize = 1024 * 1024;
 
 impl Disk {
-    fn entries(&self, range: (Bound<u64>, Bound<u64>), max_bytes: usize) -> io::Result<Vec<EntryOf<Types>>> {
-        self.read(|transaction| {
-            let (mut entries, mut bytes) = (Vec::new(), 0);
+    /// The entries in `range`, up to the one that passes `max_bytes`.
+    pub(super) fn entries(&self, range: (Bound<u64>, Bound<u64>), max_bytes: usize) -> io::Result<Vec<EntryOf<Types>>> {
+        let journal = self.journal();
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        let mut take = |entry: pb::Entry| {
+            bytes += entry.encoded_len();
+            entries.push(entry);
+            bytes < max_bytes
+        };
+        let has_room = self.read(|transaction| {
             for row in transaction.open_table(LOG)?.range(range)? {
-                let (_, entry) = row?;
-                entries.push(pb::Entry::decode(entry.value())?.read()?);
-                bytes += entry.value().len();
-                if bytes >= max_bytes {
-                    break;
+                if !take(pb::Entry::decode(row?.1.value())?) {
+                    return Ok(false);
                 }
             }
-            Ok(entries)
-        })
+            Ok(true)
+        })?;
+        let newest = journal.entries();
+        let start = newest.partition_point(|entry| !(range.0, Bound::Unbounded).contains(&entry.index()));
+        for entry in newest[start..].iter().take_while(|entry| has_room && range.contains(&entry.index())) {
+            if !take(entry.clone()) {
+                break;
+            }
+        }
+        entries.into_iter().map(pb::Entry::read).collect()
     }
 }
 
@@ -58,7 +70,7 @@ impl RaftLogStorage<Types> for Disk {
             let purged = fact::<pb::LogId>(transaction, "purged")?;
             let log = transaction.open_table(LOG)?;
             let last = log.last()?.map(|(_, entry)| pb::Entry::decode(entry.value())).transpose()?;
-            let last = last.and_then(|entry| entry.id).or(purged);
+            let last = self.journal().entries().last().or(last.as_ref()).and_then(|entry| entry.id).or(purged);
             Ok(LogState { last_purged_log_id: purged.map(Into::into), last_log_id: last.map(Into::into) })
         })
     }
@@ -75,25 +87,18 @@ impl RaftLogStorage<Types> for Disk {
     where
         I: IntoIterator<Item = EntryOf<Types>> + Send,
     {
-        self.write(|transaction| {
-            let mut log = transaction.open_table(LOG)?;
-            for entry in entries {
-                let index = entry.log_id.index;
-                log.insert(index, &*pb::Entry::from(entry).encode_to_vec())?;
-            }
-            Ok(())
-        })?;
+        self.append_entries(entries.into_iter().map(Into::into).collect())?;
         flushed.io_completed(Ok(()));
         Ok(())
     }
 
     async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
         let first_removed = last.map_or(0, |last| last.index + 1);
-        self.write(|transaction| Ok(transaction.open_table(LOG)?.retain_in(first_removed.., |_, _| false)?))
+        self.write_log(&[], |transaction| Ok(transaction.open_table(LOG)?.retain_in(first_removed.., |_, _| false)?))
     }
 
     async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
-        self.write(|transaction| {
+        self.write_log(&[], |transaction| {
             transaction.open_table(LOG)?.retain_in(..=last.index, |_, _| false)?;
             set_fact(transaction, "purged", &pb::LogId::from(last))
         })

@@ -1,6 +1,7 @@
 //! A state machine that lives in memory. Its checkpoint is a table of rows, of which only the changed are rewritten.
 
 use std::io;
+use std::ops::Bound;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::{Stream, TryStreamExt};
@@ -8,7 +9,7 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, SnapshotMeta, StoredMembership};
 
-use super::disk::{Disk, ROWS, Rows, fact, set_fact};
+use super::disk::{Disk, ROWS, RowKey, Rows, fact, set_fact};
 use super::{Types, pb};
 
 /// What is replicated.
@@ -17,7 +18,7 @@ pub(crate) trait Machine: Send + 'static {
     fn apply(&mut self, command: &[u8]) -> io::Result<()>;
 
     /// The rows that have changed since the last call or restore, each with its new value or none.
-    fn take_changed_rows(&mut self) -> Vec<((u8, u64), Option<Vec<u8>>)>;
+    fn take_changed_rows(&mut self) -> Vec<(RowKey, Option<Vec<u8>>)>;
 
     /// Replaces the state with that of a checkpoint.
     fn restore(&mut self, rows: Rows) -> io::Result<()>;
@@ -35,6 +36,18 @@ impl<M: Machine> Replica<M> {
         let replica = Self { disk, applied: Arc::new(Mutex::new((machine, meta))) };
         replica.restore()?;
         Ok(replica)
+    }
+
+    /// Applies the rest of the log, committed or not, without starting Raft.
+    pub(super) fn apply_stored(&self) -> io::Result<()> {
+        let (machine, meta) = &mut *self.lock();
+        let start = meta.last_log_id.map_or(Bound::Unbounded, |last| Bound::Excluded(last.index));
+        self.disk.entries((start, Bound::Unbounded), usize::MAX)?.into_iter().try_for_each(|entry| {
+            match entry.payload {
+                EntryPayload::Normal(command) => machine.apply(&command.0),
+                EntryPayload::Blank | EntryPayload::Membership(_) => Ok(()),
+            }
+        })
     }
 
     fn lock(&self) -> MutexGuard<'_, (M, SnapshotMetaOf<Types>)> {

@@ -4,6 +4,7 @@
 
 mod disk;
 mod file;
+mod journal;
 mod log;
 mod machine;
 mod network;
@@ -13,7 +14,7 @@ mod roster;
 use std::io;
 use std::sync::Arc;
 
-pub(crate) use disk::{Disk, Rows};
+pub(crate) use disk::{Disk, RowKey, Rows};
 pub(crate) use machine::Machine;
 pub(crate) use network::{Peers, member_service};
 use openraft::{Config, SnapshotPolicy};
@@ -61,4 +62,9 @@ pub(crate) async fn start<M: Machine>(disk: Disk, machine: M, peers: Peers) -> i
     let config = Arc::new(config.validate().map_err(io::Error::other)?);
     let replica = machine::Replica::open(disk.clone(), machine)?;
     Raft::new(disk.id(), config, peers, disk, replica).await.map_err(io::Error::other)
+}
+
+/// Gives `machine` all that a stopped member has stored, including entries that may never be committed.
+pub(crate) fn load<M: Machine>(disk: Disk, machine: M) -> io::Result<()> {
+    machine::Replica::open(disk, machine)?.apply_stored()
 }

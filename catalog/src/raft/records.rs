@@ -63,6 +63,10 @@ impl From<EntryOf<Types>> for pb::Entry {
 }
 
 impl pb::Entry {
+    pub(super) fn index(&self) -> u64 {
+        self.id.map_or(0, |id| id.index)
+    }
+
     pub(super) fn read(self) -> io::Result<EntryOf<Types>> {
         let payload = match self.payload {
             None => EntryPayload::Blank,

@@ -6,7 +6,8 @@ mod conversation;
 mod storage;
 mod voter;
 
-use std::fs::{self, File};
+use std::fs;
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -17,14 +18,17 @@ use std::time::Duration;
 use agent::Agent;
 pub(crate) use conversation::{Down, Hello, Up};
 use conversation::{Route, catalog_service};
+use storage::Storage;
 use tokio::sync::watch;
 use tonic::service::Routes;
 use warren_proto::SessionId;
 use warren_transport::{ClusterKey, SecureListener};
 
 use crate::grpc::{self, Dialer};
-use crate::raft::{Disk, Peers, member_service};
-use crate::{Client, Cursor, Feed, Lease, Registration, Roles};
+use crate::raft::{self, Disk, Peers, member_service};
+use crate::{Client, Cursor, Definitions, Feed, Lease, Registration, Roles, State};
+
+const FILE_NAME: &str = "catalog.redb";
 
 /// How long a stopping node tries to end its session. If that fails, its lease runs out by itself.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -183,9 +187,10 @@ impl Parts {
         }
         let mut voter = None;
         if let Some(directory) = config.data {
-            let path = directory.join("catalog.redb");
+            let path = directory.join(FILE_NAME);
             let opened = async {
-                voter::Voter::start(open(&directory, &path, config.session)?, agent.own.clone(), peers.clone()).await
+                fs::create_dir_all(&directory)?;
+                voter::Voter::start(Disk::open(&path, config.session.0)?, agent.own.clone(), peers.clone()).await
             };
             let opened = opened.await.map_err(|cause| StartError::Storage { path, cause })?;
             agent.member = Some(opened.id);
@@ -226,13 +231,18 @@ impl Parts {
     }
 }
 
-/// A new file takes the id of the session that made it, which is random.
-fn open(directory: &Path, path: &Path, session: SessionId) -> io::Result<Disk> {
-    fs::create_dir_all(directory)?;
-    let disk = Disk::open(path, session.0)?;
-    // The file's name has to survive a power loss too, and so has its directory's.
-    for directory in directory.canonicalize()?.ancestors().take(2) {
-        File::open(directory)?.sync_all()?;
+/// The definitions in the data directory of a voter that is not running, as of the last entry of its log.
+///
+/// The files are recovered as they would be at a start.
+pub fn stored_definitions(directory: &Path) -> io::Result<Definitions> {
+    let path = directory.join(FILE_NAME);
+    if fs::metadata(&path)?.len() == 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    Ok(disk)
+    let (sender, state) = watch::channel(State::default());
+    // The id matters only if the first start was cut short, and then has to be as unique as any.
+    raft::load(Disk::open(&path, RandomState::new().hash_one(&path))?, Storage::new(sender))?;
+    let mut definitions = Definitions::default();
+    state.borrow().updates_after(None).iter().for_each(|update| definitions.apply(update));
+    Ok(definitions)
 }

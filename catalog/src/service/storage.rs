@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use crate::codec::Codec;
-use crate::raft::{Machine, Rows};
+use crate::raft::{Machine, RowKey, Rows};
 use crate::state::Stored;
 use crate::update::Kind;
 use crate::{Command, State, Update};
@@ -41,7 +41,7 @@ impl Machine for Storage {
         Ok(())
     }
 
-    fn take_changed_rows(&mut self) -> Vec<((u8, u64), Option<Vec<u8>>)> {
+    fn take_changed_rows(&mut self) -> Vec<(RowKey, Option<Vec<u8>>)> {
         let (state, unsaved) = (self.state.borrow(), std::mem::take(&mut self.unsaved));
         let (horizon, _) = history_bounds(&state);
         let (saved_horizon, saved_index) = std::mem::replace(&mut self.saved_history, history_bounds(&state));

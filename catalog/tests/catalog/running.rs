@@ -164,6 +164,8 @@ async fn a_restart_from_checkpoints_gives_the_same_definitions_and_history() {
         }
     }
     node.catalog.stop();
+    let stored = stored_definitions(data.path()).unwrap();
+    assert!(kept.iter().all(|queue| stored.queue_by_id(queue.id) == Some(queue)));
 
     let node = TestNode::start(whole_broker(data.path())).ready().await;
     let [snapshot] = &*node.snapshots else { panic!("one snapshot") };
@@ -172,6 +174,15 @@ async fn a_restart_from_checkpoints_gives_the_same_definitions_and_history() {
     assert!(queues.cloned().eq(kept.into_iter().map(Change::QueueAdded)));
     let Snapshot { horizon, history, .. } = snapshot.snapshot.as_ref().unwrap();
     assert!(history.iter().map(|update| update.index.0).eq(horizon.0 + 1..=snapshot.index.0));
+}
+
+#[tokio::test]
+async fn a_catalog_that_has_lost_its_journal_does_not_start() {
+    let data = TempDir::new().unwrap();
+    drop(TestNode::start(whole_broker(data.path())).ready().await);
+    std::fs::remove_file(data.path().join("catalog.journal")).unwrap();
+    let error = Catalog::start(whole_broker(data.path())).unwrap_err().to_string();
+    assert!(error.contains("catalog.journal: No such file"), "{error}");
 }
 
 #[tokio::test]
@@ -301,14 +312,14 @@ async fn three_voters_serve_through_the_loss_of_each_in_turn() {
     let mut voters: Vec<_> = (0..3).map(|number| Some(cluster.voter(number))).collect();
     let mut front = cluster.node("front", FRONT).await;
     created(front.submit(exclusive_queue("mine", front.connection())).await);
-    for lost in 0..3 {
+    for (lost, voter) in voters.iter_mut().enumerate() {
         // A retry that ran twice would find its own queue, and not report it as created.
         let declares = join_all((0..300).map(|number| front.submit(queue(&format!("q{lost}-{number}")))));
-        let (verdicts, ()) = tokio::join!(declares, async { voters[lost] = None });
+        let (verdicts, ()) = tokio::join!(declares, async { *voter = None });
         verdicts.into_iter().for_each(|verdict| drop(created(verdict)));
         let mut back = cluster.voter(lost).ready().await;
         assert!(back.has_queue(&format!("q{lost}-299")));
-        voters[lost] = Some(back);
+        *voter = Some(back);
     }
     assert!(front.has_queue("q0-0") && front.has_queue("mine"));
 }
