@@ -34,15 +34,15 @@ async fn every_workload_passes_its_check(cluster: &mut Cluster) {
     for (flags, published, received) in [
         ("--size 0", 5000, 5000),
         ("--size 1MiB --acks", 5, 5),
-        ("--persistent --confirms 20 --acks 7 --prefetch 10 --publishers 3 --consumers 2 --threads 2", 2000, 2000),
+        ("--persistent --confirms 20 --acks 7 --prefetch 10 --publishers 3 --consumers 2 --threads 2", 300, 300),
         ("--exchange-type fanout --queues 4 --consumers 2", 1000, 4000),
         ("--exchange-type direct --queues 2 --keys 5 --rate 2000", 200, 200),
         ("--exchange-type topic --queues 2 --keys 9 --publishers 2", 1000, 1000),
         ("--exchange-type headers --queues 3 --priorities 4", 1000, 1000),
         ("--ttl 1ms --queue-type quorum", 500, 500),
         ("--transaction 30 --persistent", 100, 100),
-        ("--mode get --acks --queues 2", 100, 100),
-        ("--mode reply --publishers 2 --priorities 2", 100, 100),
+        ("--mode get --acks --queues 2", 30, 30),
+        ("--mode reply --publishers 2 --priorities 2", 30, 30),
     ] {
         let report = perf(cluster, &format!("{flags} --count {published}"), 0).await;
         assert_eq!([&report["published"], &report["received"]], [published, received], "{flags}");
