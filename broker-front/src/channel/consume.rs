@@ -24,16 +24,19 @@ fn consumer_tag(tag: &[u8]) -> ShortString {
 impl Scope<'_> {
     pub(super) fn consume(&mut self, consume: &basic::Consume, arguments: Table<'_>) -> Step {
         let basic::Consume { no_ack, exclusive, nowait, .. } = *consume;
+        let wants_replies = consume.queue.as_str() == PSEUDO_QUEUE;
         let tag = match consume.consumer_tag.as_str() {
             "" => self.hub.random_name("amq.ctag-"),
-            tag if self.channel.tags.contains_key(tag.as_bytes()) || self.is_reply_consumer(tag) => {
+            tag if self.channel.tags.contains_key(tag.as_bytes())
+                || (self.is_reply_consumer(tag) && !wants_replies) =>
+            {
                 let detail = format_args!("attempt to reuse consumer tag '{tag}'");
                 return Err(Fault::new(ConnectionCode::NotAllowed, detail));
             }
             tag => tag.to_owned(),
         };
         let prefix = DeliverPrefix::new(self.channel.number, tag.as_bytes());
-        if consume.queue.as_str() == PSEUDO_QUEUE {
+        if wants_replies {
             self.consume_replies(prefix, no_ack)?;
             return self
                 .answer(nowait, method!(basic::ConsumeOk { consumer_tag: consumer_tag(tag.as_bytes()) }, Basic));

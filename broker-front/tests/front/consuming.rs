@@ -182,3 +182,11 @@ fn a_direct_reply_that_is_sent_again_is_delivered_once() {
     }
     assert_eq!(rig.heard(), ["1 Deliver 1"]);
 }
+
+#[test]
+fn a_second_reply_consumer_closes_only_the_channel_even_under_the_same_tag() {
+    let mut rig = Rig::new();
+    let consume = method!(Basic, basic::Consume, queue: PSEUDO_QUEUE.into(), consumer_tag: "t".into(), no_ack: true);
+    rig.write(&frame(1, consume).repeat(2));
+    assert_eq!(rig.heard(), ["1 ConsumeOk", "1 PRECONDITION_FAILED - reply consumer already set"]);
+}
