@@ -12,7 +12,7 @@ use warren_proto::table::Table;
 use warren_proto::{Address, ConsumerId, NodeId};
 
 use super::Scope;
-use super::waiting::{Awaiting, OnReply, Step};
+use super::waiting::{Awaiting, OnReply, Pending, Step};
 use crate::consumer::{Consumer, Subscriber};
 use crate::fault::{Fault, text};
 use crate::limits::{MAX_CREDIT_BYTES, MAX_RETRY_PAUSE, MIN_CREDIT_BYTES, SHARED_CREDIT_BYTES};
@@ -223,7 +223,12 @@ impl Scope<'_> {
         if let Some((_, _, subscriber)) = self.forget_subscribed(id).filter(|_| self.client.capabilities.cancel_notify)
         {
             let consumer_tag = consumer_tag(subscriber.prefix.consumer_tag());
-            self.send(method!(basic::Cancel { consumer_tag, nowait: true }, Basic));
+            let cancel = method!(basic::Cancel { consumer_tag, nowait: true }, Basic);
+            if self.channel.pending.as_ref().is_some_and(Pending::is_delete) {
+                self.channel.late_cancels.push(cancel);
+            } else {
+                self.send(cancel);
+            }
         }
         self.grant();
     }

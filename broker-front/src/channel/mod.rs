@@ -71,6 +71,8 @@ pub(crate) struct Channel {
     consumers: BTreeSet<ConsumerId>,
     /// The subscriptions that the client has been told of and has not cancelled.
     tags: BTreeMap<Box<[u8]>, ConsumerId>,
+    /// Cancel notifications that follow the answer to this channel's own `queue.delete`, as they do in RabbitMQ.
+    late_cancels: Vec<AMQPClass>,
     /// The holder of gets from the queue that was asked last.
     getter: Option<ConsumerId>,
     reply_consumer: Option<Box<ReplyConsumer>>,
@@ -190,6 +192,9 @@ impl Scope<'_> {
     /// Goes on with held frames as far as it can, and closes the channel if its connection is ending.
     #[inline]
     pub fn go_on(&mut self) {
+        if !self.channel.late_cancels.is_empty() && self.channel.pending.is_none() {
+            std::mem::take(&mut self.channel.late_cancels).into_iter().for_each(|cancel| self.send(cancel));
+        }
         if !self.channel.held.is_empty() {
             self.replay();
         }

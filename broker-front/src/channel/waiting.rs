@@ -26,6 +26,12 @@ pub(super) struct Pending {
     awaiting: Box<Awaiting>,
 }
 
+impl Pending {
+    pub fn is_delete(&self) -> bool {
+        matches!(*self.awaiting, Awaiting::Reply { then: OnReply::Delete { .. }, .. })
+    }
+}
+
 #[derive(Debug)]
 pub(super) enum Awaiting {
     /// The channel's publishes to be settled, to begin again.

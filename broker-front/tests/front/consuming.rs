@@ -190,3 +190,13 @@ fn a_second_reply_consumer_closes_only_the_channel_even_under_the_same_tag() {
     rig.write(&frame(1, consume).repeat(2));
     assert_eq!(rig.heard(), ["1 ConsumeOk", "1 PRECONDITION_FAILED - reply consumer already set"]);
 }
+
+#[test]
+fn a_channel_that_deletes_its_consumers_queue_hears_the_answer_before_the_cancel() {
+    let mut rig = Rig::new();
+    let consumer = rig.consume("a");
+    rig.call(1, method!(Queue, queue::Delete, queue: "a".into()));
+    rig.give(Parcel::Notice(consumer, Notice::Cancelled));
+    rig.reply(Reply::Removed(0));
+    assert_eq!(rig.heard(), ["1 DeleteOk", "1 Cancel"]);
+}

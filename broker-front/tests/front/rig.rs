@@ -95,7 +95,7 @@ impl Rig {
 
     pub fn log_in(&mut self) {
         let (mut capabilities, mut properties) = (warren_amqp::types::FieldTable::default(), Default::default());
-        for name in ["authentication_failure_close", "connection.blocked"] {
+        for name in ["authentication_failure_close", "connection.blocked", "consumer_cancel_notify"] {
             capabilities.insert(name.into(), true.into());
         }
         warren_amqp::types::FieldTable::insert(&mut properties, "capabilities".into(), capabilities.into());
