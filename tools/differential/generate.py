@@ -63,6 +63,7 @@ class _Generator:
         self.bindings: list[Step] = []
         self.consumers: list[Step] = []
         self.modes: dict[tuple[int, int], str] = {}
+        self.uncommitted: set[tuple[int, int]] = set()
         self.messages = 0
         actions: dict[Callable[[], Iterator[Step]], float] = {
             self.declare_queue: 3,
@@ -101,6 +102,10 @@ class _Generator:
         return {name: self.pick(*values) for name, values in choices.items() if self.chance(chance)}
 
     def step(self, method: str, fields: Fields) -> Step:
+        if method == "basic.publish" and self.modes.get(self.place) == "tx.select":
+            self.uncommitted.add(self.place)
+        elif method in ("tx.commit", "tx.rollback"):
+            self.uncommitted.discard(self.place)
         return Step(*self.place, method, fields)
 
     def queue(self) -> str:
@@ -117,7 +122,12 @@ class _Generator:
     def next_steps(self) -> Iterator[Step]:
         if self.chance(0.4):
             self.place = self.pick(*PLACES)
-        return self.random.choices(self.actions, self.weights)[0]()
+        action = self.random.choices(self.actions, self.weights)[0]
+        if action not in (self.publish, self.get, self.settle, self.qos):
+            # Warren routes a transaction as it commits, so none stays open while definitions may change.
+            yield from (Step(*place, "tx.commit") for place in sorted(self.uncommitted))
+            self.uncommitted.clear()
+        yield from action()
 
     def declare_queue(self) -> Iterator[Step]:
         name = self.pick(*[name for name in QUEUES if name not in self.queues] or QUEUES)
@@ -139,7 +149,8 @@ class _Generator:
         arguments = self.some(0.2, {"x-max-length": [0, 1, 2, 3], "x-overflow": ["drop-head", "reject-publish"]})
         arguments |= self.some(0.08, {"x-max-length-bytes": [4, 10], "x-single-active-consumer": [True]})
         arguments |= self.some(0.06, {"x-message-ttl": [0, 600_000], "x-expires": [600_000]})
-        if self.chance(0.5):
+        # With no room at all, a message may be too old and too many at once, and either is a reason to die.
+        if arguments.get("x-max-length") != 0 and self.chance(0.5):
             arguments["x-dead-letter-exchange"] = self.pick("", *EXCHANGES)
             keys = _KEYS if arguments["x-dead-letter-exchange"] else QUEUES
             arguments |= self.some(0.6, {"x-dead-letter-routing-key": [*keys]})
@@ -211,6 +222,9 @@ class _Generator:
             properties = self.some(0.3, {"delivery_mode": [1, 2, 2], "priority": [0, 1, 4, 5, 9]})
             properties |= self.some(0.06, {"expiration": ["0", "600000"], "user_id": ["guest"], "timestamp": [7]})
             properties |= self.some(0.04, {"message_id": ["m"], "reply_to": ["r"], "content_type": ["", "\xff"]})
+            if properties.get("expiration") == "0":
+                # RabbitMQ is late to expire a message that its priority takes to the head.
+                properties.pop("priority", None)
             if self.chance(0.5):
                 copies = [[self.pick(*keys), self.pick(1, *keys)], []]
                 properties["headers"] = self.headers() | self.some(0.2, {"CC": copies, "BCC": copies[:1]})
