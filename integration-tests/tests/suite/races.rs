@@ -110,16 +110,18 @@ async fn one_confirm_covers_queues_on_every_node(cluster: &mut Cluster) {
 }
 
 async fn a_confirm_waits_for_the_slowest_queue_node(cluster: &mut Cluster) {
-    cluster.client().await.scattered_queues().await;
-    let mut raw = cluster.raw().await;
-    raw.select_confirms().await;
+    let (publisher, bystander) = cluster.clients().await;
+    publisher.scattered_queues().await;
     cluster.process("queue-2").signal(Signal::STOP);
-    raw.publish("amq.fanout", "", "news");
-    for _ in 0..10 * ROUNDS {
-        raw.expect_nothing().await;
+    let confirm = tokio::spawn(publisher.send("amq.fanout", "", "news", persistent()).await);
+    // Meanwhile many other messages go to a router and back.
+    for _ in 0..ROUNDS {
+        assert!(!bystander.routes("", "nowhere").await);
     }
+    assert!(!confirm.is_finished());
+
     cluster.process("queue-2").signal(Signal::CONT);
-    assert_eq!(receive!(raw, Basic, basic::Ack).delivery_tag, 1);
+    assert!(step("the confirm", confirm).await.unwrap().unwrap().is_ack());
 }
 
 async fn one_full_queue_turns_the_confirm_into_a_nack(cluster: &mut Cluster) {
