@@ -15,7 +15,7 @@ pub const MAX_FRAME_BYTES: usize = 128 * KIB;
 pub const MAX_HANDSHAKE_FRAME_BYTES: usize = 8 * KIB;
 /// The `channel_max` that is offered, as in RabbitMQ. A number over the negotiated one closes its connection.
 pub const MAX_CHANNELS: u16 = 2047;
-/// The heartbeat timeout that is offered, as in RabbitMQ. A client that is silent for two of its own is dropped.
+/// The heartbeat timeout that is offered, as in RabbitMQ. A client silent for three of its own is dropped.
 pub const HEARTBEAT_SECONDS: u16 = 60;
 
 /// From accepting a socket to `connection.open`, so that strangers cannot hold descriptors. Then it is dropped.

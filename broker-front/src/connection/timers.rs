@@ -14,9 +14,9 @@ use super::client::{Client, Phase, Socket};
 use crate::hub::Hub;
 use crate::limits::BLOCKED_AFTER;
 
-/// Ticks, of half a heartbeat timeout each, that a client may stay silent for. Counting ticks rather than time means
-/// that a broker which was itself stalled does not blame its clients.
-const MAX_SILENT_TICKS: u8 = 4;
+/// Ticks, of half a heartbeat timeout each, that a client may stay silent for. RabbitMQ allows two to three timeouts,
+/// and this the upper half of that. Counting ticks means that a broker which was itself stalled blames no client.
+const MAX_SILENT_TICKS: u8 = 5;
 
 /// The state of heartbeats in both directions.
 #[derive(Debug, Default)]

@@ -31,14 +31,14 @@ fn a_handshake_has_a_deadline_and_an_open_connection_has_none() {
 }
 
 #[test]
-fn a_client_is_dropped_only_after_two_silent_heartbeat_timeouts() {
+fn a_client_is_dropped_only_in_its_third_silent_heartbeat_timeout() {
     let mut rig = Rig::with_heartbeat(10);
     for _ in 0..5 {
-        rig.wait(Duration::from_secs(19));
+        rig.wait(Duration::from_secs(24));
         assert_eq!((rig.heard(), rig.is_hung_up()), (vec!["heartbeat".into()], false));
         rig.write(&warren_amqp::HEARTBEAT);
     }
-    rig.wait(Duration::from_secs(25));
+    rig.wait(Duration::from_secs(30));
     assert!(rig.is_hung_up());
 }
 
