@@ -15,6 +15,6 @@ mod values;
 pub use data_folder::DataFolder;
 pub use error::Error;
 pub use node::{Cluster, Node};
-pub use topology::{Member, Role, Topology};
+pub use topology::{Candidates, Member, Placement, Role, Topology};
 pub use tuning::Tuning;
 pub use values::{HostPort, Period, Size};

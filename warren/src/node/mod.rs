@@ -8,12 +8,13 @@ mod tasks;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use warren_transport::ClusterKey;
 
 use self::running::Running;
 use crate::values::is_name;
-use crate::{Error, HostPort, Member, Role, Tuning};
+use crate::{Error, HostPort, Member, Placement, Role, Tuning};
 
 /// The longest name of a node. It starts lines of the log, so a longer one is refused.
 const MAX_NAME_BYTES: usize = 64;
@@ -38,8 +39,14 @@ pub struct Node {
 /// The cluster that a node joins.
 #[derive(Clone, Debug)]
 pub struct Cluster {
+    /// Its name, which every node must give alike.
+    pub name: Option<String>,
     /// What its nodes prove themselves with.
     pub key: ClusterKey,
+    /// How long publishers wait for a lost queue node before they are nacked.
+    pub queue_node_wait: Duration,
+    /// Where queues go.
+    pub placement: Placement,
     /// Its nodes, the joining one among them.
     pub members: Vec<Member>,
 }

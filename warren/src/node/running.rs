@@ -15,7 +15,7 @@ use super::port::Port;
 use super::tasks::Tasks;
 use super::{Cluster, Node};
 use crate::error::{Context, Error};
-use crate::{DataFolder, Role};
+use crate::{DataFolder, Member, Role};
 
 pub(super) struct Running {
     tasks: Tasks,
@@ -52,7 +52,7 @@ impl Running {
             }
         }
         let nodes_with = |role| match &cluster {
-            Some(cluster) => cluster.with(role).map(|member| NodeId::of(&member.node.name)).collect(),
+            Some(cluster) => cluster.with(role).map(Member::id).collect(),
             None => vec![id],
         };
         let reachable = watch::Sender::default();
@@ -71,7 +71,7 @@ impl Running {
                 needs: needs.collect(),
             }
         });
-        if let Some((Cluster { key, members }, listener)) = cluster.zip(link_listener) {
+        if let Some((Cluster { key, members, .. }, listener)) = cluster.zip(link_listener) {
             let others = members.into_iter().filter(|member| member.node.name != node.name);
             let peers =
                 others.map(|member| Peer { name: member.node.name, address: member.address.to_string() }).collect();
@@ -149,9 +149,8 @@ fn listen_to_peers(
     let Some(cluster) = cluster else { return Ok((None, None)) };
     let own = cluster.members.iter().find(|member| member.node.name == node.name);
     let own = own.ok_or_else(|| Error(format!("{} is not a member of its cluster", node.name)))?;
-    let links = Port::bind(&own.address, "other nodes")?.open()?;
-    let catalog =
-        node.has(Role::Catalog).then(|| Port::bind(&own.catalog_address(), "the catalog's followers")?.open());
+    let links = Port::bind(&own.bind, "other nodes")?.open()?;
+    let catalog = node.has(Role::Catalog).then(|| Port::bind(&own.catalog_bind(), "the catalog's followers")?.open());
     Ok((Some(links), catalog.transpose()?))
 }
 

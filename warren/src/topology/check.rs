@@ -8,7 +8,7 @@ use super::{Member, Role};
 
 pub(super) fn members(members: &[Member]) -> Result<(), String> {
     let (mut ports, mut folders) = (HashMap::new(), HashMap::new());
-    for member @ Member { node, address } in members {
+    for member @ Member { node, address, .. } in members {
         node.check().map_err(|error| format!("node {:?}: {error}", node.name))?;
         if [0, u16::MAX].contains(&address.port) {
             return Err(format!("node {:?}: the port in `address` must be from 1 to 65534", node.name));

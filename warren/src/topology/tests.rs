@@ -21,7 +21,7 @@ fn parse(text: &str) -> Result<Topology, String> {
 
 #[test]
 fn paths_are_relative_to_the_file_and_a_front_defaults_to_loopback() {
-    let Topology { secret_file, members } = parse(SPLIT).unwrap();
+    let Topology { secret_file, members, .. } = parse(SPLIT).unwrap();
     assert_eq!(secret_file, Path::new("/etc/warren/cluster.secret"));
     assert_eq!(members[1].node.data, Some("/etc/warren/data/queue-1".into()));
     assert_eq!(members[0].node.amqp, "127.0.0.1:5672".parse().ok());
