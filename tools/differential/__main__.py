@@ -36,7 +36,7 @@ def main() -> int:
     def confirm(found: Difference | None) -> Difference | None:
         return found and compare(urls, found.script, 2 * options.patience, CAREFUL_LOOKS)
 
-    differences = unsteady = 0
+    finished = differences = unsteady = 0
     try:
         seeds = range(options.seed, options.seed + options.scripts)
         scripts = {str(path): parse(path.read_text()) for path in options.replay or ()}
@@ -50,10 +50,14 @@ def main() -> int:
             elif found:
                 unsteady += 1
                 print(f"# {name} differed once, at step {len(found.script)}, and not again", flush=True)
+            finished += 1
     except (OSError, ValueError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    print(f"# {len(scripts)} scripts: {differences} differ, {unsteady} differed only once")
+    except KeyboardInterrupt:
+        print(f"# interrupted after {finished} scripts: {differences} differ")
+        return 130
+    print(f"# {finished} scripts: {differences} differ, {unsteady} differed only once")
     return 1 if differences else 0
 
 

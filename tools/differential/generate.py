@@ -33,7 +33,6 @@ _QUEUE_ARGUMENTS = [
     "x-dead-letter-routing-key",
     "x-dead-letter-strategy",
     "x-single-active-consumer",
-    "x-delivery-limit",
     "x-queue-type",
     "x-queue-mode",
     "x-queue-version",
@@ -131,9 +130,9 @@ class _Generator:
 
     def declare_queue(self) -> Iterator[Step]:
         name = self.pick(*[name for name in QUEUES if name not in self.queues] or QUEUES)
-        fields = self.queues.get(name) or self.new_queue()
+        fields = self.queues.get(name) or self.new_queue(name)
         if self.slip():
-            fields = self.pick(self.new_queue(), fields | self.flags(exclusive=0.5, auto_delete=0.5))
+            fields = self.pick(self.new_queue(name), fields | self.flags(exclusive=0.5, auto_delete=0.5))
         elif self.slip():
             odd = {self.pick(*_QUEUE_ARGUMENTS): self.pick(*_ODD_VALUES)}
             fields = fields | {"arguments": fields["arguments"] | odd}
@@ -145,7 +144,7 @@ class _Generator:
                 self.owners[name] = self.place[0]
         yield self.step("queue.declare", {"queue": name, **fields, **self.flags(nowait=0.05)})
 
-    def new_queue(self) -> Fields:
+    def new_queue(self, name: str) -> Fields:
         arguments = self.some(0.2, {"x-max-length": [0, 1, 2, 3], "x-overflow": ["drop-head", "reject-publish"]})
         arguments |= self.some(0.08, {"x-max-length-bytes": [4, 10], "x-single-active-consumer": [True]})
         arguments |= self.some(0.06, {"x-message-ttl": [0, 600_000], "x-expires": [600_000]})
@@ -154,7 +153,12 @@ class _Generator:
             arguments["x-dead-letter-exchange"] = self.pick("", *EXCHANGES)
             keys = _KEYS if arguments["x-dead-letter-exchange"] else QUEUES
             arguments |= self.some(0.6, {"x-dead-letter-routing-key": [*keys]})
+        if self.quorum_share and name == QUEUES[-1]:
+            return {"durable": True, "arguments": {}}
         if self.chance(self.quorum_share):
+            if "x-dead-letter-exchange" in arguments:
+                # RabbitMQ would carry the delivery count on into another quorum queue, so they end in a plain one.
+                arguments |= {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": QUEUES[-1]}
             arguments |= self.some(0.5, {"x-delivery-limit": [0, 1, 2]})
             return {"durable": True, "arguments": arguments | {"x-queue-type": "quorum"}}
         arguments |= self.some(0.15, {"x-max-priority": [1, 5], "x-overflow": ["reject-publish-dlx"]})

@@ -2,7 +2,7 @@
 
 Only what AMQP leaves open is taken out of that: the names that a broker makes up, the time of a death, the order of
 a table's fields, how confirms are grouped, and the order between different consumers' deliveries.
-So is one deliberate difference: RabbitMQ counts whoever holds a message from a get as a quorum queue's consumer.
+So is one deliberate difference: RabbitMQ counts whoever holds a message of a quorum queue as its consumer.
 """
 
 import json
@@ -49,7 +49,7 @@ class Session:
         """The queues that may exist, and a connection that can look at each."""
         self._quorum_queues: set[str] = set()
         self._uncounted: set[str] = set()
-        """The quorum queues that have had a get, whose consumers are not compared."""
+        """The quorum queues that may have had a get or a cancel, whose consumers are not compared."""
         self._exchanges: set[str] = set()
         self._aliases: dict[str, str] = {}
         self._reply_to = "amq.rabbitmq.reply-to.nobody"
@@ -145,7 +145,7 @@ class Session:
             self._queues.setdefault(fields["queue"], step.connection)
             if fields.get("arguments", {}).get("x-queue-type") == "quorum":
                 self._quorum_queues.add(fields["queue"])
-        elif step.method == "basic.get":
+        elif step.method in ("basic.get", "basic.cancel"):
             self._uncounted |= self._quorum_queues & {fields["queue"]} if fields.get("queue") else self._quorum_queues
         elif step.method == "basic.consume" and fields.get("no_ack"):
             channel.no_ack.add(fields["consumer"])
