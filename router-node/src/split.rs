@@ -99,7 +99,7 @@ impl Splitter {
         }
 
         rewritten.shrink_to_fit();
-        let rewritten = (!rewritten.is_empty()).then(|| budget.share(rewritten)).unwrap_or_default();
+        let rewritten = if rewritten.is_empty() { Default::default() } else { budget.share(rewritten) };
         self.parts.iter_mut().for_each(|part| part.spans.reserve_exact(part.draft_count));
         for Draft { part, first_run, last_run, queues } in self.drafts.drain(..) {
             let (first, last) = (&self.runs[first_run], &self.runs[last_run]);
