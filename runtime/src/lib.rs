@@ -9,7 +9,7 @@ mod shutdown;
 mod threads;
 
 pub use budget::{Budget, Charge};
-pub use clock::now;
+pub use clock::{now, simulate_this_thread, unblock};
 pub use gate::WriteGate;
 pub use shard::{DEFAULT_BUDGET_BYTES, Settings, Shard, Stopped};
 pub use shutdown::{Phase, Shutdown};

@@ -94,9 +94,16 @@ impl Shard {
 
     /// The only shard of a node that runs on the caller's thread, which must be inside a `LocalSet` or `LocalRuntime`.
     pub fn on_this_thread(settings: Settings) -> Self {
-        let (shard, jobs) = Self::all(Settings { shards: NonZeroU16::MIN, ..settings }).swap_remove(0);
-        tokio::task::spawn_local(jobs.run());
-        shard
+        Self::all_on_this_thread(Settings { shards: NonZeroU16::MIN, ..settings }).swap_remove(0)
+    }
+
+    /// The same for a node with any number of shards.
+    pub fn all_on_this_thread(settings: Settings) -> Vec<Self> {
+        let start = |(shard, jobs): (Self, Jobs)| {
+            tokio::task::spawn_local(jobs.run());
+            shard
+        };
+        Self::all(settings).into_iter().map(start).collect()
     }
 
     /// Which shard this is, from zero.

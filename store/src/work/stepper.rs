@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use fastrand::Rng;
 
@@ -23,6 +23,9 @@ struct State {
     reclaims: VecDeque<Reclaim>,
     done: VecDeque<Done>,
     finished: bool,
+    /// Who waits for a report, and who for a job.
+    store: Option<Waker>,
+    simulation: Option<Waker>,
 }
 
 impl Stepper {
@@ -49,6 +52,18 @@ impl Stepper {
         !state.is_idle()
     }
 
+    /// Ready while a job waits for a step.
+    pub fn poll_work(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut state = self.state();
+        state.simulation = Some(cx.waker().clone());
+        if state.is_idle() { Poll::Pending } else { Poll::Ready(()) }
+    }
+
+    /// Whether its store has been dropped.
+    pub fn is_abandoned(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
     /// Lets a second pass.
     pub fn tick(&self) {
         self.state().run(|crew, State { done, .. }| crew.keeper.tick(&mut |report| done.push_back(report)));
@@ -66,6 +81,7 @@ impl State {
             Ok(()) => self.crew = Some(crew),
             Err(error) => self.done.push_back(Done::Failed(error)),
         }
+        self.store.take_if(|_| self.finished || !self.done.is_empty()).into_iter().for_each(Waker::wake);
     }
 
     fn is_idle(&self) -> bool {
@@ -82,11 +98,12 @@ impl Workers for Stepper {
             Job::Keep(job) => state.chores.push_back(job),
             Job::Reclaim(job) => state.reclaims.push_back(job),
         }
+        state.simulation.take().into_iter().for_each(Waker::wake);
     }
 
-    /// It wakes nobody: the simulation polls after it steps.
-    fn poll_done(&mut self, _: &mut Context<'_>) -> Poll<Option<Done>> {
+    fn poll_done(&mut self, cx: &mut Context<'_>) -> Poll<Option<Done>> {
         let mut state = self.state();
+        state.store = Some(cx.waker().clone());
         match state.done.pop_front() {
             None if !(state.finished && state.is_idle()) => Poll::Pending,
             done => Poll::Ready(done),
