@@ -2,15 +2,25 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::Instant;
+use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep, timeout};
 use warren_proto::CatalogIndex;
 
-use crate::{Refusal, Request, Verdict};
+use crate::{Outcome, Refusal, Report, Request, Verdict};
 
 /// Requests that wait for the node's agent. At the limit, `submit` waits its turn.
 const MAX_WAITING_REQUESTS: usize = 1024;
+
+/// How long a client's request waits for the catalog: more than an election and then a dead front's lease.
+/// After that it is refused with 541.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// How often, and how far apart, a declare is tried again while its queue nodes are down: enough for one to restart.
+/// After that it is refused with 541.
+const PLACEMENT_RETRIES: u32 = 20;
+const PLACEMENT_PAUSE: Duration = Duration::from_millis(250);
 
 /// A request, and where its verdict goes.
 pub type Submission = (Request, oneshot::Sender<Verdict>);
@@ -21,21 +31,51 @@ pub struct Client {
     requests: mpsc::Sender<Submission>,
     lease: Lease,
     pins: Pins,
+    reports: Reports,
 }
 
 impl Client {
     /// A client whose requests come out of the receiver, for whoever stands in for the catalog.
     pub fn new(lease: Lease) -> (Self, mpsc::Receiver<Submission>) {
         let (requests, receiver) = mpsc::channel(MAX_WAITING_REQUESTS);
-        (Self { requests, lease, pins: Pins::default() }, receiver)
+        (Self { requests, lease, pins: Pins::default(), reports: Reports::default() }, receiver)
     }
 
     /// Makes a change. When this returns, the change is durable, and in the feed of this node and of every front
     /// whose lease holds. Catch up with the feed to see it.
     ///
-    /// A node's requests take effect once each, in the order in which their futures were first polled. While the
-    /// catalog cannot be reached they wait. One whose future is dropped may still take effect.
+    /// A node's requests take effect once each, in the order in which their futures were first polled, except that the
+    /// declare of a shared queue steps back while it waits for a queue node. While the catalog cannot be reached,
+    /// declares, binds and the like wait for 30 s, and the others for ever. One that has failed so, or whose future is
+    /// dropped, may still take effect.
     pub async fn submit(&self, request: Request) -> Verdict {
+        if self.lease.is_permanent() {
+            return if request == Request::Confirm { Ok(Outcome::Done) } else { self.send(request).await };
+        }
+        if !request.may_be_given_up() {
+            return self.send(request).await;
+        }
+        timeout(PATIENCE, self.insist(request)).await.unwrap_or_else(|_| {
+            Err(Refusal::internal(format_args!(
+                "the catalog has not answered for {PATIENCE:?}; most of its voters must be up"
+            )))
+        })
+    }
+
+    async fn insist(&self, request: Request) -> Verdict {
+        // An exclusive queue must not come after the request that drops it.
+        if matches!(&request, Request::DeclareQueue(declare) if !declare.exclusive) {
+            for _ in 0..PLACEMENT_RETRIES {
+                match self.send(request.clone()).await {
+                    Err(refusal) if refusal.is_no_place() => sleep(PLACEMENT_PAUSE).await,
+                    verdict => return verdict,
+                }
+            }
+        }
+        self.send(request).await
+    }
+
+    async fn send(&self, request: Request) -> Verdict {
         let stopped = || Refusal::internal("the node is stopping");
         let (reply, verdict) = oneshot::channel();
         self.requests.send((request, reply)).await.map_err(|_| stopped())?;
@@ -56,6 +96,42 @@ impl Client {
 
     pub(crate) fn pins(&self) -> Pins {
         self.pins.clone()
+    }
+
+    /// A place for one service's figures.
+    pub fn reporter(&self) -> Reporter {
+        let figures = Arc::default();
+        self.reports.0.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&figures));
+        Reporter(figures)
+    }
+
+    pub(crate) fn reports(&self) -> Reports {
+        self.reports.clone()
+    }
+}
+
+/// One service's figures for operators. They go when it is dropped.
+#[derive(Debug, Default)]
+pub struct Reporter(Arc<Figures>);
+
+type Figures = Mutex<Vec<Report>>;
+
+impl Reporter {
+    /// Replaces them. It takes a lock, so it is not for each round.
+    pub fn set(&self, reports: Vec<Report>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = reports;
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Reports(Arc<Mutex<Vec<Weak<Figures>>>>);
+
+impl Reports {
+    pub(crate) fn all(&self) -> Vec<Report> {
+        let mut reporters = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        reporters.retain(|reporter| reporter.strong_count() > 0);
+        let read = |figures: Arc<Figures>| figures.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        reporters.iter().filter_map(Weak::upgrade).flat_map(read).collect()
     }
 }
 
@@ -120,6 +196,10 @@ impl Lease {
     pub fn holds(&self) -> bool {
         let until_ms = self.0.until_ms.load(Ordering::Acquire);
         until_ms == FOREVER || self.0.origin.elapsed().as_millis() < until_ms.into()
+    }
+
+    fn is_permanent(&self) -> bool {
+        self.0.until_ms.load(Ordering::Acquire) == FOREVER
     }
 
     /// Waits until it holds. The first time, that means that the feed has its snapshot and clients may be served.

@@ -1,9 +1,12 @@
 //! The things that the catalog defines. Each is immutable, and shared by `Arc` among a node's shards.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use warren_proto::{CatalogIndex, NodeId, PartitionId, QueueId, SessionId, VhostId};
+use warren_proto::{PartitionId, QueueId, SessionId, VhostId};
+
+use crate::{Candidates, Move};
 
 /// An exchange. Never reused, so an exchange declared again under its old name is a new exchange.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -112,7 +115,7 @@ pub struct Owner {
 }
 
 /// A queue.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Queue {
     /// Its id.
     pub id: QueueId,
@@ -132,6 +135,10 @@ pub struct Queue {
     pub settings: QueueSettings,
     /// Where its messages are.
     pub partition: PartitionId,
+    /// The move that is under way.
+    pub moving: Option<Move>,
+    /// The nodes that it is pinned to, if it is not replicated. Otherwise its partition says.
+    pub pinned: Option<Arc<Candidates>>,
 }
 
 /// Which of RabbitMQ's sets of rules a queue follows.
@@ -189,18 +196,6 @@ pub struct QueueSettings {
     pub replicas: Option<u32>,
 }
 
-/// How many partitions a queue node has at most. A node with more shards leaves some without queues.
-pub const SLOTS: u16 = 16;
-
-/// A set of queues with one log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Partition {
-    /// Its id, whose low byte is its slot. The slot picks the shard that runs it.
-    pub id: PartitionId,
-    /// The node that serves it.
-    pub node: NodeId,
-}
-
 /// Where a binding leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Destination {
@@ -230,32 +225,4 @@ impl Binding {
     pub fn weight(&self) -> Option<u32> {
         std::str::from_utf8(&self.key).ok()?.parse().ok()
     }
-}
-
-/// The data roles of a node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Roles {
-    /// It serves clients.
-    pub front: bool,
-    /// It routes.
-    pub router: bool,
-    /// It holds queues.
-    pub queue: bool,
-}
-
-/// A node that has registered.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Node {
-    /// Its id.
-    pub id: NodeId,
-    /// Its name in the topology.
-    pub name: String,
-    /// What it does.
-    pub roles: Roles,
-    /// Its latest run.
-    pub session: SessionId,
-    /// When that run first registered.
-    pub since: CatalogIndex,
-    /// That run has neither left nor let its lease run out.
-    pub live: bool,
 }

@@ -4,10 +4,12 @@
 
 mod check;
 mod client;
+mod cluster;
 mod codec;
 mod definition;
 mod feed;
 mod grpc;
+mod order;
 mod raft;
 mod request;
 mod service;
@@ -17,12 +19,14 @@ mod user;
 mod view;
 
 pub use check::{MAX_TTL_MS, Resource, strip_name};
-pub use client::{Client, HorizonPin, Lease, Submission};
+pub use client::{Client, HorizonPin, Lease, Reporter, Submission};
+pub use cluster::*;
 pub use definition::*;
 pub use feed::{Cursor, Feed};
+pub use order::{Order, Report, Survey};
 pub use request::*;
-pub use service::{Catalog, Config, StartError, Voter, stored_definitions};
+pub use service::{Agent, Catalog, Clerk, Config, Down, Log, Office, Route, StartError, Up, Voter, stored_definitions};
 pub use state::{Command, LEASE, Leases, RENEW_EVERY, Registration, State};
 pub use update::{Change, Snapshot, Update};
-pub use user::{HashAlgorithm, PasswordHash, User};
+pub use user::{FirstUser, HashAlgorithm, PasswordHash, User};
 pub use view::Definitions;

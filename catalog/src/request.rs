@@ -4,9 +4,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use warren_proto::{QueueId, VhostId};
+use warren_proto::{CatalogIndex, PartitionId, QueueId, VhostId};
 
-use crate::{Owner, Queue};
+use crate::{Candidates, Owner, Queue};
+
+const NO_PLACE: &str = "cannot place the queue";
 
 /// A change that is asked for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +34,29 @@ pub enum Request {
     Unbind(Bind),
     /// Deletes the exclusive queues of a connection that has closed.
     DropExclusive(Owner),
+    /// Changes nothing, but like any request is answered only when every front has all that this node had.
+    Confirm,
+    /// From a move's source, when it has nearly caught up: makes the target the queue's partition.
+    SwitchMove {
+        /// The queue.
+        queue: QueueId,
+        /// The move. If it is not under way, nothing happens.
+        id: CatalogIndex,
+    },
+    /// Ends a move that has been switched, once the target holds everything durably.
+    FinishMove {
+        /// The queue.
+        queue: QueueId,
+        /// The move. If it is not under way, nothing happens.
+        id: CatalogIndex,
+    },
+    /// From a partition's leader: its voters are now the replicas that are wanted.
+    Reconfigured {
+        /// The partition.
+        partition: PartitionId,
+        /// The version of those replicas. If there is a later one, nothing happens.
+        version: u32,
+    },
 }
 
 impl Request {
@@ -41,8 +66,14 @@ impl Request {
             Self::DeclareExchange(request) => &request.arguments,
             Self::DeclareQueue(request) => &request.arguments,
             Self::Bind(request) | Self::Unbind(request) => &request.arguments,
-            Self::DeleteExchange { .. } | Self::DeleteQueue(_) | Self::DropExclusive(_) => &[],
+            _ => &[],
         }
+    }
+
+    /// Whether it may fail for want of a catalog. Only a client waits for these, and can ask again.
+    pub(crate) fn may_be_given_up(&self) -> bool {
+        use Request::{Bind, Confirm, DeclareExchange, DeclareQueue, DeleteExchange, Unbind};
+        matches!(self, DeclareExchange(_) | DeleteExchange { .. } | DeclareQueue(_) | Bind(_) | Unbind(_) | Confirm)
     }
 }
 
@@ -86,6 +117,8 @@ pub struct DeclareQueue {
     pub connection: Owner,
     /// The shard of that connection. A new queue is placed on the same shard of its node.
     pub shard: u16,
+    /// Where the topology of that connection's front lets it go.
+    pub candidates: Candidates,
 }
 
 /// The name of a binding's destination.
@@ -145,6 +178,15 @@ impl Refusal {
     /// Whether the code closes the connection, and not only the channel.
     pub fn closes_connection(&self) -> bool {
         self.code >= 500
+    }
+
+    pub(crate) fn no_place(why: impl std::fmt::Display) -> Self {
+        Self::internal(format_args!("{NO_PLACE}: {why}"))
+    }
+
+    /// Whether a queue node's arrival would help.
+    pub(crate) fn is_no_place(&self) -> bool {
+        self.code == 541 && self.text.contains(NO_PLACE)
     }
 
     pub(crate) fn access_refused(why: impl std::fmt::Display) -> Self {

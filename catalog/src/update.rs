@@ -1,8 +1,8 @@
 //! The stream by which nodes follow the catalog.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashSet;
 use warren_proto::CatalogIndex;
 
 use crate::{Binding, ClusterId, Exchange, Node, Partition, Queue, User, Vhost};
@@ -14,16 +14,25 @@ pub enum Change {
     VhostAdded(Arc<Vhost>),
     /// A user is new or has changed.
     UserSet(Arc<User>),
-    /// A node has registered, or its session has ended.
+    /// A node has registered, its session has ended, or it has begun or ceased to drain.
     NodeSet(Arc<Node>),
-    /// A partition is new or has moved.
-    PartitionSet(Partition),
+    /// A node has left the cluster for good. Partitions may still name it.
+    NodeRemoved(Arc<Node>),
+    /// A partition is new, or its replicas have changed.
+    PartitionSet(Arc<Partition>),
     /// A new exchange.
     ExchangeAdded(Arc<Exchange>),
     /// An exchange is gone.
     ExchangeRemoved(Arc<Exchange>),
     /// A new queue.
     QueueAdded(Arc<Queue>),
+    /// A step of a queue's move. A snapshot has the queue as added.
+    QueueChanged {
+        /// What it was.
+        before: Arc<Queue>,
+        /// What it is.
+        after: Arc<Queue>,
+    },
     /// A queue is gone.
     QueueRemoved(Arc<Queue>),
     /// A new binding.
@@ -69,12 +78,15 @@ impl Update {
     /// Applied in order to an empty table, they allow routing as of any of their indexes. `None` for other updates.
     pub fn replay(&self) -> Option<Vec<Arc<Update>>> {
         let Snapshot { horizon, history, .. } = self.snapshot.as_ref()?;
-        let since = || history.iter().flat_map(|update| &update.changes);
-        let added: HashSet<_> = since().filter(|change| change.undone().is_none()).map(Change::key).collect();
-        let mut base: Vec<_> = (self.changes.iter().cloned().chain(since().filter_map(Change::undone)))
-            .filter(|change| change.key() < (Kind::Exchange, 0) || !added.contains(&change.key()))
-            .collect();
-        base.sort_by_key(Change::key);
+        let mut base: BTreeMap<_, _> = self.changes.iter().map(|change| (change.key(), change.clone())).collect();
+        for change in history.iter().flat_map(|update| &update.changes).rev() {
+            match change.replaced() {
+                _ if change.key() < (Kind::Exchange, 0) => None,
+                Some(earlier) => base.insert(change.key(), earlier),
+                None => base.remove(&change.key()),
+            };
+        }
+        let base = base.into_values().collect();
         Some(std::iter::once(Arc::new(Self::new(*horizon, base))).chain(history.iter().cloned()).collect())
     }
 }
@@ -99,19 +111,32 @@ impl Change {
             Self::Horizon(_) => (Kind::Horizon, 0),
             Self::VhostAdded(vhost) => (Kind::Vhost, vhost.id.0),
             Self::UserSet(user) => (Kind::User, user.id),
-            Self::NodeSet(node) => (Kind::Node, node.id.0),
+            Self::NodeSet(node) | Self::NodeRemoved(node) => (Kind::Node, node.id.0),
             Self::PartitionSet(partition) => (Kind::Partition, partition.id.0.into()),
             Self::ExchangeAdded(exchange) | Self::ExchangeRemoved(exchange) => (Kind::Exchange, exchange.id.0),
-            Self::QueueAdded(queue) | Self::QueueRemoved(queue) => (Kind::Queue, queue.id.0),
+            Self::QueueAdded(queue) | Self::QueueChanged { after: queue, .. } | Self::QueueRemoved(queue) => {
+                (Kind::Queue, queue.id.0)
+            }
             Self::BindingAdded(binding) | Self::BindingRemoved(binding) => (Kind::Binding, binding.id.0),
         }
     }
 
-    /// For a removal, the change that brings the thing back.
-    pub(crate) fn undone(&self) -> Option<Self> {
+    /// The thing as a snapshot announces it after this change, unless it is gone.
+    pub(crate) fn result(&self) -> Option<Self> {
+        match self {
+            Self::NodeRemoved(_) | Self::ExchangeRemoved(_) | Self::QueueRemoved(_) | Self::BindingRemoved(_) => None,
+            Self::QueueChanged { after, .. } => Some(Self::QueueAdded(after.clone())),
+            other => Some(other.clone()),
+        }
+    }
+
+    /// The exchange, queue or binding as a snapshot announced it before this change, if it was there.
+    fn replaced(&self) -> Option<Self> {
         match self {
             Self::ExchangeRemoved(exchange) => Some(Self::ExchangeAdded(exchange.clone())),
-            Self::QueueRemoved(queue) => Some(Self::QueueAdded(queue.clone())),
+            Self::QueueChanged { before: queue, .. } | Self::QueueRemoved(queue) => {
+                Some(Self::QueueAdded(queue.clone()))
+            }
             Self::BindingRemoved(binding) => Some(Self::BindingAdded(binding.clone())),
             _ => None,
         }

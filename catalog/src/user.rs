@@ -16,6 +16,29 @@ pub struct User {
     pub loopback_only: bool,
 }
 
+/// Who a new cluster starts with, in place of `guest`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct FirstUser {
+    /// The login name.
+    pub name: String,
+    /// Only its hash is stored or sent.
+    pub password: String,
+}
+
+impl FirstUser {
+    /// The user, with no id yet. Whoever is named `guest` may log in from loopback only.
+    pub(crate) fn hashed(&self, salt: [u8; 4]) -> User {
+        let password = PasswordHash::new(HashAlgorithm::Sha256, salt, self.password.as_bytes());
+        User { id: 0, name: self.name.clone().into(), password, loopback_only: self.name == "guest" }
+    }
+}
+
+impl std::fmt::Debug for FirstUser {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("FirstUser").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
 /// How a password was hashed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HashAlgorithm {

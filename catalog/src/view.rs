@@ -1,24 +1,27 @@
 //! A shard's own copy of the definitions.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
 use warren_proto::{CatalogIndex, NodeId, PartitionId, QueueId, VhostId};
 
-use crate::{Change, Cursor, Exchange, Node, Queue, Update, User, Vhost};
+use crate::update::Kind;
+use crate::{Change, Cursor, Exchange, Node, Partition, Queue, Update, User, Vhost};
 
 /// Everything but bindings, as of one index. The catalog checks requests against the same type.
 #[derive(Clone, Debug, Default)]
 pub struct Definitions {
     index: CatalogIndex,
+    changed_at: CatalogIndex,
     complete: bool,
     vhosts: HashMap<Bytes, Arc<Vhost>>,
     namespaces: HashMap<VhostId, Namespace>,
     queues: HashMap<QueueId, Arc<Queue>>,
-    partitions: HashMap<PartitionId, NodeId>,
+    partitions: BTreeMap<PartitionId, Arc<Partition>>,
     users: HashMap<Bytes, Arc<User>>,
-    nodes: HashMap<NodeId, Arc<Node>>,
+    nodes: BTreeMap<NodeId, Arc<Node>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -36,6 +39,9 @@ impl Definitions {
         }
         update.changes.iter().for_each(|change| self.change(change));
         self.index = update.index;
+        if update.changes.iter().any(|change| matches!(change.key().0, Kind::Exchange | Kind::Queue)) {
+            self.changed_at = update.index;
+        }
     }
 
     /// Takes in every update that `cursor` has waiting.
@@ -54,12 +60,13 @@ impl Definitions {
             }
             Change::UserSet(user) => _ = self.users.insert(user.name.clone(), user.clone()),
             Change::NodeSet(node) => _ = self.nodes.insert(node.id, node.clone()),
-            Change::PartitionSet(partition) => _ = self.partitions.insert(partition.id, partition.node),
+            Change::NodeRemoved(node) => _ = self.nodes.remove(&node.id),
+            Change::PartitionSet(partition) => _ = self.partitions.insert(partition.id, partition.clone()),
             Change::ExchangeAdded(exchange) => {
                 self.namespace(exchange.vhost).exchanges.insert(exchange.name.clone(), exchange.clone());
             }
             Change::ExchangeRemoved(exchange) => _ = self.namespace(exchange.vhost).exchanges.remove(&exchange.name),
-            Change::QueueAdded(queue) => {
+            Change::QueueAdded(queue) | Change::QueueChanged { after: queue, .. } => {
                 self.namespace(queue.vhost).queues.insert(queue.name.clone(), queue.clone());
                 self.queues.insert(queue.id, queue.clone());
             }
@@ -79,6 +86,11 @@ impl Definitions {
     #[inline]
     pub fn index(&self) -> CatalogIndex {
         self.index
+    }
+
+    /// The index of the last update that concerned an exchange or a queue. Other fronts may not have it yet.
+    pub fn changed_at(&self) -> CatalogIndex {
+        self.changed_at
     }
 
     /// Whether a snapshot has come. Until then, a thing's absence means nothing.
@@ -119,10 +131,31 @@ impl Definitions {
         self.queues.get(&id)
     }
 
-    /// The node that serves a partition.
+    /// Every queue, in no order.
+    pub fn queues(&self) -> impl Iterator<Item = &Arc<Queue>> {
+        self.queues.values()
+    }
+
+    /// The partition with this id.
+    #[inline]
+    pub fn partition(&self, id: PartitionId) -> Option<&Arc<Partition>> {
+        self.partitions.get(&id)
+    }
+
+    /// Every partition, in order of id.
+    pub fn partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
+        self.partitions.values()
+    }
+
+    /// The node that serves a partition, or should lead it.
     #[inline]
     pub fn node_of(&self, partition: PartitionId) -> Option<NodeId> {
-        self.partitions.get(&partition).copied()
+        Some(self.partition(partition)?.node)
+    }
+
+    /// Every node that has registered, in order of id.
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes.values()
     }
 
     /// A node that has registered.

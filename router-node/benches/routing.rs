@@ -119,8 +119,9 @@ fn definitions(kind: ExchangeKind) -> impl Iterator<Item = Change> {
         arguments: Default::default(),
         settings: Default::default(),
         partition: PartitionId(0),
+        ..Queue::default()
     };
-    [Change::PartitionSet(Partition { id: PartitionId(0), node: NodeId(0) }), Change::ExchangeAdded(exchange.into())]
+    [Change::PartitionSet(Partition::single(PartitionId(0), NodeId(0)).into()), Change::ExchangeAdded(exchange.into())]
         .into_iter()
         .chain((0..QUEUES).map(move |n| Change::QueueAdded(queue(n).into())))
 }

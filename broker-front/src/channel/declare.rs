@@ -119,8 +119,19 @@ impl Scope<'_> {
         let server_named = name.is_empty();
         let name = if server_named { self.hub.random_name("amq.gen-").into() } else { name };
         let (arguments, shard) = (Bytes::copy_from_slice(arguments.bytes()), self.hub.seat.shard);
-        let request =
-            DeclareQueue { vhost, name, server_named, durable, exclusive, auto_delete, arguments, connection, shard };
+        let candidates = Default::default();
+        let request = DeclareQueue {
+            vhost,
+            name,
+            server_named,
+            durable,
+            exclusive,
+            auto_delete,
+            arguments,
+            connection,
+            shard,
+            candidates,
+        };
         match self.hub.definitions.check_declare_queue(&request)?.cloned() {
             Some(queue) => self.count(&queue, nowait, false),
             None => {

@@ -33,9 +33,8 @@ pub fn exchange(name: &'static str) -> Arc<Exchange> {
 
 fn definitions() -> Update {
     let queue = |id, name: &'static str| {
-        let (auto_delete, owner, arguments, settings, partition) = Default::default();
         let (id, name) = (QueueId(id), name.into());
-        Arc::new(Queue { id, vhost: VHOST, name, durable: true, auto_delete, owner, arguments, settings, partition })
+        Arc::new(Queue { id, vhost: VHOST, name, durable: true, ..Queue::default() })
     };
     let password = PasswordHash::new(HashAlgorithm::Sha256, [0; 4], b"guest");
     let (roles, session, since) = Default::default();
@@ -49,8 +48,9 @@ fn definitions() -> Update {
             session,
             since,
             live: true,
+            ..Node::default()
         })),
-        Change::PartitionSet(Partition { id: PartitionId(0), node: PARTITION.node }),
+        Change::PartitionSet(Partition::single(PartitionId(0), PARTITION.node).into()),
         Change::ExchangeAdded(exchange("")),
         Change::ExchangeAdded(exchange("x")),
         Change::QueueAdded(queue(1, "a")),

@@ -45,7 +45,9 @@ pub(super) fn same_argument(
         (None, None) => Ok(()),
         (Some(received), Some(current)) if received.equivalent(current) => Ok(()),
         (Some(received), Some(current)) => {
-            Err(inequivalent(resource, key, format!("'{}'", plain(received)), format!("'{}'", plain(current))))
+            let quoted =
+                |value| if matches!(value, Value::Void) { "none".into() } else { format!("'{}'", plain(value)) };
+            Err(inequivalent(resource, key, quoted(received), quoted(current)))
         }
         (Some(received), None) => Err(inequivalent(resource, key, typed(received), "none")),
         (None, Some(current)) => Err(inequivalent(resource, key, "none", typed(current))),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use warren_proto::table::{Table, Value};
-use warren_proto::{PartitionId, QueueId, VhostId};
+use warren_proto::{QueueId, VhostId};
 
 use super::arguments::{check_exchange_name, parse, plain, same_argument, same_field};
 use super::{Resource, strip_name, text};
@@ -256,8 +256,8 @@ impl DeclareQueue {
         self.durable && !self.exclusive
     }
 
-    /// The queue that this request makes, once it has been checked. It shares no buffer with the request.
-    pub(crate) fn define(&self, id: QueueId, partition: PartitionId) -> Queue {
+    /// The queue that this request makes, once it has been checked, with no place yet. It shares no buffer with the request.
+    pub(crate) fn define(&self, id: QueueId) -> Queue {
         Queue {
             id,
             vhost: self.vhost,
@@ -267,7 +267,7 @@ impl DeclareQueue {
             owner: self.owner(),
             arguments: Bytes::copy_from_slice(&self.arguments),
             settings: QueueSettings::from_arguments(&self.arguments),
-            partition,
+            ..Queue::default()
         }
     }
 }

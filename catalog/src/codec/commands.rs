@@ -1,6 +1,7 @@
-use warren_proto::{CatalogIndex, NodeId, QueueId, SessionId, VhostId};
+use warren_proto::{CatalogIndex, NodeId, PartitionId, QueueId, SessionId, VhostId};
 
-use super::{Codec, from_records, pb, to_records};
+use super::cluster::{nodes, numbers};
+use super::{Codec, from_records, optional, or_default, pb, to_records};
 use crate::state::{Head, Session};
 use crate::{
     Bind, ClusterId, Command, DeclareExchange, DeclareQueue, Outcome, Refusal, Registration, Request, Target, Verdict,
@@ -15,6 +16,7 @@ impl Codec for Command {
             Self::Register(registration) => Kind::Register(registration.to_record()),
             Self::Expire(session) => Kind::Expire(session.0),
             Self::Horizon(index) => Kind::Horizon(index.0),
+            Self::Order(order) => Kind::Order(order.to_record()),
             Self::Submit { session, serial, requests, disk_full } => Kind::Submit(pb::Submit {
                 session: session.0,
                 serial: *serial,
@@ -31,6 +33,7 @@ impl Codec for Command {
             Kind::Register(registration) => Self::Register(Codec::from_record(registration)?),
             Kind::Expire(session) => Self::Expire(SessionId(session)),
             Kind::Horizon(index) => Self::Horizon(CatalogIndex(index)),
+            Kind::Order(order) => Self::Order(Codec::from_record(order)?),
             Kind::Submit(pb::Submit { session, serial, requests, disk_full }) => {
                 Self::Submit { session: SessionId(session), serial, requests: from_records(requests)?, disk_full }
             }
@@ -42,12 +45,27 @@ impl Codec for Registration {
     type Record = pb::Registration;
 
     fn to_record(&self) -> pb::Registration {
-        let Self { ref name, roles, session, returning, leading } = *self;
-        pb::Registration { name: name.clone(), roles: Some(roles.to_record()), session: session.0, returning, leading }
+        pb::Registration {
+            name: self.name.clone(),
+            roles: Some(self.roles.to_record()),
+            profile: Some(self.profile.to_record()),
+            session: self.session.0,
+            returning: self.returning,
+            leading: self.leading,
+            first_user: self.first_user.as_ref().map(Codec::to_record),
+        }
     }
 
-    fn from_record(pb::Registration { name, roles, session, returning, leading }: pb::Registration) -> Option<Self> {
-        Some(Self { name, roles: Codec::from_record(roles?)?, session: SessionId(session), returning, leading })
+    fn from_record(record: pb::Registration) -> Option<Self> {
+        Some(Self {
+            name: record.name,
+            roles: Codec::from_record(record.roles?)?,
+            profile: or_default(record.profile)?,
+            session: SessionId(record.session),
+            returning: record.returning,
+            leading: record.leading,
+            first_user: optional(record.first_user)?,
+        })
     }
 }
 
@@ -55,7 +73,7 @@ impl Codec for Request {
     type Record = pb::Request;
 
     fn to_record(&self) -> pb::Request {
-        use pb::request::{DeleteExchange, Kind};
+        use pb::request::{DeleteExchange, Kind, MoveStep, Reconfigured};
         let kind = match self {
             Self::DeclareExchange(request) => Kind::DeclareExchange(request.to_record()),
             Self::DeleteExchange { vhost, name, if_unused } => {
@@ -66,12 +84,18 @@ impl Codec for Request {
             Self::Bind(request) => Kind::Bind(request.to_record()),
             Self::Unbind(request) => Kind::Unbind(request.to_record()),
             Self::DropExclusive(owner) => Kind::DropExclusive(owner.to_record()),
+            Self::Confirm => Kind::Confirm(pb::Nothing {}),
+            Self::SwitchMove { queue, id } => Kind::SwitchMove(MoveStep { queue: queue.0, id: id.0 }),
+            Self::FinishMove { queue, id } => Kind::FinishMove(MoveStep { queue: queue.0, id: id.0 }),
+            Self::Reconfigured { partition, version } => {
+                Kind::Reconfigured(Reconfigured { partition: partition.0, version: *version })
+            }
         };
         pb::Request { kind: Some(kind) }
     }
 
     fn from_record(record: pb::Request) -> Option<Self> {
-        use pb::request::{DeleteExchange, Kind};
+        use pb::request::{DeleteExchange, Kind, MoveStep, Reconfigured};
         Some(match record.kind? {
             Kind::DeclareExchange(request) => Self::DeclareExchange(Codec::from_record(request)?),
             Kind::DeleteExchange(DeleteExchange { vhost, name, if_unused }) => {
@@ -82,6 +106,16 @@ impl Codec for Request {
             Kind::Bind(request) => Self::Bind(Codec::from_record(request)?),
             Kind::Unbind(request) => Self::Unbind(Codec::from_record(request)?),
             Kind::DropExclusive(owner) => Self::DropExclusive(Codec::from_record(owner)?),
+            Kind::Confirm(_) => Self::Confirm,
+            Kind::SwitchMove(MoveStep { queue, id }) => {
+                Self::SwitchMove { queue: QueueId(queue), id: CatalogIndex(id) }
+            }
+            Kind::FinishMove(MoveStep { queue, id }) => {
+                Self::FinishMove { queue: QueueId(queue), id: CatalogIndex(id) }
+            }
+            Kind::Reconfigured(Reconfigured { partition, version }) => {
+                Self::Reconfigured { partition: PartitionId(partition), version }
+            }
         })
     }
 }
@@ -116,6 +150,7 @@ impl Codec for DeclareQueue {
             arguments: self.arguments.to_vec(),
             connection: Some(self.connection.to_record()),
             shard: self.shard.into(),
+            candidates: Some(self.candidates.to_record()),
         }
     }
 
@@ -130,6 +165,7 @@ impl Codec for DeclareQueue {
             arguments: record.arguments.into(),
             connection: Codec::from_record(record.connection?)?,
             shard: record.shard.try_into().ok()?,
+            candidates: or_default(record.candidates)?,
         })
     }
 }
@@ -209,6 +245,8 @@ impl Codec for Head {
             last_partition: self.last_partition,
             restarted_at: self.restarted_at.map(|index| index.0),
             sessions: self.sessions.iter().map(session).collect(),
+            removed: numbers(&self.removed),
+            rebalancing: self.rebalancing,
         }
     }
 
@@ -224,6 +262,8 @@ impl Codec for Head {
             last_partition: record.last_partition,
             restarted_at: record.restarted_at.map(CatalogIndex),
             sessions: record.sessions.into_iter().map(session).collect::<Option<_>>()?,
+            removed: nodes(record.removed),
+            rebalancing: record.rebalancing,
         })
     }
 }

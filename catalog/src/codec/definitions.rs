@@ -1,13 +1,13 @@
 use std::sync::Arc;
 
-use warren_proto::{CatalogIndex, NodeId, PartitionId, QueueId, SessionId, VhostId};
+use warren_proto::{CatalogIndex, PartitionId, QueueId, SessionId, VhostId};
 
 use super::pb::change::Kind;
 use super::pb::user::Algorithm;
-use super::{Codec, from_records, pb, to_records};
+use super::{Codec, from_records, optional, pb, to_records};
 use crate::{
-    Binding, BindingId, Change, DeclareExchange, Destination, Exchange, ExchangeId, HashAlgorithm, Node, Owner,
-    Partition, PasswordHash, Queue, QueueSettings, Roles, Update, User, Vhost,
+    Binding, BindingId, Change, DeclareExchange, Destination, Exchange, ExchangeId, HashAlgorithm, Owner, PasswordHash,
+    Queue, QueueSettings, Update, User, Vhost,
 };
 
 impl<T: Codec> Codec for Arc<T> {
@@ -43,7 +43,12 @@ impl Codec for Change {
             Self::VhostAdded(vhost) => Kind::VhostAdded(pb::Vhost { id: vhost.id.0, name: vhost.name.to_vec() }),
             Self::UserSet(user) => Kind::UserSet(user.to_record()),
             Self::NodeSet(node) => Kind::NodeSet(node.to_record()),
-            Self::PartitionSet(Partition { id, node }) => Kind::PartitionSet(pb::Partition { id: id.0, node: node.0 }),
+            Self::NodeRemoved(node) => Kind::NodeRemoved(node.to_record()),
+            Self::PartitionSet(partition) => Kind::PartitionSet(partition.to_record()),
+            Self::QueueChanged { before, after } => Kind::QueueChanged(pb::change::QueueChanged {
+                before: Some(before.to_record()),
+                after: Some(after.to_record()),
+            }),
             Self::ExchangeAdded(exchange) => Kind::ExchangeAdded(exchange.to_record()),
             Self::ExchangeRemoved(exchange) => Kind::ExchangeRemoved(exchange.to_record()),
             Self::QueueAdded(queue) => Kind::QueueAdded(queue.to_record()),
@@ -60,7 +65,11 @@ impl Codec for Change {
             Kind::VhostAdded(it) => Self::VhostAdded(Arc::new(Vhost { id: VhostId(it.id), name: it.name.into() })),
             Kind::UserSet(user) => Self::UserSet(Codec::from_record(user)?),
             Kind::NodeSet(node) => Self::NodeSet(Codec::from_record(node)?),
-            Kind::PartitionSet(it) => Self::PartitionSet(Partition { id: PartitionId(it.id), node: NodeId(it.node) }),
+            Kind::NodeRemoved(node) => Self::NodeRemoved(Codec::from_record(node)?),
+            Kind::PartitionSet(partition) => Self::PartitionSet(Codec::from_record(partition)?),
+            Kind::QueueChanged(it) => {
+                Self::QueueChanged { before: Codec::from_record(it.before?)?, after: Codec::from_record(it.after?)? }
+            }
             Kind::ExchangeAdded(exchange) => Self::ExchangeAdded(Codec::from_record(exchange)?),
             Kind::ExchangeRemoved(exchange) => Self::ExchangeRemoved(Codec::from_record(exchange)?),
             Kind::QueueAdded(queue) => Self::QueueAdded(Codec::from_record(queue)?),
@@ -90,33 +99,6 @@ impl Codec for User {
             Algorithm::Sha512 => HashAlgorithm::Sha512,
         };
         Some(Self { id, name: name.into(), password: PasswordHash { algorithm, hash: hash.into() }, loopback_only })
-    }
-}
-
-impl Codec for Roles {
-    type Record = pb::Roles;
-
-    fn to_record(&self) -> pb::Roles {
-        let Self { front, router, queue } = *self;
-        pb::Roles { front, router, queue }
-    }
-
-    fn from_record(pb::Roles { front, router, queue }: pb::Roles) -> Option<Self> {
-        Some(Self { front, router, queue })
-    }
-}
-
-impl Codec for Node {
-    type Record = pb::Node;
-
-    fn to_record(&self) -> pb::Node {
-        let Self { id: _, ref name, roles, session, since, live } = *self;
-        pb::Node { name: name.clone(), roles: Some(roles.to_record()), session: session.0, since: since.0, live }
-    }
-
-    fn from_record(pb::Node { name, roles, session, since, live }: pb::Node) -> Option<Self> {
-        let (id, roles) = (NodeId::of(&name), Roles::from_record(roles?)?);
-        Some(Self { id, name, roles, session: SessionId(session), since: CatalogIndex(since), live })
     }
 }
 
@@ -160,6 +142,8 @@ impl Codec for Queue {
             owner: self.owner.as_ref().map(Owner::to_record),
             arguments: self.arguments.to_vec(),
             partition: self.partition.0,
+            moving: self.moving.as_ref().map(Codec::to_record),
+            pinned: self.pinned.as_ref().map(Codec::to_record),
         }
     }
 
@@ -174,6 +158,8 @@ impl Codec for Queue {
             settings: QueueSettings::from_arguments(&record.arguments),
             arguments: record.arguments.into(),
             partition: PartitionId(record.partition),
+            moving: optional(record.moving)?,
+            pinned: optional(record.pinned)?,
         })
     }
 }

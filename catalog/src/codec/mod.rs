@@ -1,5 +1,6 @@
 //! The catalog's types as the records of `proto/catalog.proto`.
 
+mod cluster;
 mod commands;
 mod conversation;
 mod definitions;
@@ -41,4 +42,14 @@ fn to_records<T: Codec>(items: &[T]) -> Vec<T::Record> {
 
 fn from_records<T: Codec>(records: Vec<T::Record>) -> Option<Vec<T>> {
     records.into_iter().map(T::from_record).collect()
+}
+
+/// A field that older records lack.
+fn or_default<T: Codec>(record: Option<T::Record>) -> Option<T> {
+    T::from_record(record.unwrap_or_default())
+}
+
+/// A field that may be unset. The outer `None` says that it is damaged.
+fn optional<T: Codec>(record: Option<T::Record>) -> Option<Option<T>> {
+    record.map_or(Some(None), |record| T::from_record(record).map(Some))
 }

@@ -10,7 +10,9 @@ use warren_proto::CatalogIndex;
 
 use super::conversation::{Down, Hello, Route, Up, VERSION};
 use crate::client::Pins;
-use crate::{ClusterId, Feed, LEASE, Lease, RENEW_EVERY, Registration, Request, Submission, Update, Verdict};
+use crate::{
+    Client, ClusterId, Cursor, Feed, LEASE, Lease, RENEW_EVERY, Registration, Request, Submission, Update, Verdict,
+};
 
 /// A node gives up this much of its lease, in case its clock runs slower than the leader's.
 const DRIFT_ALLOWANCE: Duration = Duration::from_millis(250);
@@ -25,7 +27,8 @@ const RETRY_PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::
 const MAX_BATCH_REQUESTS: usize = 128;
 const MAX_BATCH_BYTES: usize = 256 * 1024;
 
-pub(super) struct Agent {
+/// A node's link to the catalog.
+pub struct Agent {
     pub(super) own: Registration,
     /// This node's Raft id, if it votes.
     pub(super) member: Option<u64>,
@@ -57,8 +60,21 @@ enum End {
 }
 
 impl Agent {
+    /// An agent that may ask these voters, with the client that it serves and the start of its feed. It leaves when
+    /// `stopping` turns true.
+    pub fn new(
+        own: Registration,
+        voters: Vec<(String, Route)>,
+        stopping: watch::Receiver<bool>,
+    ) -> (Self, Client, Cursor) {
+        let (feed, lease, progress) = (Feed::default(), Lease::lapsed(), Progress::default());
+        let (client, submissions) = Client::new(lease.clone());
+        let (cursor, pins) = (feed.cursor(), client.pins());
+        (Self { own, member: None, voters, feed, lease, pins, submissions, stopping, progress }, client, cursor)
+    }
+
     /// Runs until the node has left, or has been refused for good.
-    pub(super) async fn run(mut self) -> Result<(), String> {
+    pub async fn run(mut self) -> Result<(), String> {
         let (mut voter, mut pause) = (0, RETRY_PAUSES.0);
         loop {
             let next = (voter + 1) % self.voters.len();
@@ -116,7 +132,7 @@ impl Agent {
                         Some(Down::Grant { .. }) if has_left => {}
                         Some(Down::Grant { sent_ms, expiries }) => {
                             let until = began + Duration::from_millis(sent_ms) + LEASE - DRIFT_ALLOWANCE;
-                            self.lease.grant((!is_whole).then(|| until.into_std()), expiries);
+                            self.lease.grant((!is_whole).then_some(until), expiries);
                             was_served = true;
                         }
                     }

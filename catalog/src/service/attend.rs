@@ -8,11 +8,11 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use warren_proto::{CatalogIndex, SessionId};
 
+use super::clerk::{Clerk, Office, Standing};
 use super::conversation::{Down, Hello, Up, VERSION};
-use super::voter::{Office, Standing, Voter};
 use crate::{Command, Request};
 
-impl Voter {
+impl Clerk {
     /// Serves a node until either side goes away, or this voter's term ends. The node then starts over.
     pub(super) async fn attend(&self, mut ups: BoxStream<'static, Up>, down: &mpsc::Sender<Down>) -> Option<()> {
         let Up::Hello(hello) = ups.next().await? else { return None };
@@ -34,7 +34,7 @@ impl Voter {
 }
 
 struct Attendance<'a> {
-    voter: &'a Voter,
+    voter: &'a Clerk,
     office: Arc<Office>,
     session: SessionId,
 }
@@ -98,15 +98,15 @@ impl Attendance<'_> {
         let mut is_live = false;
         self.office.leases.send_modify(|leases| is_live = leases.renew(self.session, oldest, self.voter.now()));
         is_live.then_some(())?;
-        self.voter.confirm_quorum().await?;
+        self.voter.log.confirm_quorum().await?;
         let expiries =
             self.voter.state.clone().wait_for(|state| !state.is_restarting()).await.ok()?.expiries(self.session);
         Some(Down::Grant { sent_ms, expiries })
     }
 
     async fn submit(&self, serial: u64, requests: Vec<Request>) -> Option<Down> {
-        let disk_full = !self.voter.disk.has_room();
-        self.voter.write(&Command::Submit { session: self.session, serial, requests, disk_full }).await?;
+        let disk_full = !self.voter.log.has_room();
+        self.voter.log.write(&Command::Submit { session: self.session, serial, requests, disk_full }).await?;
         let (verdicts, index) = {
             let state = self.voter.state.borrow();
             (state.verdicts(self.session, serial)?.to_vec(), state.index())

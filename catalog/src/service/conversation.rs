@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tonic::{Response, Status, Streaming};
 use warren_proto::CatalogIndex;
 
-use super::voter::Voter;
+use super::clerk::Clerk;
 use crate::codec::pb::catalog_client::CatalogClient;
 use crate::codec::pb::catalog_server::{Catalog, CatalogServer};
 use crate::codec::{Assembler, Codec, parts, pb};
@@ -21,8 +21,10 @@ pub(super) const VERSION: u32 = 1;
 /// Messages on their way in each direction. At the limit, the sender waits.
 const MAX_IN_FLIGHT: usize = 64;
 
+/// From a node to a voter.
 #[derive(Debug)]
-pub(crate) enum Up {
+#[allow(missing_docs, reason = "others only carry it")]
+pub enum Up {
     /// The first message.
     Hello(Hello),
     /// Asks for a [`Down::Grant`], and names the index of the node's oldest batch.
@@ -36,7 +38,7 @@ pub(crate) enum Up {
 }
 
 #[derive(Debug)]
-pub(crate) struct Hello {
+pub struct Hello {
     pub(crate) version: u32,
     pub(crate) registration: Registration,
     /// Where the node's feed is, once it has begun.
@@ -45,9 +47,10 @@ pub(crate) struct Hello {
     pub(crate) member: Option<u64>,
 }
 
-/// A grant or a verdict follows every update that was made before it.
+/// From a voter to a node. A grant or a verdict follows every update that was made before it.
 #[derive(Debug)]
-pub(crate) enum Down {
+#[allow(missing_docs, reason = "others only carry it")]
+pub enum Down {
     Update(Arc<Update>),
     /// Nothing yet, but the leader is there.
     Alive,
@@ -65,18 +68,24 @@ pub(crate) enum Down {
 
 /// The way to a voter.
 #[derive(Clone)]
-pub(super) enum Route {
-    Local(Arc<Voter>),
-    Remote(Dialer),
+pub enum Route {
+    /// It is in this process.
+    Local(Arc<Clerk>),
+    /// It is elsewhere, and this carries a conversation there: over gRPC, or a simulated network.
+    Remote(Arc<dyn Fn(mpsc::Receiver<Up>) -> BoxStream<'static, Down> + Send + Sync>),
 }
 
 impl Route {
+    pub(super) fn dialing(dialer: Dialer) -> Self {
+        Self::Remote(Arc::new(move |ups| stream::once(call(dialer.clone(), ups)).flatten().boxed()))
+    }
+
     /// Starts a conversation. The stream ends when the voter cannot be reached, or goes away.
-    pub(super) fn open(&self) -> (mpsc::Sender<Up>, BoxStream<'static, Down>) {
+    pub fn open(&self) -> (mpsc::Sender<Up>, BoxStream<'static, Down>) {
         let (up, ups) = mpsc::channel(MAX_IN_FLIGHT);
         let downs = match self {
             Self::Local(voter) => converse(voter.clone(), received(ups).boxed()).boxed(),
-            Self::Remote(dialer) => stream::once(call(dialer.clone(), ups)).flatten().boxed(),
+            Self::Remote(carry) => carry(ups),
         };
         (up, downs)
     }
@@ -97,7 +106,7 @@ async fn call(dialer: Dialer, ups: mpsc::Receiver<Up>) -> BoxStream<'static, Dow
 }
 
 /// Runs the voter's side as a task, which ends when either stream does.
-fn converse(voter: Arc<Voter>, ups: BoxStream<'static, Up>) -> impl Stream<Item = Down> {
+fn converse(voter: Arc<Clerk>, ups: BoxStream<'static, Up>) -> impl Stream<Item = Down> {
     let (down, downs) = mpsc::channel(MAX_IN_FLIGHT);
     tokio::spawn(async move {
         tokio::select! {
@@ -122,11 +131,11 @@ fn decoded<R, T>(records: Streaming<R>, mut decode: impl FnMut(R) -> Option<T>) 
 }
 
 /// The service by which other nodes reach a voter.
-pub(super) fn catalog_service(voter: Arc<Voter>) -> CatalogServer<Remote> {
+pub(super) fn catalog_service(voter: Arc<Clerk>) -> CatalogServer<Remote> {
     CatalogServer::new(Remote(voter)).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
-pub(super) struct Remote(Arc<Voter>);
+pub(super) struct Remote(Arc<Clerk>);
 
 #[tonic::async_trait]
 impl Catalog for Remote {

@@ -2,6 +2,7 @@
 
 mod agent;
 mod attend;
+mod clerk;
 mod conversation;
 mod storage;
 mod voter;
@@ -15,9 +16,11 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use agent::Agent;
-pub(crate) use conversation::{Down, Hello, Up};
-use conversation::{Route, catalog_service};
+pub use agent::Agent;
+pub use clerk::{Clerk, Log, Office};
+pub(crate) use conversation::Hello;
+use conversation::catalog_service;
+pub use conversation::{Down, Route, Up};
 use storage::Storage;
 use tokio::sync::watch;
 use tonic::service::Routes;
@@ -26,7 +29,7 @@ use warren_transport::{ClusterKey, SecureListener};
 
 use crate::grpc::{self, Dialer};
 use crate::raft::{self, Disk, Peers, member_service};
-use crate::{Client, Cursor, Definitions, Feed, Lease, Registration, Roles, State};
+use crate::{Client, Cursor, Definitions, FirstUser, Profile, Registration, Roles, State};
 
 const FILE_NAME: &str = "catalog.redb";
 
@@ -43,7 +46,7 @@ pub struct Voter {
 }
 
 /// How a node takes part in the catalog.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Config {
     /// The node's name.
     pub name: String,
@@ -51,6 +54,12 @@ pub struct Config {
     pub session: SessionId,
     /// Its data roles.
     pub roles: Roles,
+    /// Where it is.
+    pub profile: Profile,
+    /// The name of its cluster, which every node must give alike.
+    pub cluster: Option<String>,
+    /// Who takes the place of `guest`, if this voter comes to found the catalog.
+    pub first_user: Option<FirstUser>,
     /// Every voter. This node's own entry may be left out.
     pub voters: Vec<Voter>,
     /// The directory for the catalog's file. Having one makes this node a voter.
@@ -95,21 +104,18 @@ impl Catalog {
     ///
     /// The cursor is at the start of the node's feed. Clone it for each follower, and drop it.
     pub fn start(config: Config) -> Result<(Self, Cursor), StartError> {
-        let (feed, lease) = (Feed::default(), Lease::lapsed());
-        let cursor = feed.cursor();
-        let (client, submissions) = Client::new(lease.clone());
         let (stop, stopping) = watch::channel(false);
         let (fail, failure) = watch::channel(None);
         let (votes, voting) = watch::channel(false);
         let own = Registration {
             name: config.name.clone(),
             roles: config.roles,
+            profile: config.profile.clone(),
             session: config.session,
             ..Default::default()
         };
-        let (pins, voters, progress) = (client.pins(), Vec::new(), Default::default());
-        let agent =
-            Agent { own, member: None, voters, feed, lease: lease.clone(), pins, submissions, stopping, progress };
+        let (agent, client, cursor) = Agent::new(own, Vec::new(), stopping);
+        let lease = client.lease().clone();
 
         let (started, start) = std::sync::mpsc::sync_channel(1);
         let thread = thread::Builder::new().name("catalog".into()).spawn(move || {
@@ -188,16 +194,18 @@ impl Parts {
         let mut voter = None;
         if let Some(directory) = config.data {
             let path = directory.join(FILE_NAME);
+            let first_user = config.first_user.map(|user| user.hashed((config.session.0 as u32).to_le_bytes()));
+            let own = Registration { first_user, ..agent.own.clone() };
             let opened = async {
                 fs::create_dir_all(&directory)?;
-                voter::Voter::start(Disk::open(&path, config.session.0)?, agent.own.clone(), peers.clone()).await
+                voter::Voter::start(Disk::open(&path, config.session.0)?, own, peers.clone()).await
             };
             let opened = opened.await.map_err(|cause| StartError::Storage { path, cause })?;
             agent.member = Some(opened.id);
-            agent.voters.push((config.name, Route::Local(opened.clone())));
+            agent.voters.push((config.name, Route::Local(opened.clerk.clone())));
             voter = Some(opened);
         }
-        agent.voters.extend(peers.0.into_iter().map(|(name, dialer)| (name, Route::Remote(dialer))));
+        agent.voters.extend(peers.0.into_iter().map(|(name, dialer)| (name, Route::dialing(dialer))));
         if agent.voters.is_empty() {
             return Err(StartError::Missing("at least one voter"));
         }
@@ -219,7 +227,8 @@ impl Parts {
         let voting = async { Some(voter.as_ref()?.run(&votes).await) };
         let serving = async {
             let voter = voter.clone()?;
-            let routes = Routes::new(member_service(voter.id, voter.raft.clone())).add_service(catalog_service(voter));
+            let routes = Routes::new(member_service(voter.id, voter.raft.clone()))
+                .add_service(catalog_service(voter.clerk.clone()));
             grpc::serve(listener?, routes).await.err()
         };
         tokio::select! {

@@ -49,7 +49,7 @@ impl Machine for Storage {
         let latest: BTreeMap<_, _> =
             unsaved.iter().flat_map(|update| &update.changes).map(|it| (it.key(), it)).collect();
         let things = (latest.into_iter().filter(|&((kind, _), _)| kind != Kind::Horizon))
-            .map(|((kind, id), change)| ((kind as u8, id), change.undone().is_none().then(|| change.encode())));
+            .map(|((kind, id), change)| ((kind as u8, id), change.result().map(|thing| thing.encode())));
         let passed = (saved_horizon + 1..=horizon.min(saved_index)).map(|index| ((HISTORY, index), None));
         let history = (unsaved.iter().filter(|update| update.index.0 > horizon))
             .map(|update| ((HISTORY, update.index.0), Some(update.encode())));

@@ -8,9 +8,9 @@ use warren_proto::{CatalogIndex, SessionId};
 use super::{Command, State};
 use crate::{Change, Roles};
 
-/// How long a session lives without renewing. It outlasts an election, and is the longest that a dead front can hold
-/// up a declare. After it the session's exclusive queues are deleted.
-pub const LEASE: Duration = Duration::from_secs(5);
+/// How long a session lives without renewing. It outlasts two elections and the search for their winner, and is the
+/// longest that a dead front can hold up a declare. After it the session's exclusive queues are deleted.
+pub const LEASE: Duration = Duration::from_secs(8);
 
 /// How often a node renews its lease, and how often a leader calls [`Leases::due`].
 pub const RENEW_EVERY: Duration = Duration::from_secs(1);

@@ -7,8 +7,7 @@ use warren_proto::{NodeId, SessionId, VhostId};
 
 use super::{Registration, Session, State};
 use crate::{
-    Change, ClusterId, Destination, Exchange, ExchangeId, ExchangeKind, HashAlgorithm, HashOn, Node, Owner,
-    PasswordHash, User, Vhost,
+    Change, ClusterId, Destination, Exchange, ExchangeId, ExchangeKind, FirstUser, HashOn, Node, Owner, User, Vhost,
 };
 
 /// The exchanges of every vhost: name, kind, and whether it is internal.
@@ -31,7 +30,7 @@ impl State {
 
     /// Every node that has registered.
     pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
-        self.head.sessions.values().filter_map(|session| self.view.node(session.node))
+        self.view.nodes()
     }
 
     /// How often a session has been expired.
@@ -51,36 +50,40 @@ impl State {
 
     pub(super) fn register(&mut self, registration: &Registration) {
         if self.head.index.0 == 0 {
-            self.found(registration.session);
+            self.found(registration);
         }
         match self.node_of(registration.session).cloned() {
             Some(node) => {
                 self.head.restarted_at.take_if(|restarted_at| node.roles.front && node.since < *restarted_at);
                 if !node.live {
                     self.make(Change::NodeSet(Arc::new(Node { live: true, ..Node::clone(&node) })));
+                    self.tend();
                 }
             }
-            None if registration.returning => {}
+            None if registration.returning || self.is_removed(NodeId::of(&registration.name)) => {}
             None => self.start_session(registration),
         }
     }
 
     fn start_session(&mut self, registration: &Registration) {
-        let Registration { ref name, roles, session, leading, .. } = *registration;
+        let Registration { ref name, roles, ref profile, session, leading, .. } = *registration;
         let (id, since) = (NodeId::of(name), self.next_index());
         if let Some(earlier) = self.view.node(id).map(|node| node.session) {
             self.head.sessions.remove(&earlier);
             self.delete_exclusive_of(earlier);
-            for queue in self.placement.transient_queues(id) {
+            for queue in self.transient_queues(id) {
                 self.delete(Destination::Queue(queue));
             }
         }
         self.head.sessions.insert(session, Session { node: id, ..Session::default() });
-        self.make(Change::NodeSet(Arc::new(Node { id, name: name.clone(), roles, session, since, live: true })));
+        let (name, profile, draining) =
+            (name.clone(), profile.clone(), self.view.node(id).is_some_and(|it| it.draining));
+        self.make(Change::NodeSet(Arc::new(Node { id, name, roles, profile, session, since, live: true, draining })));
         if leading {
             self.head.restarted_at.get_or_insert(since);
         }
         self.finish_restart();
+        self.tend();
     }
 
     pub(super) fn expire(&mut self, session: SessionId) {
@@ -89,6 +92,7 @@ impl State {
         self.head.sessions.entry(session).and_modify(|known| known.expiries += 1);
         self.delete_exclusive_of(session);
         self.finish_restart();
+        self.tend();
     }
 
     fn delete_exclusive_of(&mut self, session: SessionId) {
@@ -106,12 +110,13 @@ impl State {
     }
 
     /// Makes what a new broker starts with. The first session's id is the only randomness at hand.
-    fn found(&mut self, founder: SessionId) {
-        self.head.cluster = ClusterId(founder.0);
+    fn found(&mut self, founder: &Registration) {
+        self.head.cluster = ClusterId(founder.session.0);
         self.add_vhost(Bytes::from_static(b"/"));
-        let password = PasswordHash::new(HashAlgorithm::Sha256, (founder.0 as u32).to_le_bytes(), b"guest");
-        let guest = User { id: self.next_id(), name: Bytes::from_static(b"guest"), password, loopback_only: true };
-        self.make(Change::UserSet(Arc::new(guest)));
+        let guest = FirstUser { name: "guest".into(), password: "guest".into() };
+        let user = founder.first_user.clone().unwrap_or_else(|| guest.hashed((founder.session.0 as u32).to_le_bytes()));
+        let id = self.next_id();
+        self.make(Change::UserSet(Arc::new(User { id, ..user })));
     }
 
     fn add_vhost(&mut self, name: Bytes) {

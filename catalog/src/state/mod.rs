@@ -3,7 +3,10 @@
 mod bindings;
 mod leases;
 mod membership;
+mod moves;
+mod orders;
 mod placement;
+mod replicas;
 mod requests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -15,7 +18,9 @@ use placement::Placement;
 use warren_proto::{CatalogIndex, NodeId, QueueId, SessionId};
 
 use crate::update::Kind;
-use crate::{Change, ClusterId, Definitions, ExchangeId, Owner, Request, Roles, Snapshot, Update, Verdict};
+use crate::{
+    Change, ClusterId, Definitions, ExchangeId, Order, Owner, Profile, Request, Roles, Snapshot, Update, User, Verdict,
+};
 
 /// Updates kept even below the horizon, about a second's worth at full speed. A follower that is further behind gets
 /// a snapshot.
@@ -41,6 +46,8 @@ pub enum Command {
         /// The leader's disk is full, so whatever would create something is refused.
         disk_full: bool,
     },
+    /// An operator's command. It is ignored unless [`State::check`] lets it pass.
+    Order(Order),
 }
 
 /// Who a node is.
@@ -50,12 +57,16 @@ pub struct Registration {
     pub name: String,
     /// What it does.
     pub roles: Roles,
+    /// Where it is.
+    pub profile: Profile,
     /// Its run.
     pub session: SessionId,
     /// This run has been registered before, so it does not replace a later one.
     pub returning: bool,
     /// It has just become the catalog's leader. If nobody knew this run, then the whole catalog was down.
     pub leading: bool,
+    /// Who takes the place of `guest`, if this registration founds the catalog. Its id is ignored.
+    pub first_user: Option<User>,
 }
 
 /// What the state holds besides definitions and history.
@@ -71,6 +82,9 @@ pub(crate) struct Head {
     pub(crate) restarted_at: Option<CatalogIndex>,
     /// Each node's latest session.
     pub(crate) sessions: BTreeMap<SessionId, Session>,
+    /// The nodes that are being removed, and those that have been and may not register again.
+    pub(crate) removed: BTreeSet<NodeId>,
+    pub(crate) rebalancing: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -113,6 +127,7 @@ impl State {
                 self.unannounced.push(Change::Horizon(*index));
             }
             Command::Horizon(_) => {}
+            Command::Order(order) => self.obey(order),
             Command::Submit { session, serial, requests, disk_full } => {
                 return self.submit(*session, *serial, requests, *disk_full);
             }
@@ -124,7 +139,9 @@ impl State {
         let (mut updates, mut verdicts) = (Vec::new(), Vec::new());
         if self.is_live(session) && self.head.sessions.get(&session).is_some_and(|known| known.serial < serial) {
             for request in requests {
+                let moves = self.placement.moving.len();
                 verdicts.push(self.carry_out(request, disk_full));
+                self.replenish_moves(moves);
                 updates.extend(self.announce());
             }
             self.head.sessions.entry(session).and_modify(|known| (known.serial, known.verdicts) = (serial, verdicts));
@@ -174,12 +191,12 @@ impl State {
     }
 
     fn index_change(&mut self, change: &Change) {
-        match change.undone() {
-            Some(_) => self.things.remove(&change.key()),
-            None => self.things.insert(change.key(), change.clone()),
+        match change.result() {
+            Some(thing) => self.things.insert(change.key(), thing),
+            None => self.things.remove(&change.key()),
         };
         self.view.change(change);
-        self.placement.change(change, &self.view);
+        self.placement.change(change);
         match change {
             Change::BindingAdded(binding) => self.bindings.insert(binding),
             Change::BindingRemoved(binding) => self.bindings.remove(binding),

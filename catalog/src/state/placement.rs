@@ -1,58 +1,158 @@
-//! Which partition gets a new queue.
+//! Which partition gets a queue.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use warren_proto::{NodeId, PartitionId, QueueId};
 
 use super::State;
-use crate::{Change, Definitions, Partition, Queue, Refusal, SLOTS};
+use crate::{Candidates, Change, Move, Node, Partition, Queue, SLOTS};
+
+/// How many replicated partitions a node is given to lead for each placement rule. They let it use as many shards,
+/// and each costs a Raft group's heartbeats and a sync of its own.
+const REPLICATED_SLOTS: u16 = 4;
+
+/// How many queues each node serves.
+pub(super) type Loads = BTreeMap<NodeId, usize>;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Placement {
-    partitions: BTreeMap<(NodeId, u8), PartitionId>,
-    queue_counts: BTreeMap<NodeId, u64>,
-    /// The queues that go when their node restarts.
-    transient: BTreeSet<(NodeId, QueueId)>,
+    /// A moving queue counts where it is going.
+    queues: BTreeMap<PartitionId, BTreeSet<QueueId>>,
+    pub(super) moving: BTreeSet<QueueId>,
 }
 
 impl Placement {
-    pub(super) fn change(&mut self, change: &Change, view: &Definitions) {
-        let node_of = |queue: &Queue| view.node_of(queue.partition).unwrap_or_default();
-        match change {
-            Change::PartitionSet(Partition { id, node }) => _ = self.partitions.insert((*node, id.0 as u8), *id),
-            Change::QueueAdded(queue) => {
-                *self.queue_counts.entry(node_of(queue)).or_default() += 1;
-                if !queue.durable && queue.owner.is_none() {
-                    self.transient.insert((node_of(queue), queue.id));
-                }
-            }
-            Change::QueueRemoved(queue) => {
-                self.queue_counts.entry(node_of(queue)).and_modify(|count| *count -= 1);
-                self.transient.remove(&(node_of(queue), queue.id));
-            }
-            _ => {}
+    pub(super) fn change(&mut self, change: &Change) {
+        let home = |queue: &Queue| queue.moving.map_or(queue.partition, |moving| moving.to);
+        if let Change::QueueChanged { before: queue, .. } | Change::QueueRemoved(queue) = change {
+            self.queues.entry(home(queue)).or_default().remove(&queue.id);
+            self.moving.remove(&queue.id);
+        }
+        if let Change::QueueChanged { after: queue, .. } | Change::QueueAdded(queue) = change {
+            self.queues.entry(home(queue)).or_default().insert(queue.id);
+            self.moving.extend(queue.moving.map(|_| queue.id));
         }
     }
 
-    pub(super) fn transient_queues(&self, node: NodeId) -> Vec<QueueId> {
-        self.transient.range((node, QueueId(0))..=(node, QueueId(u64::MAX))).map(|&(_, queue)| queue).collect()
+    pub(super) fn queues_of(&self, partition: PartitionId) -> impl Iterator<Item = QueueId> {
+        self.queues.get(&partition).into_iter().flatten().copied()
+    }
+
+    pub(super) fn count(&self, partition: PartitionId) -> usize {
+        self.queues.get(&partition).map_or(0, BTreeSet::len)
     }
 }
 
+/// What an unreplicated queue has to remember of where it may be.
+pub(super) fn pin(wanted: &Candidates) -> Option<Arc<Candidates>> {
+    (wanted.replicas == 1 && wanted.is_pinned()).then(|| Arc::new(wanted.clone()))
+}
+
+/// Whether a node may be given more.
+pub(super) fn is_available(node: &Node) -> bool {
+    node.live && !node.draining
+}
+
 impl State {
-    /// The partition for `shard` on the live queue node with the fewest queues, made if need be.
-    pub(super) fn place(&mut self, shard: u16) -> Result<PartitionId, Refusal> {
-        let node = (self.nodes().filter(|node| node.roles.queue))
-            .min_by_key(|node| (!node.live, self.placement.queue_counts.get(&node.id).copied().unwrap_or(0), node.id))
-            .ok_or_else(|| Refusal::internal("no queue node has joined the cluster yet"))?
-            .id;
-        let slot = (shard % SLOTS) as u8;
-        if let Some(&id) = self.placement.partitions.get(&(node, slot)) {
-            return Ok(id);
+    /// `candidates`, with the number of replicas that this queue gets.
+    pub(super) fn wanted_for(&self, queue: &Queue, candidates: &Candidates) -> Candidates {
+        let replicas = match queue.settings.replicas {
+            _ if !queue.durable || candidates.replicas == 0 => 1,
+            None => candidates.replicas,
+            Some(asked) => {
+                let nodes = self.nodes().filter(|node| candidates.admits(node)).count();
+                u8::try_from(nodes.max(candidates.replicas.into()).min(asked as usize)).unwrap_or(u8::MAX)
+            }
+        };
+        Candidates { replicas, ..candidates.clone() }
+    }
+
+    /// Counts either replicated queues, by their leaders, or the others. Each kind is spread by itself.
+    pub(super) fn loads(&self, replicated: bool) -> Loads {
+        let mut loads: Loads = self.nodes().map(|node| (node.id, 0)).collect();
+        for partition in self.view.partitions().filter(|partition| partition.is_replicated() == replicated) {
+            *loads.entry(partition.node).or_default() += self.placement.count(partition.id);
+        }
+        loads
+    }
+
+    /// The candidate with the least load, or why the queue cannot be served now.
+    pub(super) fn lightest(&self, wanted: &Candidates, loads: &Loads) -> Result<NodeId, String> {
+        let candidates = || self.nodes().filter(|node| wanted.admits(node));
+        let (live, needed) = (candidates().filter(|node| node.live).count(), usize::from(wanted.replicas / 2 + 1));
+        let lightest = candidates().filter(|node| is_available(node)).min_by_key(|node| loads.get(&node.id));
+        lightest.filter(|_| live >= needed).map(|node| node.id).ok_or_else(|| {
+            let state = |node: &Node| match (node.live, node.draining) {
+                (false, _) => "down",
+                (true, true) => "draining",
+                (true, false) => "up",
+            };
+            let mut states: Vec<_> = candidates().map(|node| format!("{} is {}", node.name, state(node))).collect();
+            states.sort();
+            match &*states {
+                [] => "no queue node that may hold it has joined the cluster".into(),
+                _ => format!("it needs {needed} of the queue nodes that may hold it, and {}", states.join(", ")),
+            }
+        })
+    }
+
+    /// The partition for `shard` on the candidate with the least load, made if need be.
+    pub(super) fn place(&mut self, wanted: &Candidates, shard: u16) -> Result<PartitionId, String> {
+        let node = self.lightest(wanted, &self.loads(wanted.replicas > 1))?;
+        Ok(self.partition_on(&[node], wanted, shard))
+    }
+
+    /// A partition that the first of `nodes` serves, and of which the others have replicas, made if need be.
+    pub(super) fn partition_on(&mut self, nodes: &[NodeId], wanted: &Candidates, shard: u16) -> PartitionId {
+        let (node, replicated) = (nodes.first().copied().unwrap_or_default(), wanted.replicas > 1);
+        let slot = (shard % if replicated { REPLICATED_SLOTS } else { SLOTS }) as u8;
+        let fits = |it: &Partition| match replicated {
+            false => !it.is_replicated(),
+            true => it.candidates == *wanted && nodes.iter().all(|id| it.replicas.contains(id)) && self.can_serve(it),
+        };
+        if let Some(found) = self.view.partitions().find(|it| it.node == node && it.id.0 as u8 == slot && fits(it)) {
+            return found.id;
         }
         self.head.last_partition += 1;
         let id = PartitionId(self.head.last_partition << 8 | u32::from(slot));
-        self.make(Change::PartitionSet(Partition { id, node }));
-        Ok(id)
+        let mut partition = Partition::single(id, node);
+        if replicated {
+            (partition.replicas, partition.joining) = (nodes.to_vec(), nodes.to_vec());
+            (partition.founder, partition.candidates) = (Some(node), wanted.clone());
+            self.fill(&mut partition);
+        }
+        self.make(Change::PartitionSet(Arc::new(partition)));
+        id
+    }
+
+    /// Whether its node is up, or most of its replicas.
+    pub(super) fn can_serve(&self, partition: &Partition) -> bool {
+        let live = partition.hosts().filter(|&id| self.view.node(id).is_some_and(|node| node.live));
+        live.count() > partition.hosts().count() / 2
+    }
+
+    /// The unreplicated partitions of a node.
+    pub(super) fn singles_of(&self, node: NodeId) -> Vec<PartitionId> {
+        self.view.partitions().filter(|it| it.node == node && !it.is_replicated()).map(|it| it.id).collect()
+    }
+
+    /// The queues that are in these partitions, on their way in, or on their way out.
+    pub(super) fn queues_touching(&self, partitions: &[PartitionId]) -> Vec<Arc<Queue>> {
+        let within = partitions.iter().flat_map(|&partition| self.placement.queues_of(partition));
+        let is_leaving = |it: Move| partitions.contains(&it.from) && !partitions.contains(&it.to);
+        let leaving = self.moving_queues().filter(|queue| queue.moving.is_some_and(is_leaving));
+        within.filter_map(|id| self.view.queue_by_id(id)).chain(leaving).cloned().collect()
+    }
+
+    pub(super) fn moving_queues(&self) -> impl Iterator<Item = &Arc<Queue>> {
+        self.placement.moving.iter().filter_map(|&id| self.view.queue_by_id(id))
+    }
+
+    /// The queues that go when this node restarts.
+    pub(super) fn transient_queues(&self, node: NodeId) -> Vec<QueueId> {
+        let partitions = self.singles_of(node);
+        let goes = |queue: &Queue| !queue.durable && queue.owner.is_none() && partitions.contains(&queue.partition);
+        self.queues_touching(&partitions).iter().filter(|queue| goes(queue)).map(|queue| queue.id).collect()
     }
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use warren_proto::QueueId;
 
 use super::State;
+use super::placement::pin;
 use crate::update::Kind;
 use crate::{
-    Binding, BindingId, Change, DeclareQueue, Destination, Exchange, ExchangeId, Outcome, Owner, Refusal, Request,
-    Verdict,
+    Binding, BindingId, Change, DeclareQueue, Destination, Exchange, ExchangeId, Outcome, Owner, Queue, Refusal,
+    Request, Verdict,
 };
 
 impl State {
@@ -19,6 +20,10 @@ impl State {
             Request::DeclareQueue(request) => return self.declare_queue(request, disk_full),
             Request::DeleteQueue(id) => self.delete(Destination::Queue(*id)),
             Request::DropExclusive(owner) => self.delete_exclusive(*owner..=*owner),
+            Request::Confirm => {}
+            Request::SwitchMove { queue, id } => self.switch_move(*queue, *id),
+            Request::FinishMove { queue, id } => self.finish_move(*queue, *id),
+            Request::Reconfigured { partition, version } => self.settle(*partition, *version),
             Request::DeclareExchange(request) => {
                 if self.view.check_declare_exchange(request)?.is_none() {
                     check_room(disk_full)?;
@@ -61,8 +66,10 @@ impl State {
             return Ok(Outcome::Queue { queue: queue.clone(), created: false });
         }
         check_room(disk_full)?;
-        let partition = self.place(request.shard)?;
-        let queue = Arc::new(request.define(QueueId(self.next_id()), partition));
+        let queue = request.define(QueueId::default());
+        let wanted = self.wanted_for(&queue, &request.candidates);
+        let partition = self.place(&wanted, request.shard).map_err(Refusal::no_place)?;
+        let queue = Arc::new(Queue { id: QueueId(self.next_id()), partition, pinned: pin(&wanted), ..queue });
         self.make(Change::QueueAdded(queue.clone()));
         Ok(Outcome::Queue { queue, created: true })
     }

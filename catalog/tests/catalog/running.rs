@@ -79,7 +79,7 @@ impl TestNode {
 fn config(name: &str, roles: Roles) -> Config {
     static SESSIONS: AtomicU64 = AtomicU64::new(1);
     let session = SessionId(SESSIONS.fetch_add(1, Ordering::Relaxed));
-    Config { name: name.into(), session, roles, voters: Vec::new(), data: None, listener: None, security: None }
+    Config { name: name.into(), session, roles, ..Config::default() }
 }
 
 fn whole_broker(data: &Path) -> Config {

@@ -118,7 +118,8 @@ impl Routes {
                 Change::BindingAdded(binding) => self.bind(binding, at),
                 Change::BindingRemoved(binding) => self.unbind(binding, at),
                 Change::Horizon(horizon) => self.forget_through(*horizon),
-                Change::VhostAdded(_) | Change::UserSet(_) | Change::NodeSet(_) => {}
+                Change::VhostAdded(_) | Change::UserSet(_) | Change::NodeSet(_) | Change::NodeRemoved(_) => {}
+                Change::QueueChanged { .. } => {}
             }
         }
     }

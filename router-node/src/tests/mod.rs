@@ -122,6 +122,7 @@ impl Rig {
             arguments: Bytes::new(),
             settings: Default::default(),
             partition: PartitionId(partition),
+            ..Queue::default()
         });
         self.update(vec![Change::QueueAdded(queue.clone())]);
         self.queues.push(queue.clone());
@@ -173,7 +174,7 @@ impl Rig {
 }
 
 fn placement() -> Vec<Change> {
-    (0..).zip(QUEUE_NODES).map(|(id, node)| Change::PartitionSet(Partition { id: PartitionId(id), node })).collect()
+    (0..).zip(QUEUE_NODES).map(|(id, node)| Change::PartitionSet(Partition::single(PartitionId(id), node).into())).collect()
 }
 
 fn text(text: &str) -> Bytes {

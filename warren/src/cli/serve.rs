@@ -26,5 +26,6 @@ pub(super) struct Args {
 
 pub(super) fn run(Args { amqp, http, data, tuning }: Args) -> Result<(), Error> {
     let (amqp, http, data) = (Some(amqp), Some(http), Some(data));
-    process::run_node(Node { name: NAME.into(), roles: Role::ALL.into(), amqp, http, data, tuning }, None, false)
+    let node = Node { name: NAME.into(), roles: Role::ALL.into(), amqp, http, data, first_user: None, tuning };
+    process::run_node(node, None, false)
 }

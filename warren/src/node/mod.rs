@@ -10,6 +10,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use warren_catalog::FirstUser;
 use warren_transport::ClusterKey;
 
 use self::running::Running;
@@ -32,6 +33,8 @@ pub struct Node {
     pub http: Option<HostPort>,
     /// Where its queues and catalog keep their files.
     pub data: Option<PathBuf>,
+    /// Who takes the place of `guest`, if this node comes to found the catalog.
+    pub first_user: Option<FirstUser>,
     /// Whatever differs from the defaults.
     pub tuning: Tuning,
 }
@@ -83,22 +86,23 @@ impl Node {
         served.and(running.stop().await)
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        if !is_name(&self.name) || self.name.len() > MAX_NAME_BYTES {
-            return Err(Error(format!("a node's name is 1 to {MAX_NAME_BYTES} letters, digits, `-`, `_` or `.`")));
-        }
+    fn check(&self) -> Result<(), Error> {
+        self.mistakes().chain(self.tuning.mistakes()).next().map_or(Ok(()), |(_, mistake)| Err(Error(mistake)))
+    }
+
+    /// Whatever does not fit its roles, by the topology's key for it.
+    pub(crate) fn mistakes(&self) -> impl Iterator<Item = (&'static str, String)> {
         let (is_front, stores) = (self.has(Role::Front), self.has(Role::Queue) || self.has(Role::Catalog));
-        let mistakes = [
-            (self.roles.is_empty(), "it has no role"),
-            (is_front && self.amqp.is_none(), "the front role needs `amqp`"),
-            (!is_front && self.amqp.is_some(), "only the front role uses `amqp`"),
-            (stores && self.data.is_none(), "the queue and catalog roles need `data`"),
-            (!stores && self.data.is_some(), "only the queue and catalog roles use `data`"),
+        let names = format!("a node's name is 1 to {MAX_NAME_BYTES} letters, digits, `-`, `_` or `.`");
+        let mistakes: [(_, _, String); _] = [
+            (!is_name(&self.name) || self.name.len() > MAX_NAME_BYTES, "name", names),
+            (self.roles.is_empty(), "roles", "it has no role; give it front, router, queue or catalog".into()),
+            (is_front && self.amqp.is_none(), "amqp", "the front role needs `amqp`; give it an address".into()),
+            (!is_front && self.amqp.is_some(), "amqp", "only the front role uses `amqp`; remove it".into()),
+            (stores && self.data.is_none(), "data", "the queue and catalog roles need `data`; give it a folder".into()),
+            (!stores && self.data.is_some(), "data", "only the queue and catalog roles use `data`; remove it".into()),
         ];
-        match mistakes.into_iter().find(|(is_made, _)| *is_made) {
-            Some((_, mistake)) => Err(Error(mistake.into())),
-            None => self.tuning.check(),
-        }
+        mistakes.into_iter().filter_map(|(is_made, key, mistake)| is_made.then_some((key, mistake)))
     }
 
     fn has(&self, role: Role) -> bool {

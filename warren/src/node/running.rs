@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 
 use futures_util::FutureExt;
 use tokio::sync::watch;
-use warren_catalog::{Catalog, Client, Cursor, Roles, Voter};
+use warren_catalog::{Catalog, Client, Cursor, Profile, Roles, Voter};
 use warren_proto::NodeId;
 use warren_runtime::{Phase, Shard, Shards};
 use warren_transport::{Mesh, Peer, Service, Switchboard};
@@ -71,11 +71,12 @@ impl Running {
                 needs: needs.collect(),
             }
         });
-        if let Some((Cluster { key, members, .. }, listener)) = cluster.zip(link_listener) {
+        if let Some((Cluster { key, members, name, .. }, listener)) = cluster.zip(link_listener) {
             let others = members.into_iter().filter(|member| member.node.name != node.name);
             let peers =
                 others.map(|member| Peer { name: member.node.name, address: member.address.to_string() }).collect();
-            let mesh = Mesh { name: node.name.clone(), peers, key, switchboard: wiring.switchboard, reachable };
+            let (peers, switchboard) = (watch::channel(peers).1, wiring.switchboard);
+            let mesh = Mesh { name: node.name.clone(), cluster: name, peers, key, switchboard, reachable };
             tasks.spawn("link service", 0, Phase::Stopped, |shard| mesh.run(shard, listener));
         }
         Ok(Self { tasks, catalog, entrance, _shards: shards, _data: data })
@@ -164,10 +165,18 @@ fn start_catalog(
     let voters = cluster.iter().flat_map(|cluster| cluster.with(Role::Catalog));
     let voters =
         voters.map(|member| Voter { name: member.node.name.clone(), address: member.catalog_address().to_string() });
+    let own = cluster.and_then(|cluster| cluster.members.iter().find(|member| member.node.name == node.name));
     let config = warren_catalog::Config {
         name: node.name.clone(),
         session: shard.session(),
         roles: Roles { front: node.has(Role::Front), router: node.has(Role::Router), queue: node.has(Role::Queue) },
+        profile: own.map_or_else(Profile::default, |own| Profile {
+            address: Some(own.address.to_string()),
+            site: own.site.clone(),
+            labels: own.labels.clone(),
+        }),
+        cluster: cluster.and_then(|cluster| cluster.name.clone()),
+        first_user: node.first_user.clone(),
         voters: voters.collect(),
         data: data.filter(|_| node.has(Role::Catalog)).map(DataFolder::catalog),
         listener,

@@ -1,0 +1,79 @@
+//! What operators tell the catalog, and what they see of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use warren_proto::{NodeId, PartitionId, QueueId};
+
+use crate::{Candidates, Definitions};
+
+/// An operator's command. The catalog records it, and the cluster carries it out whether or not anyone watches.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Moves a queue, unless it is in such a place already.
+    Move {
+        /// The queue.
+        queue: QueueId,
+        /// Where it may be from now on.
+        candidates: Candidates,
+        /// The nodes to hold it, with the leader first. If there are none, the catalog chooses.
+        to: Vec<NodeId>,
+    },
+    /// Gives a queue's move up, if it has not been switched.
+    CancelMove(QueueId),
+    /// Takes queues, replicas and clients off a node, and gives it no new ones.
+    Drain(NodeId),
+    /// Undoes a drain or a removal. Nothing moves back.
+    Restore(NodeId),
+    /// Drains a node, also of replicas that no other can take. Then it is stopped, and forgotten.
+    Remove(NodeId),
+    /// Forgets a node that is down, and deletes the queues that only it held.
+    Abandon(NodeId),
+    /// Moves leaders and queues until the nodes serve about as many queues each.
+    Rebalance,
+    /// Starts no more moves for a rebalance.
+    StopRebalancing,
+}
+
+/// A figure that a service has for operators. It reaches the leader with the next renewal, and is never logged.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Report {
+    /// This node leads a replicated partition.
+    Leading {
+        /// The partition.
+        partition: PartitionId,
+        /// Of two claims, the one with the higher term is true.
+        term: u64,
+        /// The replicas that have not caught up.
+        behind: Vec<NodeId>,
+    },
+    /// This node is the source of a move.
+    Copying {
+        /// The queue.
+        queue: QueueId,
+        /// Messages that the target has.
+        copied: u64,
+        /// Those, and the ones that it lacks.
+        total: u64,
+    },
+    /// One shard of a draining front has this many connections.
+    Clients(u64),
+}
+
+/// The cluster as its catalog's leader sees it.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// Vhosts, nodes, partitions, and the queues that are moving; or all queues, if that was asked for.
+    pub definitions: Definitions,
+    /// How many queues each partition has. A moving queue counts where it is going.
+    pub queue_counts: BTreeMap<PartitionId, u64>,
+    /// What each node has last reported.
+    pub reports: Vec<(NodeId, Report)>,
+    /// The name of the catalog's leader.
+    pub leader: String,
+    /// The names of its voters.
+    pub voters: BTreeSet<String>,
+    /// The nodes that are being removed, or have been.
+    pub removed: BTreeSet<NodeId>,
+    /// A rebalance is under way.
+    pub rebalancing: bool,
+}
