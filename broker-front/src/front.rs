@@ -150,7 +150,7 @@ impl Front {
                 let counts = self.hub.reply_consumers.get(&queue).map(|_| Reply::Counts { messages: 0, consumers: 1 });
                 self.hub.send(from, Parcel::Reply(id, counts.ok_or(Refusal::NoQueue)));
             }
-            Parcel::Command(_) | Parcel::Publish(_) => tracing::warn!(?from, "a front got a parcel for another role"),
+            _ => tracing::warn!(?from, "a front got a parcel for another role"),
         }
     }
 

@@ -5,6 +5,7 @@
 pub mod flow;
 mod id_set;
 mod ids;
+mod leaders;
 pub mod parcel;
 pub mod properties;
 pub mod record;
@@ -15,4 +16,5 @@ pub mod wire;
 
 pub use id_set::IdSet;
 pub use ids::*;
+pub use leaders::Leaders;
 pub use time::Timestamp;

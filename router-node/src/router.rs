@@ -189,7 +189,8 @@ impl Dispatcher {
         for Part { receiver, spans, queues, .. } in splitter.parts.drain(..) {
             let routed = |after, share, spans| {
                 let stamp = Stamp { after, ..*stamp };
-                Parcel::Routed(Routed { stamp, share, dead_letters: batch.death.is_some(), spans, queues })
+                let dead_letters = batch.death.is_some();
+                Parcel::Routed(Routed { stamp, share, dead_letters, spans, queues, positions: Vec::new() })
             };
             match receiver {
                 Receiver::Partition(partition) => {

@@ -5,14 +5,16 @@
 //! A node has one [`Switchboard`]. Each service opens its [`Inbox`] and [`Outbox`] there, on its own shard. A
 //! [`Mesh`] joins it to the switchboards of other nodes.
 
+mod line;
 mod link;
 mod mailbox;
 mod secure;
 mod service;
 mod switchboard;
 
+pub use line::Line;
 pub use link::{Mesh, Peer};
-pub use mailbox::MAX_WAITING_BYTES;
+pub use mailbox::{MAX_ROUTER_WAITING_BYTES, MAX_WAITING_BYTES};
 pub use secure::{ClusterKey, KeyError, SecureListener, SecureStream};
 pub use service::{Event, Inbox, Outbox, SendError};
 pub use switchboard::{Service, Switchboard, shard_of};

@@ -12,6 +12,10 @@ use warren_proto::parcel::Lane;
 /// unsettled, so only several sources together reach it. From there on sends fail as full, and their sources retry.
 pub const MAX_WAITING_BYTES: usize = warren_runtime::DEFAULT_BUDGET_BYTES;
 
+/// The same on a node that only routes, which is to stay small whichever peer is slow. There it also bounds what links
+/// bring in: they are not read while a router's inbox is full.
+pub const MAX_ROUTER_WAITING_BYTES: usize = 6 * 1024 * 1024;
+
 /// Two lock-free lanes with many senders and one [`Receiver`].
 ///
 /// What cannot be refused has no bound here, because it has one at its source: an insight answers a message or a
@@ -20,22 +24,37 @@ pub(crate) struct Mailbox<T> {
     insights: SegQueue<T>,
     data: SegQueue<(T, usize)>,
     waiting_bytes: AtomicUsize,
+    limit_bytes: usize,
+    /// What an item counts for at least, if it counts at all.
+    least_bytes: AtomicUsize,
     receiver: AtomicWaker,
 }
 
 impl<T> Mailbox<T> {
-    pub(crate) fn new() -> Arc<Self> {
+    pub(crate) fn new(limit_bytes: usize) -> Arc<Self> {
         Arc::new(Self {
             insights: SegQueue::new(),
             data: SegQueue::new(),
             waiting_bytes: AtomicUsize::new(0),
+            limit_bytes,
+            least_bytes: AtomicUsize::new(0),
             receiver: AtomicWaker::new(),
         })
     }
 
     /// Below the bound there is room for a parcel of any size.
     pub(crate) fn is_full(&self) -> bool {
-        self.waiting_bytes.load(Relaxed) >= MAX_WAITING_BYTES
+        self.waiting_bytes.load(Relaxed) >= self.limit_bytes
+    }
+
+    /// Makes each item from now on count for at least this much.
+    pub(crate) fn set_least_bytes(&self, bytes: usize) {
+        self.least_bytes.store(bytes, Relaxed);
+    }
+
+    /// Atomic addition wraps, so this also lowers the count.
+    pub(crate) fn add_waiting(&self, bytes: isize) {
+        self.waiting_bytes.fetch_add(bytes.cast_unsigned(), Relaxed);
     }
 
     /// Adds an item. On the data lane it counts as `bytes` towards the bound.
@@ -43,6 +62,7 @@ impl<T> Mailbox<T> {
         match lane {
             Lane::Insight => self.insights.push(item),
             Lane::Data => {
+                let bytes = if bytes == 0 { 0 } else { bytes.max(self.least_bytes.load(Relaxed)) };
                 self.waiting_bytes.fetch_add(bytes, Relaxed);
                 self.data.push((item, bytes));
             }

@@ -6,7 +6,7 @@ use warren_proto::wire::Wire;
 use warren_proto::{Address, NodeId, Port};
 
 use crate::mailbox::Mailbox;
-use crate::{Inbox, Outbox};
+use crate::{Inbox, MAX_ROUTER_WAITING_BYTES, MAX_WAITING_BYTES, Outbox};
 
 /// A kind of service. A node runs each of its kinds once on every shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +61,7 @@ pub struct Switchboard<P = Parcel>(Arc<Board<P>>);
 struct Board<P> {
     node: NodeId,
     shards: u16,
+    only_routes: bool,
     /// By service, then by shard. Empty for a service that the node does not run.
     mailboxes: [Vec<Arc<Mailbox<Mail<P>>>>; 3],
 }
@@ -74,9 +75,10 @@ impl<P> Clone for Switchboard<P> {
 impl<P: Wire> Switchboard<P> {
     /// A switchboard for a node that runs `services` on each of its `shards`, of which there is at least one.
     pub fn new(node: NodeId, shards: u16, services: &[Service]) -> Self {
+        let only_routes = services == [Service::Router];
         let mailboxes = [Service::Front, Service::Router, Service::Queue]
-            .map(|service| (0..shards).filter(|_| services.contains(&service)).map(|_| Mailbox::new()).collect());
-        Self(Arc::new(Board { node, shards, mailboxes }))
+            .map(|service| (0..shards).filter(|_| services.contains(&service)).map(|_| mailbox(only_routes)).collect());
+        Self(Arc::new(Board { node, shards, only_routes, mailboxes }))
     }
 
     /// The two ends of one service on one shard. Call it once for each, on the thread that will use them.
@@ -100,9 +102,21 @@ impl<P: Wire> Switchboard<P> {
         self.0.mailboxes[service as usize].get(usize::from(shard_of(port, self.0.shards))).map(Arc::as_ref)
     }
 
-    /// Tells every service of a link. It must follow the end of the last link to that peer.
-    pub(crate) fn link_up(&self, link: &Arc<Link<P>>) {
+    pub(crate) fn only_routes(&self) -> bool {
+        self.0.only_routes
+    }
+
+    /// Whether links should wait before they bring more. A router waits for nobody, so that cannot last.
+    pub(crate) fn is_swamped(&self) -> bool {
+        self.0.only_routes && self.0.mailboxes[Service::Router as usize].iter().any(|inbox| inbox.is_full())
+    }
+
+    /// Tells every service of a new link. It must follow the end of the last link to that peer.
+    pub(crate) fn link_up(&self, peer: NodeId, serial: u64) -> Arc<Link<P>> {
+        let link =
+            Arc::new(Link { peer, serial, broken: AtomicBool::new(false), mailbox: mailbox(self.0.only_routes) });
         self.broadcast(|| Mail::Up(link.clone()));
+        link
     }
 
     pub(crate) fn link_down(&self, link: &Link<P>) {
@@ -113,6 +127,10 @@ impl<P: Wire> Switchboard<P> {
     fn broadcast(&self, mail: impl Fn() -> Mail<P>) {
         self.0.mailboxes.iter().flatten().for_each(|mailbox| mailbox.push(Lane::Insight, 0, mail()));
     }
+}
+
+fn mailbox<T>(only_routes: bool) -> Arc<Mailbox<T>> {
+    Mailbox::new(if only_routes { MAX_ROUTER_WAITING_BYTES } else { MAX_WAITING_BYTES })
 }
 
 /// The lane that a parcel takes, and how much it counts towards a mailbox's bound.

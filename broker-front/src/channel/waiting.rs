@@ -228,7 +228,7 @@ impl Scope<'_> {
             Refusal::ExclusiveUse => Fault::new(ChannelCode::AccessRefused, format_args!("{queue} in exclusive use")),
             Refusal::InUse => Fault::precondition(format_args!("{queue} in use")),
             Refusal::NotEmpty => Fault::precondition(format_args!("{queue} not empty")),
-            Refusal::Unavailable => {
+            Refusal::Unavailable | Refusal::NotLeader => {
                 Fault::new(ChannelCode::NotFound, format_args!("the storage of {queue} has stopped"))
             }
         }

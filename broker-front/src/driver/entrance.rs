@@ -1,9 +1,10 @@
 //! Accepts sockets, and deals them to the shards.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
+use tokio::io::DuplexStream;
 use tokio::sync::mpsc;
 use warren_runtime::{Phase, Shard};
 
@@ -12,7 +13,13 @@ const MAX_WAITING_SOCKETS: usize = 256;
 /// How long to stop accepting after a failure, such as running out of descriptors. Clients wait in the backlog.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-type Accepted = (TcpStream, SocketAddr);
+type Accepted = (Socket, SocketAddr);
+
+#[derive(Debug)]
+pub(super) enum Socket {
+    Tcp(TcpStream),
+    Memory(DuplexStream),
+}
 
 /// Where one shard's front gets its sockets.
 #[derive(Debug)]
@@ -40,10 +47,17 @@ impl Acceptor {
         Ok(())
     }
 
+    /// Connects a client in this process to a shard, through buffers of `buffer_bytes`. `None` if no front runs there.
+    pub async fn connect(&self, shard: u16, buffer_bytes: usize) -> Option<DuplexStream> {
+        let (near, far) = tokio::io::duplex(buffer_bytes);
+        self.0.get(usize::from(shard))?.send((Socket::Memory(far), (Ipv4Addr::LOCALHOST, 0).into())).await.ok()?;
+        Some(near)
+    }
+
     async fn accept(&self, shard: &Shard, listener: &tokio::net::TcpListener) {
         let mut failing = false;
         loop {
-            match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
+            match listener.accept().await.and_then(|(stream, peer)| Ok((Socket::Tcp(stream.into_std()?), peer))) {
                 Ok(accepted) => {
                     failing = false;
                     let Some(door) = self.0.get(usize::from(shard.place_connection())) else { return };

@@ -13,6 +13,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
+use entrance::Socket;
 pub use entrance::{Acceptor, Door, entrance};
 use foldhash::HashMap;
 use tokio::sync::Notify;
@@ -146,11 +147,16 @@ fn poll_inbox(shared: &Shared, inbox: &mut Inbox, context: &mut Context<'_>) -> 
     Poll::Pending
 }
 
-fn admit(shared: &Shared, shard: &Shard, socket: std::net::TcpStream, peer: SocketAddr) -> io::Result<()> {
-    socket.set_nodelay(true)?;
-    let stream = tokio::net::TcpStream::from_std(socket)?;
-    let id = act(shared, |front| front.handle_accept(shard.next_flow(), peer));
-    spawn_local(socket::serve(shared.clone(), id, stream));
+fn admit(shared: &Shared, shard: &Shard, socket: Socket, peer: SocketAddr) -> io::Result<()> {
+    let accept = || act(shared, |front| front.handle_accept(shard.next_flow(), peer));
+    match socket {
+        Socket::Tcp(socket) => {
+            socket.set_nodelay(true)?;
+            let stream = tokio::net::TcpStream::from_std(socket)?;
+            spawn_local(socket::serve(shared.clone(), accept(), stream))
+        }
+        Socket::Memory(stream) => spawn_local(socket::serve(shared.clone(), accept(), stream)),
+    };
     Ok(())
 }
 

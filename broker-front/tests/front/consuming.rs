@@ -176,7 +176,8 @@ fn a_direct_reply_that_is_sent_again_is_delivered_once() {
     let queues = vec![ReplyTo::parse(address).unwrap().token];
     for _ in 0..2 {
         let spans = vec![Span { position: 0, records: records(1, b"pong"), queues: 0..1 }];
-        rig.give(Parcel::Routed(Routed { stamp, share: Share(0), dead_letters: false, spans, queues: queues.clone() }));
+        let (queues, positions) = (queues.clone(), Vec::new());
+        rig.give(Parcel::Routed(Routed { stamp, share: Share(0), dead_letters: false, spans, queues, positions }));
         assert_eq!(rig.sent(), [Parcel::Settled(Settled::accepting(&stamp, Share(0)))]);
         stamp.epoch.0 += 1;
     }

@@ -1,8 +1,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::parcel::{Batch, Publish, Settled, Share, Stamp};
-use crate::{Address, BatchSeq, CatalogIndex, Epoch, FlowId};
+use crate::parcel::{Batch, Deferred, Publish, Settled, Share, Stamp};
+use crate::{Address, BatchSeq, CatalogIndex, Epoch, FlowId, PartitionId};
 
 const FIRST_EPOCH: Epoch = Epoch(1);
 
@@ -12,19 +12,25 @@ pub struct Flow<T> {
     id: FlowId,
     source: Address,
     epoch: Epoch,
-    /// The number of the first batch in `pending`.
-    first: BatchSeq,
+    last_pushed: BatchSeq,
+    /// In order, without those that were settled ahead of parked ones.
     pending: VecDeque<Pending<T>>,
+    /// How many of `pending` wait only for partitions that were deferred, and let later batches pass.
+    parked: usize,
     /// How many of `pending` have been sent in this epoch.
     sent: usize,
     last_sent: Option<BatchSeq>,
     unsettled_bytes: usize,
+    unanswered_bytes: usize,
     receivers: Vec<Address>,
 }
 
 #[derive(Debug)]
 struct Pending<T> {
+    seq: BatchSeq,
     verdict: Verdict<T>,
+    /// Its size as it was pushed.
+    bytes: usize,
     catalog: CatalogIndex,
     answered: Share,
     ever_sent: bool,
@@ -33,7 +39,7 @@ struct Pending<T> {
 /// A settled batch. Positions may come in any order, and more than once.
 #[derive(Debug)]
 pub struct Verdict<T> {
-    /// The batch, as it was pushed.
+    /// The batch, as it was sent.
     pub batch: Batch,
     /// What was pushed with it.
     pub context: T,
@@ -41,6 +47,8 @@ pub struct Verdict<T> {
     pub refused: Vec<Range<u32>>,
     /// Positions of mandatory records that reached no queue.
     pub unrouted: Vec<Range<u32>>,
+    /// Positions of records that wait for a partition. Empty once the batch is settled.
+    pub deferred: Vec<(PartitionId, Vec<Range<u32>>)>,
 }
 
 impl<T> Flow<T> {
@@ -50,11 +58,13 @@ impl<T> Flow<T> {
             id,
             source,
             epoch: FIRST_EPOCH,
-            first: BatchSeq(1),
+            last_pushed: BatchSeq(0),
             pending: VecDeque::new(),
+            parked: 0,
             sent: 0,
             last_sent: None,
             unsettled_bytes: 0,
+            unanswered_bytes: 0,
             receivers: Vec::new(),
         }
     }
@@ -74,6 +84,16 @@ impl<T> Flow<T> {
         self.unsettled_bytes
     }
 
+    /// The size of the batches that were sent in this epoch, and for which some answer has yet to come.
+    pub fn unanswered_bytes(&self) -> usize {
+        self.unanswered_bytes
+    }
+
+    /// Whether some batch has not been sent in this epoch.
+    pub fn has_unsent(&self) -> bool {
+        self.sent < self.pending.len()
+    }
+
     /// Whether every verdict has been taken.
     pub fn is_settled(&self) -> bool {
         self.pending.is_empty()
@@ -91,27 +111,46 @@ impl<T> Flow<T> {
 
     /// Adds a batch, to be routed as of `catalog`.
     pub fn push(&mut self, batch: Batch, catalog: CatalogIndex, context: T) {
-        self.unsettled_bytes += batch.records.size();
-        let verdict = Verdict { batch, context, refused: Vec::new(), unrouted: Vec::new() };
-        self.pending.push_back(Pending { verdict, catalog, answered: Share::default(), ever_sent: false });
+        self.last_pushed.0 += 1;
+        let (seq, bytes) = (self.last_pushed, batch.records.size());
+        self.unsettled_bytes += bytes;
+        let verdict = Verdict { batch, context, refused: Vec::new(), unrouted: Vec::new(), deferred: Vec::new() };
+        self.pending.push_back(Pending { seq, verdict, bytes, catalog, answered: Share::default(), ever_sent: false });
     }
 
     /// The next batch to send. If it cannot be sent, the caller fails the epoch.
     pub fn poll_send(&mut self) -> Option<Publish> {
-        let pending = self.pending.get_mut(self.sent)?;
-        let batch = BatchSeq(self.first.0 + self.sent as u64);
-        self.sent += 1;
-        let stamp = Stamp {
-            flow: self.id,
-            source: self.source,
-            epoch: self.epoch,
-            batch,
-            after: self.last_sent.replace(batch),
-            settled_below: self.first,
-            catalog: pending.catalog,
-            resent: std::mem::replace(&mut pending.ever_sent, true),
-        };
-        Some(Publish { stamp, batch: pending.verdict.batch.clone() })
+        self.poll_send_sifted(|_, _| {})
+    }
+
+    /// The same, but `sift` may take records out of a batch before it first leaves. An empty one needs no sending.
+    pub fn poll_send_sifted(&mut self, mut sift: impl FnMut(&mut Batch, &mut T)) -> Option<Publish> {
+        let settled_below = self.pending.front()?.seq;
+        loop {
+            let pending = self.pending.get_mut(self.sent)?;
+            self.sent += 1;
+            let (Verdict { batch, context, .. }, resent) =
+                (&mut pending.verdict, std::mem::replace(&mut pending.ever_sent, true));
+            if !resent {
+                sift(batch, context);
+            }
+            if batch.records.is_empty() {
+                pending.answered = Share::WHOLE;
+                continue;
+            }
+            self.unanswered_bytes += batch.records.size();
+            let stamp = Stamp {
+                flow: self.id,
+                source: self.source,
+                epoch: self.epoch,
+                batch: pending.seq,
+                after: self.last_sent.replace(pending.seq),
+                settled_below,
+                catalog: pending.catalog,
+                resent,
+            };
+            return Some(Publish { stamp, batch: batch.clone() });
+        }
     }
 
     /// Takes in a verdict on part of a batch. One from a failed epoch is ignored.
@@ -119,32 +158,64 @@ impl<T> Flow<T> {
         if !self.receivers.contains(&from) {
             self.receivers.push(from);
         }
-        let index = settled.batch.0.checked_sub(self.first.0).filter(|_| settled.epoch == self.epoch);
-        if let Some(pending) = index.and_then(|index| self.pending.get_mut(usize::try_from(index).ok()?)) {
-            pending.answered.0 = pending.answered.0.saturating_add(settled.share.0);
-            pending.verdict.refused.extend(settled.refused);
-            pending.verdict.unrouted.extend(settled.unrouted);
+        if let Some(verdict) = self.answer(settled.epoch, settled.batch, settled.share) {
+            verdict.refused.extend(settled.refused);
+            verdict.unrouted.extend(settled.unrouted);
         }
     }
 
-    /// The oldest batch, once all of it has been answered for.
+    /// Takes in the news that part of a batch has to wait. That of a failed epoch is ignored.
+    pub fn handle_deferred(&mut self, deferred: Deferred) {
+        if let Some(verdict) = self.answer(deferred.epoch, deferred.batch, deferred.share) {
+            verdict.deferred.push((deferred.partition, deferred.positions));
+        }
+    }
+
+    fn answer(&mut self, epoch: Epoch, batch: BatchSeq, share: Share) -> Option<&mut Verdict<T>> {
+        let index = self.pending.binary_search_by_key(&batch, |pending| pending.seq).ok();
+        let pending = &mut self.pending[index.filter(|&index| index < self.sent && epoch == self.epoch)?];
+        pending.answered.0 = pending.answered.0.saturating_add(share.0);
+        if share != Share(0) && pending.answered == Share::WHOLE {
+            self.unanswered_bytes -= pending.verdict.batch.records.size();
+        }
+        Some(&mut pending.verdict)
+    }
+
+    /// The oldest batch that is not parked, if all of it has been answered for.
+    pub fn answered(&mut self) -> Option<&mut Verdict<T>> {
+        let pending = self.pending.get_mut(self.parked)?;
+        (pending.answered == Share::WHOLE).then_some(&mut pending.verdict)
+    }
+
+    /// Takes the [`Flow::answered`] batch, if none of it is deferred.
     pub fn poll_settled(&mut self) -> Option<Verdict<T>> {
-        self.pending.front().filter(|pending| pending.answered == Share::WHOLE)?;
-        self.pop()
+        self.answered().filter(|verdict| verdict.deferred.is_empty())?;
+        self.remove(self.parked)
+    }
+
+    /// Keeps the [`Flow::answered`] batch for a later epoch, and lets those behind it be settled.
+    pub fn park(&mut self) {
+        self.parked += usize::from(self.answered().is_some());
+    }
+
+    /// Makes [`Flow::answered`] go over the parked batches again.
+    pub fn unpark(&mut self) {
+        self.parked = 0;
     }
 
     /// Gives up on the oldest batch, as refused. The caller fails the epoch, since receivers may still expect it.
     pub fn abandon_oldest(&mut self) -> Option<Verdict<T>> {
-        let mut verdict = self.pop()?;
+        self.unpark();
+        let mut verdict = self.remove(0)?;
+        verdict.deferred.clear();
         verdict.refused.push(0..verdict.batch.records.count());
         Some(verdict)
     }
 
-    fn pop(&mut self) -> Option<Verdict<T>> {
-        let Pending { verdict, .. } = self.pending.pop_front()?;
-        self.first.0 += 1;
-        self.sent = self.sent.saturating_sub(1);
-        self.unsettled_bytes -= verdict.batch.records.size();
+    fn remove(&mut self, index: usize) -> Option<Verdict<T>> {
+        let Pending { verdict, bytes, .. } = self.pending.remove(index)?;
+        self.sent -= usize::from(index < self.sent);
+        self.unsettled_bytes -= bytes;
         Some(verdict)
     }
 
@@ -154,11 +225,12 @@ impl<T> Flow<T> {
             return false;
         }
         self.epoch.0 = self.epoch.0.saturating_add(1);
-        (self.sent, self.last_sent) = (0, None);
+        (self.parked, self.sent, self.last_sent, self.unanswered_bytes) = (0, 0, None, 0);
         for pending in &mut self.pending {
             pending.answered = Share::default();
             pending.verdict.refused.clear();
             pending.verdict.unrouted.clear();
+            pending.verdict.deferred.clear();
         }
         true
     }

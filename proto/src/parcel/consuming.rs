@@ -36,6 +36,12 @@ pub enum Command {
     Grant(ConsumerId, u32),
     /// Ends the consumer, and requeues what it holds.
     Release(ConsumerId),
+    /// This front shard has asked to reattach all that it has here, by the definitions as of this index. It says so to
+    /// each new leader, even if it has nothing, and to a queue's new partition after reattaching there.
+    Reattached(CatalogIndex),
+    /// Answered by [`super::Parcel::Committed`] once the settlements before it can no longer be lost to a failover or
+    /// a move. Only replicated partitions are asked, and those that a queue is moving from.
+    Barrier(u64),
 }
 
 /// What a request asks of a queue.
@@ -64,6 +70,24 @@ pub enum Operation {
         /// Only if it has no ready message.
         if_empty: bool,
     },
+    /// Carries a consumer or holder over to a new leader or partition. The reply, [`Reply::Done`], comes before its
+    /// next delivery. If that consumer is known already, this replaces what is known of it.
+    Reattach(Box<Reattachment>),
+}
+
+/// What a front knows of a consumer or holder whose queue is now served elsewhere.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reattachment {
+    /// The id that it had, and keeps.
+    pub consumer: ConsumerId,
+    /// Its terms, with all of its credit. `None` if it takes no deliveries: it holds gets, or has been cancelled.
+    pub subscription: Option<Subscription>,
+    /// What its client has yet to settle. Those that another consumer has been given meanwhile are not given back.
+    pub held: Vec<IdRange>,
+    /// Acks that may not have been committed.
+    pub acked: Vec<IdRange>,
+    /// Rejections that may not have been committed.
+    pub rejected: Vec<IdRange>,
 }
 
 /// The terms on which a consumer takes messages.
@@ -150,6 +174,8 @@ pub enum Refusal {
     NotEmpty,
     /// The partition has stopped.
     Unavailable,
+    /// The queue is served elsewhere: this replica does not lead, or the queue has moved. The front asks again there.
+    NotLeader,
 }
 
 /// News of a consumer, in order with its deliveries.

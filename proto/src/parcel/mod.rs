@@ -12,7 +12,10 @@ mod publishing;
 pub use consuming::*;
 pub use publishing::*;
 
-use crate::{ConsumerId, Epoch, FlowId, RequestId};
+use bytes::Bytes;
+
+use crate::record::Records;
+use crate::{ConsumerId, Epoch, FlowId, RequestId, Timestamp};
 
 /// One thing that a stage says to another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +38,39 @@ pub enum Parcel {
     Reply(RequestId, Result<Reply, Refusal>),
     /// Partition to front: news of a consumer.
     Notice(ConsumerId, Notice),
+    /// Router to a router at another site.
+    Relay(Box<Relay>),
+    /// Router to front: part of a batch has to wait.
+    Deferred(Deferred),
+    /// Router to a front on another node: what it need not send.
+    Unwanted(Unwanted),
+    /// To a replica: send [`Parcel::Leading`] now if you serve, and at each change until the link goes down. It may
+    /// come before the replica has heard of its partition.
+    WhoLeads,
+    /// Replica to whoever asked, in order with its deliveries and replies.
+    Leading {
+        /// The term in which it leads, or led.
+        term: u64,
+        /// Whether it has started or stopped.
+        serving: bool,
+    },
+    /// Partition to front: the answer to a [`Command::Barrier`]. It must not overtake the news of its term.
+    Committed(u64),
+    /// Replica to replica.
+    Replication(Envelope),
+    /// Between the two partitions of a queue's move.
+    Transfer(Envelope),
+}
+
+/// What queue nodes say to each other. Only they know what it means.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    /// All but the messages.
+    pub head: Bytes,
+    /// Messages, and when they were enqueued.
+    pub runs: Vec<(Timestamp, Records)>,
+    /// The lane that it takes. It is never refused, so its sender must keep to a window.
+    pub lane: Lane,
 }
 
 /// Parcels between two stages keep their order within a lane. The insight lane is always emptied first.
@@ -52,6 +88,9 @@ impl Parcel {
         match self {
             Self::Publish(_) | Self::Routed(_) | Self::Deliveries(_) | Self::Reply(..) | Self::Notice(..) => Lane::Data,
             Self::Settled(_) | Self::EpochFailed(..) | Self::FlowEnded(_) | Self::Command(_) => Lane::Insight,
+            Self::Relay(_) | Self::Leading { .. } | Self::Committed(_) => Lane::Data,
+            Self::Deferred(_) | Self::Unwanted(_) | Self::WhoLeads => Lane::Insight,
+            Self::Replication(envelope) | Self::Transfer(envelope) => envelope.lane,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::record::Records;
-use crate::{Address, BatchSeq, CatalogIndex, Epoch, FlowId, QueueId, Timestamp, VhostId};
+use crate::{Address, BatchSeq, CatalogIndex, Epoch, FlowId, PartitionId, QueueId, Timestamp, VhostId};
 
 /// What names a batch, and lets its receiver notice a gap or a duplicate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +61,8 @@ pub struct Death {
     pub exchange: Bytes,
     /// The key that replaces their own, if the queue has one.
     pub routing_key: Option<Bytes>,
+    /// The queues that an earlier batch could not bring them to, in order. Unless it is empty, no other gets them.
+    pub only: Vec<QueueId>,
 }
 
 /// Why a message left its queue unconsumed.
@@ -106,6 +108,50 @@ pub struct Routed {
     pub spans: Vec<Span>,
     /// The destinations of all spans. For a front they are the tokens of direct reply-to consumers.
     pub queues: Vec<QueueId>,
+    /// If the router has regrouped the records by queue, their positions in the batch, which [`Span::position`] then
+    /// indexes. Otherwise empty.
+    pub positions: Vec<u32>,
+}
+
+/// A partition's part of a batch, for a router at its site to pass on as it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Relay {
+    /// The partition.
+    pub to: Address,
+    /// Its part.
+    pub routed: Routed,
+}
+
+/// A router's word that it cannot reach a partition, and has passed the rest of the batch on.
+///
+/// The source sends the batch again under a later epoch, or gives up on these records.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Deferred {
+    /// The batch's flow.
+    pub flow: FlowId,
+    /// The attempt that is answered.
+    pub epoch: Epoch,
+    /// The batch.
+    pub batch: BatchSeq,
+    /// The partition's share of it.
+    pub share: Share,
+    /// The partition.
+    pub partition: PartitionId,
+    /// Positions of the records that are bound for it.
+    pub positions: Vec<Range<u32>>,
+    /// If they are dead letters, the queues there that they are bound for.
+    pub queues: Vec<QueueId>,
+}
+
+/// What a router found to reach no queue, whatever a message's properties, short of `CC` and `BCC`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unwanted {
+    /// Where.
+    pub vhost: VhostId,
+    /// As of when.
+    pub catalog: CatalogIndex,
+    /// Each is an exchange and a key as in a record, or only its first half if no key at all leads anywhere.
+    pub addresses: Vec<Bytes>,
 }
 
 /// Consecutive records of a batch that go to the same queues.

@@ -87,6 +87,17 @@ impl<T: Field> Field for Range<T> {
     }
 }
 
+impl<A: Field, B: Field> Field for (A, B) {
+    fn encode(&self, frame: &mut Encoder) {
+        self.0.encode(frame);
+        self.1.encode(frame);
+    }
+
+    fn decode(frame: &mut Decoder<'_>) -> Result<Self, Malformed> {
+        Ok((A::decode(frame)?, B::decode(frame)?))
+    }
+}
+
 impl<T: Field> Field for Option<T> {
     fn encode(&self, frame: &mut Encoder) {
         self.is_some().encode(frame);

@@ -1,6 +1,14 @@
 use bytes::Bytes;
 use foldhash::HashMap;
 
+use super::recall::{Payloads, Piece, Recall};
+
+/// A smaller buffer is known again only as a whole, and within its frame. To look it up costs more than to send it.
+const MIN_RECALLED_BYTES: usize = 128;
+
+/// How much of one frame's buffers its receiver puts together from pieces. Further ones are sent whole.
+const MAX_JOINED_BYTES: usize = 8 * 1024 * 1024;
+
 /// A frame is not what an [`Encoder`] writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("malformed frame: {0}")]
@@ -13,21 +21,24 @@ pub struct FrameSize {
     pub payload_bytes: u64,
     /// The size of its other fields.
     pub head_bytes: u64,
+    /// How many of the latest payloads, its own among them, later frames may mention.
+    pub kept_payloads: u16,
 }
 
 impl FrameSize {
     /// Its own size on a link.
     pub const BYTES: usize = 16;
 
-    /// As it is on a link.
+    /// As it is on a link: little-endian, in eight, six and two bytes.
     pub fn to_bytes(self) -> [u8; Self::BYTES] {
-        (u128::from(self.payload_bytes) | u128::from(self.head_bytes) << 64).to_le_bytes()
+        let rest = self.head_bytes | u64::from(self.kept_payloads) << 48;
+        (u128::from(self.payload_bytes) | u128::from(rest) << 64).to_le_bytes()
     }
 
     /// From how it is on a link.
     pub fn from_bytes(bytes: [u8; Self::BYTES]) -> Self {
-        let both = u128::from_le_bytes(bytes);
-        Self { payload_bytes: both as u64, head_bytes: (both >> 64) as u64 }
+        let all = u128::from_le_bytes(bytes);
+        Self { payload_bytes: all as u64, head_bytes: (all << 16 >> 80) as u64, kept_payloads: (all >> 112) as u16 }
     }
 
     /// The size of what follows it, or `None` if no buffer could hold that.
@@ -36,7 +47,7 @@ impl FrameSize {
     }
 }
 
-/// Gathers values into one frame.
+/// Gathers values into one frame after another.
 #[derive(Debug, Default)]
 pub struct Encoder {
     head: Vec<u8>,
@@ -44,12 +55,38 @@ pub struct Encoder {
     payload_bytes: u64,
     /// The offset of each buffer, by its address and size. `buffers` keeps those addresses from being reused.
     offsets: HashMap<(usize, usize), u64>,
+    recall: Recall,
+    pieces: Vec<Piece>,
+    joined_bytes: usize,
+    /// What [`Encoder::expect_echo`] and [`Encoder::forget`] have asked for in this frame.
+    keep: Option<u16>,
 }
 
 impl Encoder {
     /// The size of the frame so far.
     pub fn size(&self) -> FrameSize {
-        FrameSize { payload_bytes: self.payload_bytes, head_bytes: self.head.len() as u64 }
+        FrameSize { payload_bytes: self.payload_bytes, head_bytes: self.head.len() as u64, kept_payloads: 0 }
+    }
+
+    /// Says that what is encoded next may be mentioned again within this many frames.
+    #[inline]
+    pub fn expect_echo(&mut self, frames: u16) {
+        self.keep = self.keep.max((frames > 0).then_some(frames));
+    }
+
+    /// Lets go of every payload at the end of this frame, at both ends.
+    pub fn forget(&mut self) {
+        self.keep = Some(0);
+    }
+
+    /// Notes that the link has had time to spare, so that it may as well look for repeats.
+    pub fn note_idle(&mut self) {
+        self.recall.encourage();
+    }
+
+    /// Ends the frame, and gives what goes before it.
+    pub fn finish(&mut self) -> FrameSize {
+        FrameSize { kept_payloads: self.recall.finish(self.payload_bytes, self.keep.take()), ..self.size() }
     }
 
     /// The frame's payload, in order.
@@ -62,12 +99,12 @@ impl Encoder {
         &self.head
     }
 
-    /// Starts the next frame.
+    /// Starts the next frame, after [`Encoder::finish`].
     pub fn clear(&mut self) {
         self.head.clear();
         self.buffers.clear();
         self.offsets.clear();
-        self.payload_bytes = 0;
+        (self.payload_bytes, self.joined_bytes) = (0, 0);
     }
 
     #[inline]
@@ -79,28 +116,53 @@ impl Encoder {
         self.head.push(value as u8);
     }
 
+    /// A buffer is the number of its pieces, and then how far back, where and how large each is.
     pub(super) fn buffer(&mut self, buffer: &Bytes) {
-        let offset = *self.offsets.entry((buffer.as_ptr().addr(), buffer.len())).or_insert_with(|| {
-            self.buffers.push(buffer.clone());
-            self.payload_bytes += buffer.len() as u64;
-            self.payload_bytes - buffer.len() as u64
-        });
-        self.integer(offset);
-        self.integer(buffer.len() as u64);
+        let Self { buffers, payload_bytes, offsets, recall, .. } = self;
+        let (mut pieces, size, before) = (std::mem::take(&mut self.pieces), buffer.len(), *payload_bytes);
+        let mut append = |bytes: &Bytes| {
+            buffers.push(bytes.clone());
+            *payload_bytes += bytes.len() as u64;
+            *payload_bytes - bytes.len() as u64
+        };
+        if size >= MIN_RECALLED_BYTES && self.keep.is_some() && recall.is_on() {
+            recall.locate(buffer, &mut pieces, &mut append);
+            self.joined_bytes += if pieces.len() > 1 { size } else { 0 };
+        }
+        if pieces.is_empty() || (pieces.len() > 1 && self.joined_bytes > MAX_JOINED_BYTES) {
+            let offset = *offsets.entry((buffer.as_ptr().addr(), size)).or_insert_with(|| append(buffer));
+            if offset < before && size >= MIN_RECALLED_BYTES {
+                recall.encourage();
+            }
+            pieces.clear();
+            pieces.push(Piece { frames_back: 0, offset, size: size as u64 });
+        }
+        self.integer(pieces.len() as u64);
+        for Piece { frames_back, offset, size } in pieces.drain(..) {
+            [frames_back, offset, size].into_iter().for_each(|field| self.integer(field));
+        }
+        self.pieces = pieces;
     }
 }
 
 /// Reads values out of one frame. Their buffers are slices of its payload.
-#[derive(Debug)]
 pub struct Decoder<'a> {
     payload: &'a Bytes,
     head: &'a [u8],
+    earlier: Option<&'a Payloads>,
+    freeze: &'a dyn Fn(Vec<u8>) -> Bytes,
+    joined_bytes: usize,
 }
 
 impl<'a> Decoder<'a> {
-    /// Starts at the frame's first value.
+    /// Starts at the first value of a frame that stands alone.
     pub fn new(payload: &'a Bytes, head: &'a [u8]) -> Self {
-        Self { payload, head }
+        Self { payload, head, earlier: None, freeze: &Bytes::from, joined_bytes: 0 }
+    }
+
+    /// Lets the frame mention `earlier` payloads. A buffer that is put together from pieces goes through `freeze`.
+    pub fn after(self, earlier: &'a Payloads, freeze: &'a dyn Fn(Vec<u8>) -> Bytes) -> Self {
+        Self { earlier: Some(earlier), freeze, ..self }
     }
 
     /// How much of the head has not been read. Every value takes at least a byte of it.
@@ -126,8 +188,28 @@ impl<'a> Decoder<'a> {
     }
 
     pub(super) fn buffer(&mut self) -> Result<Bytes, Malformed> {
-        let (offset, size) = (self.integer()?, self.integer()?);
-        let end = offset.checked_add(size).filter(|&end| end <= self.payload.len() as u64);
-        Ok(self.payload.slice(offset as usize..end.ok_or(Malformed("a buffer lies outside the payload"))? as usize))
+        let pieces = self.integer()?;
+        if pieces == 1 {
+            return self.piece();
+        }
+        let mut joined = Vec::new();
+        for _ in 0..pieces {
+            let piece = self.piece()?;
+            self.joined_bytes += piece.len();
+            if self.joined_bytes > MAX_JOINED_BYTES {
+                return Err(Malformed("too much of it comes in pieces"));
+            }
+            joined.extend_from_slice(&piece);
+        }
+        Ok((self.freeze)(joined))
+    }
+
+    fn piece(&mut self) -> Result<Bytes, Malformed> {
+        let (frames_back, offset, size) = (self.integer()?, self.integer()?, self.integer()?);
+        let payload =
+            if frames_back == 0 { Some(self.payload) } else { self.earlier.and_then(|all| all.get(frames_back)) };
+        let payload = payload.ok_or(Malformed("a buffer lies in a payload that was not kept"))?;
+        let end = offset.checked_add(size).filter(|&end| end <= payload.len() as u64);
+        Ok(payload.slice(offset as usize..end.ok_or(Malformed("a buffer lies outside the payload"))? as usize))
     }
 }

@@ -6,16 +6,18 @@
 //! └──────────────┴───────────┴─────────────────────────────┴───────────────────────────┘
 //! ```
 //!
-//! That is a frame. The sizes are little-endian `u64`s. In the head, integers are LEB128, a list is its length and then
-//! its items, a choice is a tag and then its fields, and a buffer is an offset and a size within the payload. So messages
-//! are never copied to be encoded or decoded, and a buffer that a frame mentions twice crosses the link once.
+//! That is a frame. Its sizes come as a [`FrameSize`]. In the head, integers are LEB128, a list is its length and then
+//! its items, a choice is a tag and then its fields, and a buffer is a place in this frame's payload or a recent one's.
+//! So messages are not copied to be encoded or decoded, and bytes that are mentioned twice cross the link once.
 
 mod field;
 mod frame;
 mod parcels;
+mod recall;
 
 pub use field::Field;
 pub use frame::{Decoder, Encoder, FrameSize, Malformed};
+pub use recall::Payloads;
 
 use crate::parcel::Lane;
 
@@ -32,6 +34,11 @@ pub trait Wire: Field + Send + 'static {
 
     /// Whether its sender copes with a full receiver.
     fn refusable(&self) -> bool;
+
+    /// For how many frames its messages may well be mentioned again, so that both ends should keep them.
+    fn echo_frames(&self) -> u16 {
+        0
+    }
 }
 
 #[cfg(test)]

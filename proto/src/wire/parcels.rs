@@ -68,8 +68,13 @@ structs! {
     Stamp { flow, source, epoch, batch, after, settled_below, catalog, resent }
     Publish { stamp, batch }
     Batch { vhost, records, death }
-    Death { reason, queue, at, exchange, routing_key }
-    Routed { stamp, share, dead_letters, spans, queues }
+    Death { reason, queue, at, exchange, routing_key, only }
+    Routed { stamp, share, dead_letters, spans, queues, positions }
+    Relay { to, routed }
+    Deferred { flow, epoch, batch, share, partition, positions, queues }
+    Unwanted { vhost, catalog, addresses }
+    Envelope { head, runs, lane }
+    Reattachment { consumer, subscription, held, acked, rejected }
     Span { position, records, queues }
     Settled { flow, epoch, batch, share, refused, unrouted }
     Subscription { consumer, no_ack, exclusive, priority, prefetch, credit_bytes, metered }
@@ -87,6 +92,18 @@ enums! {
         6: Deliveries(deliveries),
         7: Reply(request, result),
         8: Notice(consumer, notice),
+        9: Relay(relay),
+        10: Deferred(deferred),
+        11: Unwanted(unwanted),
+        12: WhoLeads,
+        13: Leading { term, serving },
+        14: Committed(barrier),
+        15: Replication(envelope),
+        16: Transfer(envelope),
+    }
+    Lane {
+        0: Data,
+        1: Insight,
     }
     Port {
         0: Front(shard),
@@ -106,6 +123,8 @@ enums! {
         3: Meter(consumer, metered),
         4: Grant(consumer, count),
         5: Release(consumer),
+        6: Reattached(catalog),
+        7: Barrier(barrier),
     }
     Operation {
         0: Subscribe(subscription),
@@ -114,6 +133,7 @@ enums! {
         3: Inspect,
         4: Purge,
         5: Delete { if_unused, if_empty },
+        6: Reattach(reattachment),
     }
     Outcome {
         0: Ack,
@@ -133,6 +153,7 @@ enums! {
         2: InUse,
         3: NotEmpty,
         4: Unavailable,
+        5: NotLeader,
     }
     Notice {
         0: Cancelled,
@@ -167,6 +188,10 @@ impl Wire for Parcel {
             + match self {
                 Self::Publish(publish) => publish.batch.records.size(),
                 Self::Routed(routed) => routed.spans.iter().map(|span| span.records.size()).sum(),
+                Self::Relay(relay) => relay.routed.spans.iter().map(|span| span.records.size()).sum(),
+                Self::Replication(Envelope { head, runs, .. }) | Self::Transfer(Envelope { head, runs, .. }) => {
+                    head.len() + runs.iter().map(|(_, records)| records.size()).sum::<usize>()
+                }
                 Self::Deliveries(deliveries) => deliveries.iter().map(|delivery| delivery.records.size()).sum(),
                 Self::Reply(_, Ok(Reply::Got { delivery, .. })) => delivery.records.size(),
                 _ => 0,
@@ -174,6 +199,16 @@ impl Wire for Parcel {
     }
 
     fn refusable(&self) -> bool {
-        matches!(self, Self::Publish(_) | Self::Routed(_))
+        matches!(self, Self::Publish(_) | Self::Routed(_) | Self::Relay(_))
+    }
+
+    fn echo_frames(&self) -> u16 {
+        match self {
+            // A batch's parts follow each other at once.
+            Self::Routed(_) | Self::Relay(_) => 3,
+            // Each consumer, and each shard, goes at its own pace.
+            Self::Deliveries(_) => 1024,
+            _ => 0,
+        }
     }
 }

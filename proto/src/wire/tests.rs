@@ -44,11 +44,17 @@ prop_compose! {
             resent: also,
         };
         let routing_key = also.then(|| Bytes::from(bodies.concat()));
-        let death = Death { reason, queue: "queue".into(), at: Timestamp(a), exchange: Bytes::new(), routing_key };
+        let (queue, exchange, only) = ("queue".into(), Bytes::new(), vec![QueueId(a)]);
+        let death = Death { reason, queue, at: Timestamp(a), exchange, routing_key, only };
         let batch = Batch { vhost: VhostId(h), records: records.clone(), death: maybe.then(|| Box::new(death)) };
         let spans = ranges.iter().map(|range| Span { position: small, records: records.clone(), queues: range.clone() });
         let queues = vec![QueueId(a), QueueId(b)];
-        let routed = Routed { stamp, share: Share(h), dead_letters: maybe, spans: spans.collect(), queues };
+        let (share, positions) = (Share(h), vec![small]);
+        let routed = Routed { stamp, share, dead_letters: maybe, spans: spans.collect(), queues, positions };
+        let (partition, positions) = (PartitionId(small), ranges.clone());
+        let deferred = Deferred { flow, epoch, batch: BatchSeq(d), share, partition, positions, queues: vec![QueueId(b)] };
+        let runs = vec![(Timestamp(a), records.clone())];
+        let envelope = Envelope { head: "head".into(), runs, lane: if yes { Lane::Data } else { Lane::Insight } };
         let settled = Settled { refused: ranges.clone(), unrouted: vec![1..2, 3..4], ..Settled::accepting(&stamp, Share(h)) };
         let delivery = Delivery { consumer, first: MessageId(a), redelivered: yes, returns: small, records };
         let subscription = Subscription {
@@ -60,7 +66,10 @@ prop_compose! {
             credit_bytes: c,
             metered: maybe,
         };
+        let [held, acked, rejected] = [a, b, c].map(|first| vec![IdRange::new(MessageId(first), d)]);
+        let reattachment = Reattachment { consumer, subscription: yes.then(|| subscription.clone()), held, acked, rejected };
         let requests = [
+            Operation::Reattach(Box::new(reattachment)),
             Operation::Subscribe(subscription),
             Operation::Cancel(consumer),
             Operation::Get { holder: consumer, no_ack: yes },
@@ -75,15 +84,26 @@ prop_compose! {
             Command::Meter(consumer, yes),
             Command::Grant(consumer, small),
             Command::Release(consumer),
+            Command::Reattached(CatalogIndex(a)),
+            Command::Barrier(b),
         ];
         let got = Reply::Got { delivery: delivery.clone(), remaining: b };
         let replies = [Reply::Done, got, Reply::Empty, Reply::Counts { messages: a, consumers: small }, Reply::Removed(a)];
-        let refusals = [Refusal::NoQueue, Refusal::ExclusiveUse, Refusal::InUse, Refusal::NotEmpty, Refusal::Unavailable];
+        use Refusal::*;
+        let refusals = [NoQueue, ExclusiveUse, InUse, NotEmpty, Unavailable, NotLeader];
         let notices = [Notice::Cancelled, Notice::Starved, Notice::Granted { unused: small }];
 
         let mut parcels = vec![
             Parcel::Publish(Publish { stamp, batch }),
+            Parcel::Relay(Box::new(Relay { to: stamp.source, routed: routed.clone() })),
             Parcel::Routed(routed),
+            Parcel::Deferred(deferred),
+            Parcel::Unwanted(Unwanted { vhost: VhostId(a), catalog: CatalogIndex(b), addresses: vec!["\x01x".into()] }),
+            Parcel::WhoLeads,
+            Parcel::Leading { term: a, serving: yes },
+            Parcel::Committed(b),
+            Parcel::Replication(envelope.clone()),
+            Parcel::Transfer(envelope),
             Parcel::Settled(settled),
             Parcel::EpochFailed(flow, epoch),
             Parcel::FlowEnded(flow),
@@ -100,7 +120,7 @@ fn encode(value: &impl Field) -> (Bytes, Vec<u8>) {
     let mut frame = Encoder::default();
     value.encode(&mut frame);
     let (payload, head) = (frame.payload().concat(), frame.head().to_vec());
-    let size = FrameSize { payload_bytes: payload.len() as u64, head_bytes: head.len() as u64 };
+    let size = FrameSize { payload_bytes: payload.len() as u64, head_bytes: head.len() as u64, kept_payloads: 0 };
     assert_eq!(FrameSize::from_bytes(frame.size().to_bytes()), size);
     (payload.into(), head)
 }
@@ -149,7 +169,65 @@ fn a_fan_out_crosses_once_and_is_not_copied_on_arrival() {
 fn sizes_that_the_frame_cannot_back_are_refused() {
     let (none, huge) = (Bytes::new(), encode(&u64::MAX).1);
     assert_eq!(decode::<Vec<Span>>(&none, &huge), Err(Malformed("a list is longer than its frame")));
-    assert_eq!(decode::<Bytes>(&none, &huge.repeat(2)), Err(Malformed("a buffer lies outside the payload")));
-    assert_eq!(decode::<Records>(&none, &[0, 0, 1]), Err(Malformed("more records than their buffer can hold")));
+    assert_eq!(
+        decode::<Bytes>(&none, &[&[1, 0], &huge[..], &huge].concat()),
+        Err(Malformed("a buffer lies outside the payload"))
+    );
+    assert_eq!(decode::<Records>(&none, &[1, 0, 0, 0, 1]), Err(Malformed("more records than their buffer can hold")));
+    assert_eq!(decode::<Bytes>(&none, &[1, 1, 0, 0]), Err(Malformed("a buffer lies in a payload that was not kept")));
+    let (payload, pieces) = (Bytes::from(vec![0; 1 << 20]), [&[9][..], &[0, 0, 0x80, 0x80, 0x40].repeat(9)].concat());
+    assert_eq!(decode::<Bytes>(&payload, &pieces), Err(Malformed("too much of it comes in pieces")));
     assert_eq!(decode::<u64>(&none, &[0xff; 11]), Err(Malformed("an integer is too large")));
+}
+
+/// Both ends of a link.
+#[derive(Default)]
+struct Ends(Encoder, Payloads);
+
+impl Ends {
+    /// Carries buffers in one frame, and says how much payload that took.
+    fn carry(&mut self, buffers: Vec<Bytes>, echo_frames: u16) -> usize {
+        let Self(frame, earlier) = self;
+        frame.expect_echo(echo_frames);
+        buffers.encode(frame);
+        let (size, payload) = (FrameSize::from_bytes(frame.finish().to_bytes()), Bytes::from(frame.payload().concat()));
+        let read = Vec::<Bytes>::decode(&mut Decoder::new(&payload, frame.head()).after(earlier, &Bytes::from));
+        assert!(read == Ok(buffers));
+        earlier.keep(payload, size.kept_payloads);
+        frame.clear();
+        size.payload_bytes as usize
+    }
+}
+
+proptest! {
+    #[test]
+    fn slices_cross_once_however_they_overlap_and_arrive_whole_however_little_is_kept(
+        frames in vec((vec((0..3000usize, 128..1000usize), 0..4), 0..4u16), 1..12),
+    ) {
+        let body: Bytes = (0..4000).map(|n| (n % 251) as u8).collect();
+        let (mut long, mut short, mut sent, mut wanted) = (Ends::default(), Ends::default(), 0, vec![false; 4000]);
+        for (slices, echo_frames) in frames {
+            slices.iter().for_each(|&(start, size)| wanted[start..start + size].fill(true));
+            let slices: Vec<_> = slices.iter().map(|&(start, size)| body.slice(start..start + size)).collect();
+            sent += long.carry(slices.clone(), 100);
+            short.carry(slices, echo_frames);
+        }
+        prop_assert_eq!(sent, wanted.iter().filter(|&&wanted| wanted).count());
+    }
+}
+
+#[test]
+fn a_link_lets_go_of_payloads_when_told_to_and_when_nothing_repeats() {
+    let (mut ends, body) = (Ends::default(), || Bytes::from(vec![7; 1 << 20]));
+    let first = body();
+    assert_eq!([(); 2].map(|()| ends.carry(vec![first.clone()], 9)), [first.len(), 0]);
+    ends.0.forget();
+    ends.carry(Vec::new(), 0);
+    assert!(first.is_unique());
+
+    (0..9).for_each(|_| _ = ends.carry(vec![body()], 9));
+    ends.carry(vec![first.clone()], 9);
+    assert!(first.is_unique());
+    ends.0.note_idle();
+    assert_eq!([(); 2].map(|()| ends.carry(vec![first.clone()], 9)), [first.len(), 0]);
 }

@@ -13,7 +13,7 @@ impl Rig {
         to: (&str, Option<&str>),
     ) -> Vec<(Address, Parcel)> {
         let death =
-            Death { reason, queue: text(queue), at: self.now, exchange: text(to.0), routing_key: to.1.map(text) };
+            Death { reason, queue: text(queue), at: self.now, exchange: text(to.0), routing_key: to.1.map(text), only: Vec::new() };
         self.send_as_of(self.index, Batch { death: Some(Box::new(death)), ..batch(&[message.to_vec()]) })
     }
 }

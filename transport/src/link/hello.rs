@@ -1,5 +1,5 @@
 //! The first words on a link, in a form that no protocol version changes: the version as a big-endian `u32`, the
-//! speaker's name, and the name that it has for the listener. Each name is behind a length byte.
+//! speaker's name, its cluster's name, and the name of the node that it calls, if it does. Each is behind a length byte.
 
 use std::io::{self, ErrorKind};
 
@@ -9,71 +9,51 @@ use warren_proto::wire::PROTOCOL_VERSION;
 
 use crate::secure::HANDSHAKE_TIMEOUT;
 
-struct Hello {
-    version: u32,
-    from: String,
-    /// Empty in the answer to a caller that is not expected.
-    to: String,
-}
-
-/// Greets `peer` as `name`. An answer that rules the link out gives `PermissionDenied`.
-pub(super) async fn call(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), name: &str, peer: &str) -> io::Result<()> {
-    let steps = async {
-        write(stream, name, peer).await?;
-        let hello = read(stream).await?;
-        hello.check_version()?;
-        if hello.from != peer {
-            return Err(refusal(format!("the node there is {:?}", hello.from)));
-        }
-        hello.check_addressee(name)
-    };
-    timeout(HANDSHAKE_TIMEOUT, steps).await?
-}
-
-/// Answers a call as `name`, and gives what `find` has for the caller.
-pub(super) async fn answer<T>(
-    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
-    name: &str,
-    find: impl FnOnce(&str) -> Option<T>,
-) -> io::Result<T> {
-    let steps = async {
-        let hello = read(stream).await?;
-        let caller = find(&hello.from);
-        write(stream, name, if caller.is_some() { &hello.from } else { "" }).await?;
-        hello.check_version()?;
-        hello.check_addressee(name)?;
-        caller.ok_or_else(|| refusal(format!("{:?} is not in this node's topology", hello.from)))
-    };
-    timeout(HANDSHAKE_TIMEOUT, steps).await?
+/// Who a node is.
+pub(super) struct Hello {
+    pub name: String,
+    /// Empty if the cluster has no name.
+    pub cluster: String,
+    /// Whom it calls. Empty if it answers.
+    pub to: String,
 }
 
 impl Hello {
-    fn check_version(&self) -> io::Result<()> {
-        let error = || format!("it speaks protocol version {}, and this node speaks {PROTOCOL_VERSION}", self.version);
-        (self.version == PROTOCOL_VERSION).then_some(()).ok_or_else(|| refusal(error()))
+    /// Greets whoever is at the other end, and gives its name. An answer that rules a link out gives `PermissionDenied`.
+    pub async fn exchange(&self, stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<String> {
+        let steps = async {
+            self.write(stream).await?;
+            let (version, name) = (stream.read_u32().await?, read_name(stream).await?);
+            let (cluster, to) = (read_name(stream).await?, read_name(stream).await?);
+            let cause = if version != PROTOCOL_VERSION {
+                format!("it speaks protocol version {version}, and this node speaks {PROTOCOL_VERSION}")
+            } else if cluster != self.cluster {
+                format!("its cluster is named {cluster:?}, and this node's {:?}", self.cluster)
+            } else if to != self.name && name != self.to {
+                format!("the node there is {name:?}")
+            } else if name == self.name {
+                format!("it is named {name:?}, as this node is")
+            } else {
+                return Ok(name);
+            };
+            Err(refusal(cause))
+        };
+        timeout(HANDSHAKE_TIMEOUT, steps).await?
     }
 
-    fn check_addressee(&self, name: &str) -> io::Result<()> {
-        (self.to == name).then_some(()).ok_or_else(|| refusal(format!("its topology does not expect {name} here")))
+    async fn write(&self, stream: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        let mut bytes = PROTOCOL_VERSION.to_be_bytes().to_vec();
+        for name in [&self.name, &self.cluster, &self.to] {
+            bytes.push(name.len().try_into().map_err(|_| refusal(format!("the name {name:?} is over 255 bytes")))?);
+            bytes.extend_from_slice(name.as_bytes());
+        }
+        stream.write_all(&bytes).await?;
+        stream.flush().await
     }
 }
 
 fn refusal(cause: String) -> io::Error {
     io::Error::new(ErrorKind::PermissionDenied, cause)
-}
-
-async fn write(stream: &mut (impl AsyncWrite + Unpin), from: &str, to: &str) -> io::Result<()> {
-    let mut bytes = PROTOCOL_VERSION.to_be_bytes().to_vec();
-    for name in [from, to] {
-        bytes.push(name.len().try_into().map_err(|_| refusal("a node's name is over 255 bytes".into()))?);
-        bytes.extend_from_slice(name.as_bytes());
-    }
-    stream.write_all(&bytes).await?;
-    stream.flush().await
-}
-
-async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Hello> {
-    Ok(Hello { version: stream.read_u32().await?, from: read_name(stream).await?, to: read_name(stream).await? })
 }
 
 async fn read_name(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<String> {
@@ -86,26 +66,30 @@ async fn read_name(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<String> 
 mod tests {
     use super::*;
 
-    /// What `a`, calling for `b`, makes of the node `name` that expects `caller`; and whether that node accepts.
-    async fn meet(name: &str, caller: &str) -> (Result<(), String>, bool) {
-        let (mut near, mut far) = tokio::io::duplex(1024);
-        let (called, answered) =
-            tokio::join!(call(&mut near, "a", "b"), answer(&mut far, name, |from| (from == caller).then_some(())));
-        (called.map_err(|error| error.to_string()), answered.is_ok())
+    fn hello(name: &str, cluster: &str) -> Hello {
+        Hello { name: name.into(), cluster: cluster.into(), to: String::new() }
+    }
+
+    /// What `a` of the cluster `blue`, calling for `b`, makes of the node that answers, and whether that node accepts.
+    async fn meet(other: Hello) -> (Result<String, String>, bool) {
+        let ((mut near, mut far), own) = (tokio::io::duplex(1024), Hello { to: "b".into(), ..hello("a", "blue") });
+        let (near, far) = tokio::join!(own.exchange(&mut near), other.exchange(&mut far));
+        (near.map_err(|error| error.to_string()), far.is_ok())
     }
 
     #[tokio::test]
-    async fn both_ends_agree_on_whether_they_are_the_right_nodes() {
-        assert_eq!(meet("b", "a").await, (Ok(()), true));
-        assert_eq!(meet("c", "a").await, (Err("the node there is \"c\"".into()), false));
-        assert_eq!(meet("b", "z").await, (Err("its topology does not expect a here".into()), false));
+    async fn both_ends_agree_on_whether_they_belong_together() {
+        assert_eq!(meet(hello("b", "blue")).await, (Ok("b".into()), true));
+        assert_eq!(meet(hello("c", "blue")).await, (Err(r#"the node there is "c""#.into()), false));
+        let stranger = r#"its cluster is named "green", and this node's "blue""#;
+        assert_eq!(meet(hello("b", "green")).await, (Err(stranger.into()), false));
     }
 
     #[tokio::test]
     async fn another_protocol_version_is_refused() {
         let (mut near, mut far) = tokio::io::duplex(1024);
-        far.write_all(b"\0\0\x01\0\x01b\x01a").await.unwrap();
-        let error = call(&mut near, "a", "b").await.unwrap_err();
+        far.write_all(b"\0\0\x01\0\x01b\0\0").await.unwrap();
+        let error = hello("a", "").exchange(&mut near).await.unwrap_err();
         assert!(error.to_string().starts_with("it speaks protocol version 256"), "{error}");
     }
 }

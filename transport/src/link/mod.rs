@@ -1,4 +1,4 @@
-//! TCP links: one connection for each pair of nodes, dialled by the one whose name sorts first.
+//! TCP links: one connection for each pair of nodes, dialled by whichever knows where the other is.
 
 mod hello;
 mod peer;
@@ -16,6 +16,7 @@ use warren_proto::parcel::Parcel;
 use warren_proto::wire::Wire;
 use warren_runtime::{Phase, Shard};
 
+use self::hello::Hello;
 use crate::{ClusterKey, SecureListener, Switchboard};
 
 /// Another node of the cluster.
@@ -31,8 +32,10 @@ pub struct Peer {
 pub struct Mesh<P = Parcel> {
     /// This node's name.
     pub name: String,
-    /// The other nodes.
-    pub peers: Vec<Peer>,
+    /// Its cluster's name, which a peer's must equal.
+    pub cluster: Option<String>,
+    /// The other nodes that it dials, as they change. Any other node of the cluster may dial it.
+    pub peers: watch::Receiver<Vec<Peer>>,
     /// What they prove themselves with.
     pub key: ClusterKey,
     /// Where parcels come from and go to.
@@ -45,34 +48,38 @@ impl<P: Wire> Mesh<P> {
     /// Keeps a link to each peer, in whatever order nodes start and stop, until [`Phase::Stopped`].
     pub async fn run(self, shard: Shard, listener: TcpListener) -> io::Result<()> {
         let mut listener = SecureListener::new(listener, self.key.clone())?.reporting();
-        let (mesh, mut tasks, mut callers) = (Rc::new(self), JoinSet::new(), HashMap::new());
-        for peer in &mesh.peers {
-            let calls = (peer.name < mesh.name).then(|| {
+        let (mut peers, mesh) = (self.peers.clone(), Rc::new(self));
+        let (mut keepers, mut greetings, mut callers) = (JoinSet::new(), JoinSet::new(), HashMap::new());
+        let mut keeper_of = |name: &String| {
+            let start = || {
                 let (caller, calls) = mpsc::channel(1);
-                callers.insert(peer.name.clone(), caller);
-                calls
-            });
-            tasks.spawn_local(peer::keep_linked(mesh.clone(), shard.clone(), peer.clone(), calls));
-        }
-        let callers = Rc::new(callers);
-        let answer_calls = async {
-            loop {
-                let (mut stream, from) = listener.accept().await;
-                let (mesh, callers) = (mesh.clone(), callers.clone());
-                tokio::task::spawn_local(async move {
-                    match hello::answer(&mut stream, &mesh.name, |name| callers.get(name)).await {
-                        Ok(caller) => drop(caller.send(stream).await),
-                        // The caller has been told enough to report the cause.
-                        Err(error) => tracing::debug!("refused a node at {from}: {error}"),
-                    }
-                });
-            }
+                keepers.spawn_local(peer::keep_linked(mesh.clone(), shard.clone(), name.clone(), calls));
+                caller
+            };
+            callers.entry(name.clone()).or_insert_with(start).clone()
         };
-        tokio::select! {
-            () = answer_calls => {}
-            () = shard.shutdown().reached(Phase::Stopped) => {}
+        peers.borrow_and_update().iter().for_each(|peer| _ = keeper_of(&peer.name));
+        loop {
+            tokio::select! {
+                (mut stream, from) = listener.accept() => {
+                    let hello = mesh.hello("");
+                    greetings.spawn_local(async move { (hello.exchange(&mut stream).await, stream, from) });
+                }
+                Some(Ok((greeted, stream, from))) = greetings.join_next() => match greeted {
+                    // A call that finds another waiting is dropped, and made again if need be.
+                    Ok(name) => _ = keeper_of(&name).try_send(stream),
+                    // The caller has been told enough to report the cause.
+                    Err(error) => tracing::debug!("refused a node at {from}: {error}"),
+                },
+                Ok(()) = peers.changed() => peers.borrow_and_update().iter().for_each(|peer| _ = keeper_of(&peer.name)),
+                () = shard.shutdown().reached(Phase::Stopped) => break,
+            }
         }
-        tasks.join_all().await;
+        keepers.join_all().await;
         Ok(())
+    }
+
+    fn hello(&self, to: &str) -> Hello {
+        Hello { name: self.name.clone(), cluster: self.cluster.clone().unwrap_or_default(), to: to.into() }
     }
 }

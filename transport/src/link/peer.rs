@@ -1,23 +1,24 @@
 //! The life of the links to one peer, one after another.
+//!
+//! Both may dial. The one whose name sorts first picks the connection that becomes the link, by sending a byte on it.
 
 use std::io;
 use std::os::fd::AsFd;
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, timeout};
 use warren_proto::NodeId;
 use warren_proto::wire::Wire;
 use warren_runtime::{Phase, Shard};
 
-use super::{Mesh, Peer, hello, pump};
+use super::{Mesh, pump};
 use crate::SecureStream;
-use crate::mailbox::Mailbox;
-use crate::switchboard::Link;
+use crate::secure::HANDSHAKE_TIMEOUT;
 
 /// The pause before the first attempt to connect. It doubles with each that fails.
 const MIN_REDIAL: Duration = Duration::from_millis(5);
@@ -25,28 +26,33 @@ const MIN_REDIAL: Duration = Duration::from_millis(5);
 /// The longest pause, and so the longest that a peer which has come back goes unnoticed.
 const MAX_REDIAL: Duration = Duration::from_millis(250);
 
-/// `calls` brings the peer's connections if it is the one that dials.
+/// A call that comes this soon after a link was made has crossed it, and is dropped.
+const CROSSING_TIME: Duration = Duration::from_secs(1);
+
+/// `calls` brings the connections that the peer has made.
 pub(super) async fn keep_linked<P: Wire>(
     mesh: Rc<Mesh<P>>,
     shard: Shard,
-    peer: Peer,
-    mut calls: Option<mpsc::Receiver<SecureStream>>,
+    peer: String,
+    mut calls: mpsc::Receiver<SecureStream>,
 ) {
-    let (id, mut replacement) = (NodeId::of(&peer.name), None);
+    let (id, picks, mut replacement) = (NodeId::of(&peer), mesh.name < peer, None);
     for serial in 0.. {
-        let stream = match replacement.take() {
+        let mut stream = match replacement.take() {
             Some(stream) => stream,
             None => tokio::select! {
                 biased;
                 () = shard.shutdown().reached(Phase::Stopped) => return,
-                stream = dial(&mesh, &peer), if calls.is_none() => stream,
-                Some(stream) = next_call(&mut calls) => stream,
+                stream = dial(&mesh, &peer, picks) => stream,
+                Some(stream) = next_call(&mut calls, picks, Instant::now()) => stream,
             },
         };
-        let link = Arc::new(Link { peer: id, serial, broken: AtomicBool::new(false), mailbox: Mailbox::new() });
-        mesh.switchboard.link_up(&link);
+        if picks && (stream.write_u8(0).await.is_err() || stream.flush().await.is_err()) {
+            continue;
+        }
+        let link = mesh.switchboard.link_up(id, serial);
         mesh.reachable.send_modify(|reachable| _ = reachable.insert(id));
-        tracing::info!("linked to {}", peer.name);
+        tracing::info!("linked to {peer}");
 
         let (replace, replaced) = oneshot::channel::<()>();
         let (switchboard, carried) = (mesh.switchboard.clone(), link.clone());
@@ -59,7 +65,7 @@ pub(super) async fn keep_linked<P: Wire>(
         let ended = tokio::select! {
             ended = &mut carrying => ended,
             // The peer dials only when its end is dead, as after a restart that this node has not yet noticed.
-            Some(stream) = next_call(&mut calls) => {
+            Some(stream) = next_call(&mut calls, picks, Instant::now() + CROSSING_TIME) => {
                 replacement = Some(stream);
                 drop(replace);
                 carrying.await
@@ -70,36 +76,59 @@ pub(super) async fn keep_linked<P: Wire>(
         mesh.reachable.send_modify(|reachable| _ = reachable.remove(&id));
         match ended.map_err(io::Error::other).flatten() {
             _ if shard.shutdown().phase() == Phase::Stopped => return,
-            Ok(()) => tracing::info!("{} has stopped", peer.name),
-            Err(error) => tracing::warn!("lost the link to {}: {error}", peer.name),
+            Ok(()) => tracing::info!("{peer} has stopped"),
+            Err(error) => tracing::warn!("lost the link to {peer}: {error}"),
         }
     }
 }
 
-async fn next_call(calls: &mut Option<mpsc::Receiver<SecureStream>>) -> Option<SecureStream> {
-    calls.as_mut()?.recv().await
+/// The next call that can be the link. The node that picks takes none before `from`.
+async fn next_call(calls: &mut mpsc::Receiver<SecureStream>, picks: bool, from: Instant) -> Option<SecureStream> {
+    loop {
+        let mut stream = calls.recv().await?;
+        if if picks { Instant::now() >= from } else { await_pick(&mut stream).await.is_ok() } {
+            return Some(stream);
+        }
+    }
 }
 
-/// Tries until it succeeds. A cause of failure is logged when it is new, not at each attempt.
-async fn dial<P>(mesh: &Mesh<P>, peer: &Peer) -> SecureStream {
-    let (mut pause, mut is_waiting, mut refusal) = (MIN_REDIAL, false, None);
+async fn await_pick(stream: &mut SecureStream) -> io::Result<()> {
+    timeout(HANDSHAKE_TIMEOUT, stream.read_u8()).await?.map(drop)
+}
+
+/// Tries until it succeeds, whenever the peer's address is known. A cause of failure is logged when it is new.
+async fn dial<P: Wire>(mesh: &Mesh<P>, peer: &str, picks: bool) -> SecureStream {
+    let (mut peers, mut is_waiting, mut refusal) = (mesh.peers.clone(), false, None);
+    // The node that picks has a head start, so that two handshakes are rarely made for one link.
+    let mut pause = if picks { MIN_REDIAL } else { MAX_REDIAL / 2 };
     loop {
         tokio::time::sleep(pause).await;
         pause = MAX_REDIAL.min(pause * 2);
+        let address = peers.borrow_and_update().iter().find(|known| known.name == peer).map(|it| it.address.clone());
+        let Some(address) = address else {
+            if peers.changed().await.is_err() {
+                std::future::pending::<()>().await;
+            }
+            continue;
+        };
         let attempt = async {
-            let mut stream = mesh.key.connect(&peer.address).await?;
-            hello::call(&mut stream, &mesh.name, &peer.name).await.map(|()| stream)
+            let mut stream = mesh.key.connect(&address).await?;
+            mesh.hello(peer).exchange(&mut stream).await?;
+            if !picks {
+                await_pick(&mut stream).await?;
+            }
+            io::Result::Ok(stream)
         };
         match attempt.await {
             Ok(stream) => return stream,
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 if refusal.replace(error.to_string()) != refusal {
-                    tracing::error!("cannot link to {} at {}: {error}", peer.name, peer.address);
+                    tracing::error!("cannot link to {peer} at {address}: {error}");
                 }
             }
             Err(error) if pause == MAX_REDIAL && !is_waiting => {
                 is_waiting = true;
-                tracing::info!("waiting for {} at {}: {error}", peer.name, peer.address);
+                tracing::info!("waiting for {peer} at {address}: {error}");
             }
             Err(_) => {}
         }

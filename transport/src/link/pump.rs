@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
-use warren_proto::wire::{Decoder, Encoder, Field, FrameSize, Malformed, Wire};
+use warren_proto::wire::{Decoder, Encoder, Field, FrameSize, Malformed, Payloads, Wire};
 use warren_proto::{Address, Port};
 use warren_runtime::{Budget, Phase, Shard};
 
@@ -29,6 +29,9 @@ const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 /// A link is given up when nothing has come for this many keep-alives.
 const MAX_SILENT_KEEP_ALIVES: u32 = 4;
+
+/// How long a link waits before it looks again whether a swamped router has caught up.
+const SWAMPED_PAUSE: Duration = Duration::from_millis(1);
 
 /// How long a stopping node waits for a peer to take its last frames. Then it closes the link anyway.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -61,7 +64,7 @@ pub(super) async fn run<P: Wire>(
     tokio::select! {
         biased;
         // Having closed its half, it waits for the peer to close: unread input would turn the close into a reset.
-        Err(error) = send(writer, Receiver::new(link.mailbox.clone()), shard) => Err(error),
+        Err(error) = send(writer, link, switchboard.only_routes(), shard) => Err(error),
         ended = reader.receive(link, switchboard) => ended,
         () = watch => Err(io::Error::new(ErrorKind::TimedOut, "it has gone silent")),
         () = close => Ok(()),
@@ -77,10 +80,12 @@ fn keep_alives() -> Interval {
 
 async fn send<P: Wire>(
     mut stream: impl AsyncWrite + Unpin,
-    mut waiting: Receiver<Outgoing<P>>,
+    link: &Link<P>,
+    only_routes: bool,
     shard: &Shard,
 ) -> io::Result<()> {
     let (mut frame, mut ticks, mut turn) = (Encoder::default(), keep_alives(), Turn::default());
+    let (mut waiting, mut was_idle) = (Receiver::new(link.mailbox.clone()), false);
     let mut stopped = pin!(shard.shutdown().reached(Phase::Stopped));
     loop {
         let mut next = tokio::select! {
@@ -89,21 +94,42 @@ async fn send<P: Wire>(
             _ = ticks.tick() => None,
             () = &mut stopped => return stream.shutdown().await,
         };
+        let is_tick = next.is_none();
         while let Some(Outgoing { from, to, parcel }) = next {
+            frame.expect_echo(parcel.echo_frames());
             from.encode(&mut frame);
             to.encode(&mut frame);
             parcel.encode(&mut frame);
             next = frame.size().total().filter(|&bytes| bytes < FRAME_BYTES).and_then(|_| waiting.pop());
         }
-        write_frame(&mut stream, &frame).await?;
-        let size = frame.size();
+        if is_tick {
+            frame.note_idle();
+        }
+        // What is remembered keeps whole buffers alive, of which it may be small slices.
+        if (is_tick && was_idle) || shard.budget().is_short() {
+            frame.forget();
+        }
+        was_idle = is_tick;
+        let size = frame.finish();
+        {
+            let mut writing = pin!(write_frame(&mut stream, size, &frame));
+            poll_fn(|context| {
+                let written = writing.as_mut().poll(context);
+                if only_routes {
+                    // A parcel that has to wait keeps alive the whole frame that it came in.
+                    link.mailbox.set_least_bytes(if written.is_pending() { FRAME_BYTES } else { 0 });
+                }
+                written
+            })
+            .await?;
+        }
         frame.clear();
         turn.spend(size).await;
     }
 }
 
-async fn write_frame(stream: &mut (impl AsyncWrite + Unpin), frame: &Encoder) -> io::Result<()> {
-    let size = frame.size().to_bytes();
+async fn write_frame(stream: &mut (impl AsyncWrite + Unpin), size: FrameSize, frame: &Encoder) -> io::Result<()> {
+    let size = size.to_bytes();
     let payload = frame.payload().iter().map(|buffer| &buffer[..]);
     let mut buffers: Vec<_> = [&size[..]].into_iter().chain(payload).chain([frame.head()]).map(IoSlice::new).collect();
     let mut rest = &mut buffers[..];
@@ -139,9 +165,9 @@ struct Reader<'a, R> {
 }
 
 impl<R: AsyncRead + Unpin> Reader<'_, R> {
-    /// Never waits for a service, so a link always drains.
+    /// Never waits for a service that waits for anything, so a link always drains.
     async fn receive<P: Wire>(mut self, link: &Link<P>, switchboard: &Switchboard<P>) -> io::Result<()> {
-        let (mut head, mut turn) = (Vec::new(), Turn::default());
+        let (mut head, mut earlier, mut turn) = (Vec::new(), Payloads::default(), Turn::default());
         while let Some(size) = self.read_size().await? {
             let mut payload = Vec::new();
             self.read(&mut payload, size.payload_bytes).await?;
@@ -149,9 +175,14 @@ impl<R: AsyncRead + Unpin> Reader<'_, R> {
             head.shrink_to(FRAME_BYTES);
             self.read(&mut head, size.head_bytes).await?;
             let payload = if payload.is_empty() { Bytes::new() } else { self.budget.share(payload) };
-            deliver(Decoder::new(&payload, &head), link, switchboard).map_err(io::Error::other)?;
-            drop(payload);
+            let share = |joined| self.budget.share(joined);
+            deliver(Decoder::new(&payload, &head).after(&earlier, &share), link, switchboard)
+                .map_err(io::Error::other)?;
+            earlier.keep(payload, size.kept_payloads);
             turn.spend(size).await;
+            while switchboard.is_swamped() {
+                tokio::time::sleep(SWAMPED_PAUSE).await;
+            }
         }
         Ok(())
     }

@@ -2,11 +2,15 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::watch;
 use warren_proto::wire::{FrameSize, PROTOCOL_VERSION};
 use warren_runtime::{Phase, Settings, Shard, Shards};
 
 use super::*;
 use crate::{ClusterKey, Inbox, Mesh, Outbox, Peer, SecureListener, SecureStream, Service, Switchboard};
+
+/// An address that no attempt is made to reach, since it does not parse.
+const NOWHERE: &str = "";
 
 fn key(secret: u8) -> ClusterKey {
     ClusterKey::from_secret(&[secret; 32]).unwrap()
@@ -23,6 +27,7 @@ struct Node {
     shards: Shards,
     inbox: Inbox<Note>,
     outbox: Outbox<Note>,
+    peers: watch::Sender<Vec<Peer>>,
 }
 
 impl Node {
@@ -31,11 +36,12 @@ impl Node {
         let shards = Shards::start(settings).unwrap();
         let switchboard = Switchboard::new(settings.node, 1, &[Service::Front]);
         let (inbox, outbox) = switchboard.open(Service::Front, 0);
-        let peers = vec![Peer { name: peer.into(), address: address.into() }];
-        let mesh = Mesh { name: name.into(), peers, key: key(1), switchboard, reachable: Default::default() };
+        let (peers, known) = watch::channel(vec![Peer { name: peer.into(), address: address.into() }]);
+        let (name, reachable) = (name.into(), Default::default());
+        let mesh = Mesh { name, cluster: None, peers: known, key: key(1), switchboard, reachable };
         let (shard, listener) = (shards.first().clone(), listener.try_clone().unwrap());
         tokio::spawn(async move { shard.run_on(0, |shard: Shard| mesh.run(shard, listener)).await });
-        Self { shards, inbox, outbox }
+        Self { shards, inbox, outbox, peers }
     }
 
     async fn expect(&mut self, event: fn(NodeId) -> Event<Note>, peer: &str) {
@@ -54,12 +60,12 @@ async fn linked_pair() -> (Node, Node, TcpListener) {
 /// Node `b`, and its address for a test that plays `a` by hand.
 fn called_node() -> (Node, String) {
     let (listener, address) = listen();
-    (Node::start("b", &listener, "a", "unused:1"), address)
+    (Node::start("b", &listener, "a", NOWHERE), address)
 }
 
 async fn call_as_a(address: &str) -> SecureStream {
     let mut stream = key(1).connect(address).await.unwrap();
-    stream.write_all(&[&PROTOCOL_VERSION.to_be_bytes()[..], b"\x01a\x01b"].concat()).await.unwrap();
+    stream.write_all(&[&PROTOCOL_VERSION.to_be_bytes()[..], b"\x01a\0\x01b\0"].concat()).await.unwrap();
     stream.read_exact(&mut [0; 8]).await.unwrap();
     stream
 }
@@ -91,11 +97,40 @@ async fn a_link_comes_back_when_its_peer_does() {
     let (mut a, b, listener) = linked_pair().await;
     drop(b);
     a.expect(Event::Down, "b").await;
-    let mut b = Node::start("b", &listener, "a", "unused:1");
+    let mut b = Node::start("b", &listener, "a", NOWHERE);
     a.expect(Event::Up, "b").await;
     a.outbox.send(FRONT, front_of("b"), data("again")).unwrap();
     b.expect(Event::Up, "a").await;
     assert_eq!(b.inbox.recv().await, from("a", data("again")));
+}
+
+#[tokio::test]
+async fn a_running_node_links_to_a_peer_that_is_added_whichever_name_sorts_first() {
+    for [own, other] in [["a", "b"], ["b", "a"]] {
+        let ((near, _), (far, address)) = (listen(), listen());
+        let (mut joiner, mut member) = (Node::start(own, &near, "c", NOWHERE), Node::start(other, &far, "c", NOWHERE));
+        joiner.peers.send_replace(vec![Peer { name: other.into(), address }]);
+        joiner.expect(Event::Up, other).await;
+        member.expect(Event::Up, own).await;
+        member.outbox.send(FRONT, front_of(own), data("welcome")).unwrap();
+        assert_eq!(joiner.inbox.recv().await, from(other, data("welcome")));
+    }
+}
+
+#[tokio::test]
+async fn calls_that_cross_end_in_one_link() {
+    let (listener, address) = listen();
+    let mut a = Node::start("a", &listener, "b", NOWHERE);
+    let call = async || {
+        let mut stream = key(1).connect(&address).await.unwrap();
+        stream.write_all(&[&PROTOCOL_VERSION.to_be_bytes()[..], b"\x01b\0\x01a"].concat()).await.unwrap();
+        stream.read_exact(&mut [0; 8]).await.unwrap();
+        (stream.read_u8().await.is_ok(), stream)
+    };
+    let ((first, _one), (second, _other)) = tokio::join!(call(), call());
+    assert_ne!(first, second, "exactly one is picked");
+    a.expect(Event::Up, "b").await;
+    assert_eq!(a.inbox.try_recv(), None);
 }
 
 #[tokio::test]
@@ -128,7 +163,8 @@ async fn a_new_connection_replaces_a_stale_one_and_a_silent_one_is_given_up() {
 #[tokio::test]
 async fn a_bad_frame_ends_its_link_and_nothing_else() {
     let (mut b, address) = called_node();
-    for size in [FrameSize { payload_bytes: u64::MAX, head_bytes: 0 }, FrameSize { payload_bytes: 0, head_bytes: 1 }] {
+    for (payload_bytes, head_bytes) in [(u64::MAX, 0), (0, 1)] {
+        let size = FrameSize { payload_bytes, head_bytes, kept_payloads: 0 };
         let mut stream = call_as_a(&address).await;
         stream.write_all(&[&size.to_bytes()[..], &[99]].concat()).await.unwrap();
         // It keeps talking, so silence cannot be why the link ends.

@@ -1,10 +1,7 @@
-use std::sync::Arc;
-
 use warren_proto::PartitionId;
 
 use super::*;
-use crate::mailbox::Mailbox;
-use crate::switchboard::{Link, Mail};
+use crate::switchboard::Mail;
 use crate::{MAX_WAITING_BYTES, SendError, Service, Switchboard, shard_of};
 
 fn switchboard() -> Switchboard<Note> {
@@ -63,8 +60,7 @@ fn nothing_of_a_broken_link_is_seen_or_sent_on_the_next() {
     let (mut inbox, outbox) = switchboard.open(Service::Front, 0);
     let send = || outbox.send(FRONT, front_of("b"), Note::Insight(0));
     let connect = |serial, text: &'static str| {
-        let link = Arc::new(Link { peer, serial, broken: false.into(), mailbox: Mailbox::new() });
-        switchboard.link_up(&link);
+        let link = switchboard.link_up(peer, serial);
         let mail = Mail::Parcel { link: Some(serial), from: front_of("b"), to: FRONT, parcel: data(text) };
         switchboard.mailbox(FRONT).unwrap().push(Lane::Data, 0, mail);
         link
