@@ -17,10 +17,14 @@ pub(crate) fn read(path: &Path) -> Result<ClusterKey, Error> {
 
 /// Writes a random secret that only its owner can read, unless the file exists. Says whether it did.
 pub(crate) fn create_if_missing(path: &Path) -> Result<bool, Error> {
+    let mut random = [0; 32];
+    aws_lc_rs::rand::fill(&mut random).context("cannot get random bytes")?;
+    write_if_missing(path, &random.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+}
+
+/// The same for a secret that is given.
+pub(crate) fn write_if_missing(path: &Path, text: &str) -> Result<bool, Error> {
     let create = || {
-        let mut random = [0; 32];
-        aws_lc_rs::rand::fill(&mut random).map_err(io::Error::other)?;
-        let text: String = random.iter().map(|byte| format!("{byte:02x}")).collect();
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
         writeln!(file, "{text}")?;
         file.sync_all()

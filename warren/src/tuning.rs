@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use warren_proto::NodeId;
 use warren_runtime::Settings;
 
-use crate::{Error, Period, Size};
+use crate::{Period, Size};
 
 /// The most shards: partitions are dealt over 256 slots, so more could hold no queue. A larger setting is refused.
 const MAX_SHARDS: NonZeroU16 = NonZeroU16::new(256).expect("not zero");
@@ -37,46 +37,26 @@ pub struct Tuning {
     pub handshake_timeout: Option<Period>,
 }
 
-/// Declares a table of a topology that takes [`Tuning`]'s keys beside its own. With `serde(flatten)`, a mistake would
-/// be reported without its line or the keys that are allowed.
-macro_rules! tuned_table {
-    (struct $name:ident { $($field:ident: $kind:ty,)* }) => {
-        tuned_table!($name { $($field: $kind,)* } {
-            shards: std::num::NonZeroU16,
-            spread: bool,
-            memory_budget: crate::Size,
-            max_message_size: crate::Size,
-            consumer_timeout: crate::Period,
-            handshake_timeout: crate::Period,
-        });
-    };
-    ($name:ident { $($field:ident: $kind:ty,)* } { $($key:ident: $value:ty,)* }) => {
-        #[derive(serde::Deserialize)]
-        #[serde(deny_unknown_fields)]
-        struct $name {
-            $($field: $kind,)*
-            $($key: Option<$value>,)*
-        }
-
-        impl $name {
-            fn tuning_over(&self, defaults: crate::Tuning) -> crate::Tuning {
-                crate::Tuning { $($key: self.$key.or(defaults.$key),)* }
-            }
-        }
-    };
-}
-
-pub(crate) use tuned_table;
-
 impl Tuning {
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        if self.shards > Some(MAX_SHARDS) {
-            return Err(Error(format!("the number of shards can be at most {MAX_SHARDS}")));
+    /// Each setting that is out of bounds, by its key.
+    pub(crate) fn mistakes(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let shards = (self.shards > Some(MAX_SHARDS))
+            .then(|| ("shards", format!("the number of shards can be at most {MAX_SHARDS}")));
+        let size = (self.max_message_size > Some(MAX_MESSAGE_SIZE)).then(|| {
+            ("max_message_size", format!("the maximum message size can be at most {}MiB", MAX_MESSAGE_SIZE.0 >> 20))
+        });
+        shards.into_iter().chain(size)
+    }
+
+    pub(crate) fn or(self, defaults: Self) -> Self {
+        Self {
+            shards: self.shards.or(defaults.shards),
+            spread: self.spread.or(defaults.spread),
+            memory_budget: self.memory_budget.or(defaults.memory_budget),
+            max_message_size: self.max_message_size.or(defaults.max_message_size),
+            consumer_timeout: self.consumer_timeout.or(defaults.consumer_timeout),
+            handshake_timeout: self.handshake_timeout.or(defaults.handshake_timeout),
         }
-        if self.max_message_size > Some(MAX_MESSAGE_SIZE) {
-            return Err(Error(format!("the maximum message size can be at most {}MiB", MAX_MESSAGE_SIZE.0 >> 20)));
-        }
-        Ok(())
     }
 
     pub(crate) fn front(&self, routers: Vec<NodeId>) -> warren_front::Config {

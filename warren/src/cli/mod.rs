@@ -1,10 +1,13 @@
 //! The command line, with one file for each subcommand.
 
 mod cluster;
+mod health;
 mod node;
 mod process;
+mod provision;
 mod serve;
 mod storage;
+mod topology;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -32,6 +35,13 @@ enum Command {
     /// Work with all the nodes of a topology
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Write, check or convert a topology file
+    #[command(subcommand)]
+    Topology(topology::Command),
+    /// Exit with 0 if a node on this machine is serving, and with 1 if not
+    Health(health::Args),
+    /// Put a topology and generated secrets in a folder that containers share
+    Provision(provision::Args),
     /// Check, repair or back up a data folder
     #[command(subcommand)]
     Storage(storage::Command),
@@ -47,6 +57,9 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Node(args) => node::run(args),
         Command::Cluster(command) => cluster::run(command, log),
+        Command::Topology(command) => topology::run(command),
+        Command::Health(args) => health::run(args),
+        Command::Provision(args) => provision::run(args),
         Command::Storage(command) => storage::run(command),
         Command::Perf(args) => return warren_perf::run(args),
     };

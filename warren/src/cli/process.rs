@@ -11,7 +11,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::error::{Context, Error};
-use crate::{Cluster, Node};
+use crate::{Cluster, Node, first_user};
 
 pub(super) fn prepare(log: LevelFilter) {
     // What libraries log is for their own developers. Their failures reach Warren as errors, which it words itself.
@@ -36,7 +36,8 @@ pub(super) fn block_on(work: impl Future<Output = Result<(), Error>>) -> Result<
 }
 
 /// Runs a node until it is asked to stop. A further Ctrl-C ends the process at once, which loses nothing confirmed.
-pub(super) fn run_node(node: Node, cluster: Option<Cluster>, supervised: bool) -> Result<(), Error> {
+pub(super) fn run_node(mut node: Node, cluster: Option<Cluster>, supervised: bool) -> Result<(), Error> {
+    node.first_user = first_user::from_environment()?;
     block_on(async {
         let mut signals = Signals::new(!supervised)?;
         let stop = async move {

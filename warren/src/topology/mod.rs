@@ -1,23 +1,35 @@
 //! The file that says which nodes a cluster has, and where.
 
 mod check;
+mod clashes;
+mod compose;
+mod graph;
+mod mistakes;
 mod placement;
+mod read;
+mod table;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fmt, fs};
 
-use serde::Deserialize;
 use warren_proto::NodeId;
 
-use self::placement::Rule;
+pub(crate) use self::compose::Image;
 pub use self::placement::{Candidates, Placement};
 use crate::error::{Context, Error};
-use crate::tuning::tuned_table;
-use crate::{Cluster, HostPort, Node, Period, Tuning, secret};
+use crate::{Cluster, HostPort, Node, secret};
+
+/// What `warren topology init` writes.
+pub(crate) const TEMPLATE: &str = include_str!("template.toml");
+
+/// The largest topology file, which has room for the most nodes. A larger one is refused unread.
+const MAX_FILE_BYTES: u64 = 512 * 1024;
 
 /// Where a front takes clients unless it is told otherwise: AMQP's own port, on loopback.
 pub(crate) const AMQP_PORT: u16 = 5672;
@@ -26,8 +38,7 @@ pub(crate) const AMQP_PORT: u16 = 5672;
 pub(crate) const QUEUE_NODE_WAIT: Duration = Duration::from_secs(30);
 
 /// A job that a node may have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     /// Speaks AMQP with clients.
     Front,
@@ -42,11 +53,20 @@ pub enum Role {
 impl Role {
     /// Every role, in the order in which a cluster is stopped.
     pub const ALL: [Self; 4] = [Self::Front, Self::Router, Self::Queue, Self::Catalog];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Front => "front",
+            Self::Router => "router",
+            Self::Queue => "queue",
+            Self::Catalog => "catalog",
+        }
+    }
 }
 
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        f.write_str(self.name())
     }
 }
 
@@ -100,95 +120,30 @@ impl Member {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct TopologyFile {
-    cluster: ClusterTable,
-    nodes: BTreeMap<String, NodeTable>,
-    #[serde(default)]
-    placement: Vec<RuleTable>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RuleTable {
-    vhost: Option<String>,
-    queues: String,
-    #[serde(default)]
-    nodes: Vec<String>,
-    #[serde(default)]
-    labels: BTreeSet<String>,
-    replicas: Option<u8>,
-}
-
-tuned_table! {
-    struct ClusterTable {
-        name: Option<String>,
-        secret_file: PathBuf,
-        replicas: Option<u8>,
-        queue_node_wait: Option<Period>,
+pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
+    let mut text = String::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
+    if read.context(format_args!("cannot read the topology {}", path.display()))? as u64 > MAX_FILE_BYTES {
+        return Err(Error(format!("{}: a topology can be at most {} KiB", path.display(), MAX_FILE_BYTES >> 10)));
     }
-}
-
-tuned_table! {
-    struct NodeTable {
-        roles: BTreeSet<Role>,
-        address: HostPort,
-        amqp: Option<HostPort>,
-        http: Option<HostPort>,
-        data: Option<PathBuf>,
-        bind: Option<HostPort>,
-        site: Option<String>,
-        labels: Option<BTreeSet<String>>,
-        routers: Option<Vec<String>>,
-    }
+    Ok(text)
 }
 
 impl Topology {
-    /// Reads and checks a file. Paths in it are relative to it.
+    /// Reads and checks a file. Paths in it are relative to it. The error has a line for each mistake.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let text = fs::read_to_string(path).context(format_args!("cannot read the topology {}", path.display()))?;
-        Self::parse(&text, path.parent().unwrap_or(path)).context(path.display())
+        Self::parse(&read_text(path)?, path)
     }
 
-    fn parse(text: &str, folder: &Path) -> Result<Self, String> {
-        let TopologyFile { cluster, nodes, placement } = toml::from_str(text).map_err(|error| {
-            let line = text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n');
-            format!("line {}: {}", line.count() + 1, error.message().replace(char::is_control, " "))
-        })?;
-        let defaults = cluster.tuning_over(Tuning::default());
-        let members = nodes.into_iter().map(|(name, table)| {
-            let tuning = table.tuning_over(defaults);
-            let NodeTable { roles, address, amqp, http, data, bind, site, labels, routers, .. } = table;
-            let amqp = amqp.or_else(|| roles.contains(&Role::Front).then(|| HostPort::loopback(AMQP_PORT)));
-            Member {
-                node: Node { name, roles, amqp, http, data: data.map(|data| folder.join(data)), tuning },
-                bind: bind.unwrap_or_else(|| address.clone()),
-                address,
-                site,
-                labels: labels.unwrap_or_default(),
-                routers: routers.unwrap_or_default(),
-            }
-        });
-        let members: Vec<_> = members.collect();
-        let rules = placement.into_iter().map(|RuleTable { vhost, queues, nodes, labels, replicas }| Rule {
-            vhost,
-            queues,
-            candidates: Candidates::among(&members, &nodes, labels, replicas.or(cluster.replicas)),
-        });
-        let placement = Placement {
-            rules: rules.collect(),
-            otherwise: Candidates::among(&members, &[], BTreeSet::new(), cluster.replicas),
-        };
-        let queue_node_wait = cluster.queue_node_wait.map_or(QUEUE_NODE_WAIT, |period| period.0);
-        let topology = Self {
-            name: cluster.name,
-            secret_file: folder.join(cluster.secret_file),
-            queue_node_wait,
-            placement,
-            members,
-        };
-        check::members(&topology.members).map(|()| topology)
+    pub(crate) fn parse(text: &str, path: &Path) -> Result<Self, Error> {
+        read::topology(text, path.parent().unwrap_or(path)).map_err(|mistakes| match &mistakes[..] {
+            [mistake] => Error(format!("{}: {mistake}", path.display())),
+            _ => Error(format!("{} has mistakes:\n  {}", path.display(), mistakes.join("\n  "))),
+        })
+    }
+
+    fn with(&self, role: Role) -> impl Iterator<Item = &Member> + Clone {
+        self.members.iter().filter(move |member| member.has(role))
     }
 
     /// The node with this name, and the cluster that it joins. Reads the secret.

@@ -2,32 +2,31 @@
 
 use std::collections::BTreeSet;
 
-use warren_proto::NodeId;
+pub use warren_catalog::Candidates;
 
 use super::{Member, Role};
 
-/// Where a queue may go.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Candidates {
-    /// The topology's queue nodes that may hold it. Empty means any, also one that has joined since.
-    pub nodes: Vec<NodeId>,
-    /// Unless this is empty, a queue node that has joined since may hold it too if it has all of these.
-    pub labels: BTreeSet<String>,
-    /// How many hold it, if it is durable and not exclusive.
-    pub replicas: u8,
+/// The queue nodes that are named or have all the labels, or any if neither is given.
+pub(super) fn choose(
+    members: &[Member],
+    names: &[String],
+    labels: BTreeSet<String>,
+    replicas: Option<u8>,
+) -> Candidates {
+    let names: BTreeSet<_> = names.iter().collect();
+    let is_chosen = |member: &&Member| {
+        names.contains(&member.node.name) || (!labels.is_empty() && labels.is_subset(&member.labels))
+    };
+    let nodes = members.iter().filter(|member| member.has(Role::Queue)).filter(is_chosen).map(Member::id).collect();
+    let candidates = Candidates { nodes, labels, replicas: 1 };
+    let default = if holders(&candidates, members).count() >= 3 { 3 } else { 1 };
+    Candidates { replicas: replicas.unwrap_or(default), ..candidates }
 }
 
-impl Candidates {
-    /// The queue nodes that are named or have all the labels, or any if neither is given.
-    pub(super) fn among(members: &[Member], names: &[String], labels: BTreeSet<String>, replicas: Option<u8>) -> Self {
-        let queue_nodes = members.iter().filter(|member| member.has(Role::Queue));
-        let is_chosen = |member: &&Member| {
-            names.contains(&member.node.name) || (!labels.is_empty() && labels.is_subset(&member.labels))
-        };
-        let nodes: Vec<_> = queue_nodes.clone().filter(is_chosen).map(Member::id).collect();
-        let count = if nodes.is_empty() { queue_nodes.count() } else { nodes.len() };
-        Self { nodes, labels, replicas: replicas.unwrap_or(if count >= 3 { 3 } else { 1 }) }
-    }
+/// The members that may hold a queue with these candidates.
+pub(super) fn holders<'a>(candidates: &Candidates, members: &'a [Member]) -> impl Iterator<Item = &'a Member> {
+    let nodes: BTreeSet<_> = candidates.nodes.iter().collect();
+    members.iter().filter(move |member| member.has(Role::Queue) && (nodes.is_empty() || nodes.contains(&member.id())))
 }
 
 /// One `[[placement]]` table.
@@ -48,7 +47,7 @@ pub struct Placement {
 
 impl Default for Placement {
     fn default() -> Self {
-        Self { rules: Vec::new(), otherwise: Candidates::among(&[], &[], BTreeSet::new(), None) }
+        Self { rules: Vec::new(), otherwise: choose(&[], &[], BTreeSet::new(), None) }
     }
 }
 

@@ -1,0 +1,99 @@
+//! `warren health`
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use warren_amqp::PROTOCOL_HEADER;
+
+use super::process::block_on;
+use crate::error::{Context, Error};
+use crate::topology::AMQP_PORT;
+use crate::{HostPort, Topology};
+
+/// How long a node may take to answer, which is less than a container's health check allows. Then it is unhealthy.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The node of the topology to ask; it must run on this machine
+    #[arg(requires = "topology")]
+    name: Option<String>,
+    /// The file that describes the cluster
+    #[arg(long, value_name = "FILE", requires = "name", conflicts_with = "amqp")]
+    topology: Option<PathBuf>,
+    /// Where clients connect, if there is no topology
+    #[arg(long, value_name = "ADDR", default_value_t = HostPort::loopback(AMQP_PORT))]
+    amqp: HostPort,
+}
+
+pub(super) fn run(Args { name, topology, amqp }: Args) -> Result<(), Error> {
+    let Some((name, topology)) = name.zip(topology) else { return block_on(greets_clients(&amqp)) };
+    let (node, cluster) = Topology::read(&topology)?.node(&name)?;
+    block_on(async {
+        for member in cluster.members.iter().filter(|member| member.node.name == name) {
+            let address = reachable(&member.bind);
+            promptly(cluster.key.connect(&address)).await.context(format_args!("no node answers at {address}"))?;
+        }
+        match &node.amqp {
+            Some(amqp) if amqp.port != 0 => greets_clients(amqp).await,
+            _ => Ok(()),
+        }
+    })
+}
+
+async fn greets_clients(amqp: &HostPort) -> Result<(), Error> {
+    let address = reachable(amqp);
+    let greet = async {
+        let mut socket = TcpStream::connect(&address).await?;
+        socket.write_all(&PROTOCOL_HEADER).await?;
+        let mut start = [0; 11];
+        socket.read_exact(&mut start).await?;
+        // A method frame on channel 0, of any size, with `connection.start`.
+        let is_start = matches!(start, [1, 0, 0, _, _, _, _, 0, 10, 0, 10]);
+        if is_start { Ok(()) } else { Err(io::Error::other("it does not speak AMQP 0-9-1")) }
+    };
+    promptly(greet).await.context(format_args!("no broker answers at {address}"))
+}
+
+async fn promptly<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    tokio::time::timeout(PATIENCE, work).await?
+}
+
+/// What listens on every address is asked on loopback.
+fn reachable(listener: &HostPort) -> String {
+    let host = match listener.host.parse() {
+        Ok(IpAddr::V4(Ipv4Addr::UNSPECIFIED)) => Ipv4Addr::LOCALHOST.to_string(),
+        Ok(IpAddr::V6(Ipv6Addr::UNSPECIFIED)) => Ipv6Addr::LOCALHOST.to_string(),
+        _ => listener.host.clone(),
+    };
+    HostPort { host, port: listener.port }.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    async fn verdict_on(answer: &[u8]) -> Result<(), Error> {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = HostPort::loopback(listener.local_addr().unwrap().port());
+        let server = async {
+            let (mut socket, _) = listener.accept().await.unwrap();
+            socket.read_exact(&mut [0; 8]).await.unwrap();
+            socket.write_all(answer).await.unwrap();
+        };
+        tokio::join!(greets_clients(&address), server).0
+    }
+
+    #[tokio::test]
+    async fn an_open_port_is_healthy_only_if_a_broker_greets_from_it() {
+        assert_eq!(verdict_on(b"\x01\0\0\0\0\x01\x00\0\x0a\0\x0a").await, Ok(()));
+        assert!(verdict_on(b"HTTP/1.1 400 Bad Request").await.unwrap_err().0.ends_with("does not speak AMQP 0-9-1"));
+        assert!(verdict_on(b"").await.unwrap_err().0.starts_with("no broker answers at 127.0.0.1:"));
+    }
+}
