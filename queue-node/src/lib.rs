@@ -8,11 +8,13 @@ mod context;
 mod outbound;
 mod partition;
 mod queue;
+mod replica;
 mod rules;
 mod service;
 #[cfg(test)]
 mod tests;
 
 pub use partition::{Identity, Partition, refuse};
+pub use replica::make_sole_replica;
 pub use rules::{DeadLetterRoute, Kind, Overflow, Rules};
-pub use service::{CLUSTER_FILE, CloseError, run};
+pub use service::{CLUSTER_FILE, CloseError, Volume, VolumeError, is_partition_folder, run};

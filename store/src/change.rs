@@ -79,6 +79,11 @@ impl Draft {
         Operation::Returns(queue, ids, returns).encode(&mut self.operations);
     }
 
+    /// See [`crate::Store::set_memo`].
+    pub fn set_memo(&mut self, queue: QueueId, memo: Bytes) {
+        Operation::Memo(queue, memo).encode(&mut self.operations);
+    }
+
     /// See [`crate::Store::set_mark`].
     pub fn set_mark(&mut self, flow: FlowId, mark: Option<&Mark>) {
         mark.map_or(Operation::Unmark(flow), |mark| Operation::Mark(flow, Cow::Borrowed(mark)))

@@ -1,5 +1,6 @@
 //! What queue logic asks of storage. No call blocks or does I/O.
 
+use bytes::Bytes;
 use warren_proto::flow::Mark;
 use warren_proto::record::Records;
 use warren_proto::{FlowId, IdRange, IdSet, MessageId, QueueId, Timestamp};
@@ -41,6 +42,8 @@ pub trait Store {
     fn create(&mut self, queue: QueueId, durable: bool);
 
     /// Forgets a queue and all that it holds, in time that does not depend on its size.
+    ///
+    /// It may be created again, and be given messages under its old ids once the next commit is safe.
     fn delete(&mut self, queue: QueueId);
 
     /// Adds one run to several queues, under the given first ids, and keeps it once. Ids only go up in each sub-queue.
@@ -59,6 +62,9 @@ pub trait Store {
 
     /// Records how often messages have come back to a queue that counts that.
     fn set_returns(&mut self, queue: QueueId, ids: IdRange, returns: u32);
+
+    /// Replaces the few bytes that a durable queue's logic keeps for itself. The next commit waits for them.
+    fn set_memo(&mut self, queue: QueueId, memo: Bytes);
 
     /// Records how far a flow has come, or with `None` forgets it. Only for flows that have had messages logged.
     fn set_mark(&mut self, flow: FlowId, mark: Option<&Mark>);
@@ -98,4 +104,6 @@ pub struct QueueContents {
     pub returns: Vec<(IdRange, u32)>,
     /// The sum of the live messages' body sizes, for the queues that the store was asked to weigh.
     pub body_bytes: Option<u64>,
+    /// What [`Store::set_memo`] was last given.
+    pub memo: Bytes,
 }

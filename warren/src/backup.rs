@@ -86,8 +86,9 @@ impl Backup<'_> {
     /// The catalog's folder and each partition's.
     fn folders(&self) -> io::Result<Vec<PathBuf>> {
         let partitions = fs::read_dir(self.from.join("partitions"))?;
-        let partitions = partitions.map(|entry| Ok(Path::new("partitions").join(entry?.file_name())));
-        [Ok("catalog".into())].into_iter().chain(partitions).collect()
+        let names = partitions.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+        let partitions = names.iter().filter(|name| warren_queue::is_partition_folder(name));
+        Ok(["catalog".into()].into_iter().chain(partitions.map(|name| Path::new("partitions").join(name))).collect())
     }
 
     fn hold_off_writes(&self) -> io::Result<(Vec<PathBuf>, Vec<WriteGate>)> {

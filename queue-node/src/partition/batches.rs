@@ -166,7 +166,7 @@ impl<S: Store> Partition<S> {
         }
     }
 
-    fn take_batch(&mut self, Routed { stamp, share, dead_letters, spans, queues }: Routed) {
+    fn take_batch(&mut self, Routed { stamp, share, dead_letters, spans, queues, .. }: Routed) {
         let mut verdict = Settled::accepting(&stamp, share);
         let distrusted = self.is_distrusted(&stamp);
         let Some(flow) = self.inflows.flows.get_mut(&stamp.flow) else { return };

@@ -35,6 +35,7 @@ impl<S: Store> Partition<S> {
                     self.cx.out.notify(key(id), Notice::Granted { unused: count });
                 }
             }
+            Command::Reattached(_) | Command::Barrier(_) => {}
             Command::Release(id) => {
                 self.with_consumer(key(id), Queue::release);
             }

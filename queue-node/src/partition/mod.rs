@@ -136,7 +136,7 @@ impl<S: Store> Partition<S> {
             Parcel::Command(command) => self.handle_command(from, command),
             Parcel::Settled(settled) => self.handle_settled(from, settled),
             Parcel::EpochFailed(flow, epoch) => self.handle_epoch_failed(flow, epoch),
-            Parcel::Publish(_) | Parcel::Deliveries(_) | Parcel::Reply(..) | Parcel::Notice(..) => {}
+            _ => {}
         }
     }
 

@@ -91,7 +91,7 @@ impl Queue {
         condemned.waiting.pop_front_if(|(rest, _)| rest.is_empty());
         condemned.batches_in_flight += 1;
         let (queue, exchange, routing_key) = (route.queue.clone(), route.exchange.clone(), route.routing_key.clone());
-        let death = Some(Box::new(Death { reason, queue, at: cx.now, exchange, routing_key }));
+        let death = Some(Box::new(Death { reason, queue, at: cx.now, exchange, routing_key, only: Vec::new() }));
         let ids = IdRange::new(first, records.count().into());
         Some((Batch { vhost: route.vhost, records, death }, ids))
     }

@@ -43,6 +43,7 @@ impl Queue {
                 self.last_used = cx.now;
                 Waiting::Inspect
             }
+            Operation::Reattach(_) => return cx.out.reply(asker, Err(Refusal::Unavailable)),
             Operation::Purge => Waiting::Purge,
             Operation::Delete { if_unused, if_empty } => Waiting::Delete { if_unused, if_empty },
         };

@@ -1,6 +1,7 @@
 //! Following the catalog.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use warren_catalog::{self as catalog, Change, ClusterId, QueueKind, Update};
@@ -8,11 +9,12 @@ use warren_proto::{Address, PartitionId, Port, Timestamp};
 use warren_transport::shard_of;
 
 use super::Service;
-use super::host::Host;
+use super::host::{Host, Round};
+use crate::replica::{Replica, Surroundings};
 use crate::{DeadLetterRoute, Identity, Kind, Overflow, Rules};
 
 impl Service {
-    /// Applies the feed's news, and moves the partitions on that are opening.
+    /// Applies the feed's news, and starts and ends the partitions for which that is due.
     pub(super) fn follow_catalog(&mut self, now: Timestamp) {
         while let Some(update) = self.cursor.try_next() {
             let first = self.index.replace(update.index).is_none();
@@ -24,18 +26,16 @@ impl Service {
             }
             update.changes.iter().for_each(|change| self.apply(change, now));
         }
-        for host in self.hosts.values_mut() {
-            host.advance(&self.data, self.cluster, self.shard.budget(), now);
-        }
+        let Some(index) = self.index else { return };
+        let round = Round { shard: &self.shard, data: &self.data, cluster: self.cluster, index, now };
+        self.hosts.values_mut().for_each(|host| host.advance(&round));
     }
 
     /// Stops every partition and keeps its messages, because the catalog that defined them has been replaced.
     fn disown(&mut self, cluster: ClusterId) {
         self.cluster = cluster;
-        for (&id, host) in &mut self.hosts {
-            for (to, parcel) in host.stop(&"the catalog has been replaced by one that does not know its queues") {
-                let _ = self.outbox.send(Port::Partition(id), to, parcel);
-            }
+        for host in self.hosts.values_mut() {
+            host.stop(&"the catalog has been replaced by one that does not know its queues");
         }
     }
 
@@ -55,18 +55,33 @@ impl Service {
         }
     }
 
+    /// Every queue node follows the queues of each replicated partition, since it may be given a replica later.
+    fn place(&mut self, partition: &Arc<catalog::Partition>) {
+        let address = Address { node: self.shard.node(), port: Port::Partition(partition.id) };
+        if let Some(host) = self.hosts.get_mut(&partition.id) {
+            host.replica().into_iter().for_each(|replica| replica.set_plan(partition.clone()));
+        } else if (partition.is_replicated() || partition.node == address.node)
+            && shard_of(address.port, self.shard.count()) == self.shard.index()
+        {
+            let around = || Surroundings {
+                node: address.node,
+                cluster: self.cluster,
+                volume: self.data.clone(),
+                budget: self.shard.budget().clone(),
+                outbox: self.outbox.clone(),
+                catalog: self.catalog.clone(),
+            };
+            let replica = partition.is_replicated().then(|| Replica::start(partition.clone(), around()));
+            let identity = Identity { address, flow: self.shard.next_flow(), since: self.since };
+            self.hosts.insert(partition.id, Host::new(partition.id, identity, replica));
+        }
+    }
+
     fn apply(&mut self, change: &Change, now: Timestamp) {
         match change {
             Change::NodeSet(node) if node.roles.router => drop(self.routers.insert(node.id)),
             Change::NodeSet(node) => drop(self.routers.remove(&node.id)),
-            Change::PartitionSet(partition) => {
-                let address = Address { node: partition.node, port: Port::Partition(partition.id) };
-                if address.node == self.shard.node() && shard_of(address.port, self.shard.count()) == self.shard.index()
-                {
-                    let identity = Identity { address, flow: self.shard.next_flow(), since: self.since };
-                    self.hosts.entry(partition.id).or_insert_with(|| Host::new(partition.id, identity));
-                }
-            }
+            Change::PartitionSet(partition) => self.place(partition),
             Change::QueueAdded(queue) => {
                 if let Some(host) = self.hosts.get_mut(&queue.partition) {
                     host.declare(queue.id, Rules::from(&**queue), now);

@@ -1,149 +1,266 @@
-//! The life of one partition on its shard: opening, running, and stopped if its store fails.
+//! The life of one partition on its shard. An unreplicated one opens, runs, and stops if its store fails. A replicated
+//! one runs afresh in each term in which this node leads it.
 
 use std::collections::BTreeMap;
-use std::error::Error;
 use std::fmt::Display;
-use std::path::Path;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use foldhash::HashSet;
 use tokio::task::JoinHandle;
-use warren_catalog::ClusterId;
-use warren_proto::parcel::Parcel;
-use warren_proto::{Address, PartitionId, QueueId, Timestamp};
-use warren_runtime::Budget;
+use warren_catalog::{ClusterId, Report};
+use warren_proto::parcel::{Command, Parcel, Refusal, Routed};
+use warren_proto::{Address, CatalogIndex, NodeId, PartitionId, QueueId, Timestamp};
+use warren_runtime::{Shard, unblock};
 use warren_store::{Contents, LogStore, StoreError};
 
-use super::ownership::claim;
-use crate::{Identity, Partition, Rules};
+use super::backing::Backing;
+use super::{Volume, VolumeError};
+use crate::replica::{Office, Replica};
+use crate::{Identity, Partition, Rules, refuse};
 
 pub(super) struct Host {
     id: PartitionId,
     identity: Identity,
+    /// Those that the catalog places in it.
+    queues: BTreeMap<QueueId, Rules>,
     state: State,
+    replica: Option<Replica>,
+    /// While a replicated partition runs.
+    office: Option<Office>,
+    /// What a partition that has ended still has to say.
+    last_words: Vec<(Address, Parcel)>,
+    /// Each start and end of serving that is yet to be announced.
+    news: Vec<Parcel>,
 }
 
 enum State {
-    /// With the queues that the catalog places in it.
-    Opening(BTreeMap<QueueId, Rules>, Opening),
-    Running(Box<Partition<LogStore>>),
+    /// The update that announced the partition may hold its queues too, and the store must know which to weigh.
+    Announced,
+    Reading(JoinHandle<Result<(LogStore, Contents), VolumeError>>),
+    Read(Box<(LogStore, Contents)>),
+    Running(Box<Partition<Backing>>),
+    /// It is replicated, and does not run here.
+    Following,
     Stopped,
 }
 
-enum Opening {
-    /// The update that announced the partition may hold its queues too, and the store must know which to weigh.
-    Announced,
-    Reading(JoinHandle<Result<(LogStore, Contents), Box<dyn Error + Send + Sync>>>),
-    Read(Box<(LogStore, Contents)>),
+/// What the service knows in a round.
+pub(super) struct Round<'a> {
+    pub shard: &'a Shard,
+    pub data: &'a Arc<dyn Volume>,
+    pub cluster: ClusterId,
+    pub index: CatalogIndex,
+    pub now: Timestamp,
 }
 
 impl Host {
-    pub fn new(id: PartitionId, identity: Identity) -> Self {
-        Self { id, identity, state: State::Opening(BTreeMap::new(), Opening::Announced) }
+    pub fn new(id: PartitionId, identity: Identity, replica: Option<Replica>) -> Self {
+        let state = if replica.is_some() { State::Following } else { State::Announced };
+        Self { id, identity, queues: BTreeMap::new(), state, replica, office: None, last_words: vec![], news: vec![] }
     }
 
     pub fn is_opening(&self) -> bool {
-        matches!(self.state, State::Opening(..))
+        matches!(self.state, State::Announced | State::Reading(_) | State::Read(_))
     }
 
-    pub fn running(&mut self) -> Option<&mut Partition<LogStore>> {
+    pub fn running(&mut self) -> Option<&mut Partition<Backing>> {
         if let State::Running(partition) = &mut self.state { Some(partition) } else { None }
     }
 
+    pub fn replica(&mut self) -> Option<&mut Replica> {
+        self.replica.as_mut()
+    }
+
+    /// The term in which it serves a replicated partition, once it has said so.
+    pub fn announced_term(&self) -> Option<u64> {
+        self.office.as_ref().filter(|_| self.news.is_empty()).map(Office::term)
+    }
+
+    pub fn report(&self) -> Option<Report> {
+        Some(Report::Leading {
+            partition: self.id,
+            term: self.announced_term()?,
+            behind: self.replica.as_ref()?.behind(),
+        })
+    }
+
     pub fn declare(&mut self, id: QueueId, rules: Rules, now: Timestamp) {
-        match &mut self.state {
-            State::Opening(queues, _) => drop(queues.insert(id, rules)),
-            State::Running(partition) => partition.handle_declared(id, rules, now),
-            State::Stopped => {}
+        if let Some(partition) = self.running() {
+            partition.handle_declared(id, rules.clone(), now);
         }
+        self.queues.insert(id, rules);
     }
 
     pub fn remove(&mut self, id: QueueId) {
-        match &mut self.state {
-            State::Opening(queues, _) => drop(queues.remove(&id)),
-            State::Running(partition) => partition.handle_removed(id),
-            State::Stopped => {}
+        if let Some(partition) = self.running() {
+            partition.handle_removed(id);
         }
+        self.queues.remove(&id);
     }
 
     /// Removes every queue but these.
     pub fn retain(&mut self, kept: &HashSet<QueueId>) {
-        let known = match &self.state {
-            State::Opening(queues, _) => queues.keys().copied().collect(),
-            State::Running(partition) => partition.queues(),
-            State::Stopped => Vec::new(),
-        };
-        known.into_iter().filter(|id| !kept.contains(id)).for_each(|id| self.remove(id));
+        let gone: Vec<_> = self.queues.keys().copied().filter(|id| !kept.contains(id)).collect();
+        gone.into_iter().for_each(|id| self.remove(id));
     }
 
-    /// Ready when work on another thread has finished.
+    /// Takes a parcel, or gives the answer of a partition that cannot, and where that goes.
+    pub fn handle_parcel(&mut self, from: Address, parcel: Parcel, now: Timestamp) -> Option<(Address, Parcel)> {
+        match (&mut self.state, &self.replica) {
+            (State::Running(partition), _) if !self.office.as_ref().is_some_and(Office::is_yielding) => {
+                partition.handle_parcel(from, parcel, now);
+                None
+            }
+            (_, Some(_)) => redirect(from, &parcel),
+            (_, None) => refuse(from, &parcel),
+        }
+    }
+
+    pub fn handle_down(&mut self, node: NodeId, now: Timestamp) {
+        self.replica.iter_mut().for_each(|replica| replica.handle_down(node));
+        self.office.iter_mut().for_each(|office| office.handle_down(node));
+        self.last_words.retain(|(to, _)| to.node != node);
+        self.running().into_iter().for_each(|partition| partition.handle_down(node, now));
+    }
+
+    /// Ready when work elsewhere has made a round worth while.
     pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let replica = self.replica.as_mut().map_or(Poll::Pending, |replica| replica.poll(context));
         match &mut self.state {
             State::Running(partition) => {
-                ready!(partition.store().poll_progress(context));
+                if partition.store().poll_progress(context).is_pending() && replica.is_pending() {
+                    return Poll::Pending;
+                }
                 partition.store().take_loaded().into_iter().for_each(|queue| partition.handle_loaded(queue));
             }
-            State::Opening(_, opening) => {
-                let Opening::Reading(task) = opening else { return Poll::Ready(()) };
-                match ready!(Pin::new(task).poll(context)) {
-                    Ok(Ok(opened)) => *opening = Opening::Read(Box::new(opened)),
-                    Ok(Err(error)) => drop(self.stop(&error)),
-                    Err(panic) => drop(self.stop(&panic)),
-                }
-            }
-            State::Stopped => return Poll::Pending,
+            State::Announced | State::Read(_) => {}
+            State::Reading(task) => match ready!(Pin::new(task).poll(context)) {
+                Ok(Ok(opened)) => self.state = State::Read(Box::new(opened)),
+                Ok(Err(error)) => self.stop(&error),
+                Err(panic) => self.stop(&panic),
+            },
+            State::Following | State::Stopped => return replica,
         }
         Poll::Ready(())
     }
 
-    /// Takes the next step in opening, if there is one to take.
-    pub fn advance(&mut self, data: &Path, cluster: ClusterId, budget: &Budget, now: Timestamp) {
-        if !self.is_opening() {
-            return;
+    /// Starts or ends its partition, if that is due. To be called before a round's events.
+    pub fn advance(&mut self, round: &Round<'_>) {
+        if self.replica.is_some() {
+            return self.advance_replica(round);
         }
         self.state = match std::mem::replace(&mut self.state, State::Stopped) {
-            State::Opening(queues, Opening::Announced) => {
-                let (id, data, budget) = (self.id, data.to_owned(), budget.clone());
+            State::Announced => {
+                let (id, cluster, data) = (self.id, round.cluster, round.data.clone());
+                let budget = round.shard.budget().clone();
                 let weighed: HashSet<_> =
-                    queues.iter().filter(|(_, rules)| rules.max_bytes.is_some()).map(|(id, _)| *id).collect();
-                let open = move || {
-                    claim(&data, cluster, id)?;
-                    let folder = data.join("partitions").join(id.to_string());
-                    Ok(LogStore::open(&folder, budget, &|queue| weighed.contains(&queue))?)
-                };
-                State::Opening(queues, Opening::Reading(tokio::task::spawn_blocking(open)))
+                    self.queues.keys().copied().filter(|id| is_weighed(&self.queues, *id)).collect();
+                State::Reading(unblock(move || data.open(cluster, id, budget, &|queue| weighed.contains(&queue))))
             }
-            State::Opening(queues, Opening::Read(opened)) => {
-                let (store, contents) = *opened;
-                State::Running(Box::new(Partition::new(self.identity, store, contents, queues, now)))
-            }
+            State::Read(opened) => self.start(Backing::Local(opened.0), opened.1, round.now),
             state => state,
         };
     }
 
-    /// Stops the partition if its store has failed, and gives its last parcels.
-    pub fn stop_if_failed(&mut self) -> Vec<(Address, Parcel)> {
-        let failure = self.running().and_then(|partition| partition.store().failure()).map(ToString::to_string);
-        failure.map_or_else(Vec::new, |cause| self.stop(&cause))
+    fn advance_replica(&mut self, round: &Round<'_>) {
+        if let (State::Running(partition), Some(office)) = (&mut self.state, &self.office)
+            && let Backing::Replicated(store) = partition.store()
+        {
+            store.set_catalog(round.index);
+            if office.is_over(store) {
+                self.end(State::Following);
+            }
+        }
+        let Some(replica) = &mut self.replica else { return };
+        replica.set_index(round.index);
+        if self.office.is_none()
+            && let Some((office, store, contents)) = replica.take_office(&|id| is_weighed(&self.queues, id))
+        {
+            tracing::info!("this node leads partition {} in term {}", self.id, office.term());
+            // An earlier leader delivered only what was committed, so no resent batch has been delivered and lost.
+            self.identity = Identity { flow: round.shard.next_flow(), since: CatalogIndex(0), ..self.identity };
+            self.news.push(Parcel::Leading { term: office.term(), serving: true });
+            self.state = self.start(Backing::Replicated(store), contents, round.now);
+            self.office = Some(office);
+        }
     }
 
-    /// Stops the partition, and gives its last parcels.
-    pub fn stop(&mut self, cause: &dyn Display) -> Vec<(Address, Parcel)> {
-        let last = match std::mem::replace(&mut self.state, State::Stopped) {
-            State::Opening(..) => Vec::new(),
-            State::Running(partition) => partition.abort().1,
-            State::Stopped => return Vec::new(),
-        };
-        let id = self.id;
-        tracing::error!("partition {id} has stopped, and its queues are unavailable until the node restarts: {cause}");
-        last
+    fn start(&self, store: Backing, contents: Contents, now: Timestamp) -> State {
+        State::Running(Box::new(Partition::new(self.identity, store, contents, self.queues.clone(), now)))
+    }
+
+    /// Ends its partition, if one runs.
+    fn end(&mut self, next: State) {
+        let State::Running(partition) = std::mem::replace(&mut self.state, next) else { return };
+        let mut last = partition.abort().1;
+        if let Some(office) = self.office.take() {
+            self.news.push(Parcel::Leading { term: office.term(), serving: false });
+            last = office.end(last);
+        }
+        self.last_words.append(&mut last);
+    }
+
+    /// Stops it until the node restarts.
+    pub fn stop(&mut self, cause: &dyn Display) {
+        if !matches!(self.state, State::Stopped) {
+            self.end(State::Stopped);
+            self.replica = None;
+            let id = self.id;
+            tracing::error!(
+                "partition {id} has stopped, and its queues are unavailable until the node restarts: {cause}"
+            );
+        }
+    }
+
+    /// Ends a round, and fills `parcels`, which is empty, with what is to be sent in that order.
+    ///
+    /// `askers` are those who want to know who leads.
+    pub fn flush<'a>(
+        &mut self,
+        (index, now): (CatalogIndex, Timestamp),
+        askers: impl Iterator<Item = &'a Address> + Clone,
+        parcels: &mut Vec<(Address, Parcel)>,
+    ) {
+        if let Some(Backing::Local(store)) = self.running().map(Partition::store)
+            && let Some(cause) = store.failure().map(ToString::to_string)
+        {
+            self.stop(&cause);
+        }
+        if let State::Running(partition) = &mut self.state {
+            parcels.extend(partition.flush(index, now));
+            if let (Some(office), Backing::Replicated(store)) = (&mut self.office, partition.store()) {
+                office.release(store, parcels);
+            }
+        }
+        if !(self.last_words.is_empty() && self.news.is_empty()) {
+            let news = self.news.drain(..).flat_map(|news| askers.clone().map(move |to| (*to, news.clone())));
+            parcels.splice(..0, self.last_words.drain(..).chain(news));
+        }
     }
 
     /// Syncs and closes its store.
     pub async fn close(self) -> Result<(), StoreError> {
-        let State::Running(partition) = self.state else { return Ok(()) };
-        let (store, undelivered) = partition.close();
-        store.close(undelivered).await
+        if let State::Running(partition) = self.state
+            && let (Backing::Local(store), undelivered) = partition.close()
+        {
+            return store.close(undelivered).await;
+        }
+        drop(self.office);
+        if let Some(replica) = self.replica { replica.close().await } else { Ok(()) }
+    }
+}
+
+fn is_weighed(queues: &BTreeMap<QueueId, Rules>, id: QueueId) -> bool {
+    queues.get(&id).is_some_and(|rules| rules.max_bytes.is_some())
+}
+
+/// The answer of a replica that does not serve, and where it goes, if `parcel` needs one.
+fn redirect(from: Address, parcel: &Parcel) -> Option<(Address, Parcel)> {
+    match parcel {
+        Parcel::Routed(Routed { stamp, .. }) => Some((stamp.source, Parcel::EpochFailed(stamp.flow, stamp.epoch))),
+        Parcel::Command(Command::Request { id, .. }) => Some((from, Parcel::Reply(*id, Err(Refusal::NotLeader)))),
+        _ => None,
     }
 }

@@ -1,19 +1,21 @@
 //! The task that runs one shard's partitions: the only part of this crate that waits, or reads a clock.
 
+mod backing;
 mod definitions;
 mod host;
 mod ownership;
+mod volume;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::future::poll_fn;
-use std::path::PathBuf;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep};
-use warren_catalog::{Client, ClusterId, Cursor, HorizonPin, Request};
+use warren_catalog::{Client, ClusterId, Cursor, HorizonPin, Report, Reporter, Request};
 use warren_proto::parcel::{Command, Parcel};
 use warren_proto::{Address, CatalogIndex, Epoch, FlowId, NodeId, PartitionId, Port, QueueId, Timestamp};
 use warren_runtime::{Phase, Shard, now};
@@ -22,7 +24,10 @@ use warren_transport::{Event, Inbox, Outbox};
 
 use self::host::Host;
 pub use self::ownership::CLUSTER_FILE;
+pub(crate) use self::volume::folder as partition_folder;
+pub use self::volume::{Volume, VolumeError, is_partition_folder};
 use crate::refuse;
+use crate::replica::refuse_call;
 
 /// How many events make a round at most. Then the round is flushed, and the shard's other tasks get their turn.
 const EVENTS_PER_ROUND: usize = 256;
@@ -33,6 +38,9 @@ const DELETION_RETRY: Duration = Duration::from_secs(1);
 /// The longest sleep, which bounds how late a timer is after the time of day has been set forward.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
+/// How long a stopping node goes on while others take over the partitions that it leads. Then they elect a leader.
+const HAND_OVER_LIMIT: Duration = Duration::from_secs(1);
+
 /// A partition's store could not be synced and closed.
 #[derive(Debug, thiserror::Error)]
 #[error("partition {partition} did not close cleanly: {source}")]
@@ -41,47 +49,45 @@ pub struct CloseError {
     source: StoreError,
 }
 
-/// Serves this shard's partitions, with their stores under `data`, until the node stops.
+/// Serves this shard's partitions, with their stores on `data`, until the node stops.
 pub async fn run(
     shard: Shard,
     inbox: Inbox,
     outbox: Outbox,
     catalog: Client,
     cursor: Cursor,
-    data: PathBuf,
+    data: impl Volume,
 ) -> Result<(), CloseError> {
-    let mut stopping = pin!(shard.shutdown().reached(Phase::Stopping));
+    let stopping = shard.shutdown().reached(Phase::Stopping);
     let mut service = Service {
         shard,
         inbox,
         outbox,
         pin: catalog.pin(),
+        reporter: catalog.reporter(),
+        reported: Vec::new(),
         catalog,
         cursor,
-        data,
+        data: Arc::new(data),
         index: None,
         since: CatalogIndex(0),
         cluster: ClusterId::default(),
         routers: BTreeSet::new(),
         hosts: BTreeMap::new(),
+        askers: BTreeMap::new(),
         early: BTreeMap::new(),
+        parcels: Vec::new(),
         lost_verdicts: BTreeMap::new(),
         deletions: JoinSet::new(),
         alarm: Box::pin(tokio::time::sleep(Duration::ZERO)),
         alarm_at: None,
     };
-    loop {
-        let woken = poll_fn(|context| match stopping.as_mut().poll(context) {
-            Poll::Ready(()) => Poll::Ready(None),
-            Poll::Pending => service.poll(context).map(Some),
-        });
-        let Some(first) = woken.await else { return service.stop().await };
-        let now = now();
-        let crowded = service.round(first, now);
-        if service.set_alarm(now) || crowded {
-            tokio::task::yield_now().await;
-        }
-    }
+    service.serve(stopping, |_| false).await;
+    service.hosts.values_mut().filter_map(Host::replica).for_each(|replica| replica.retire());
+    let has_retired =
+        |service: &mut Service| service.hosts.values_mut().filter_map(Host::replica).all(|it| it.has_retired());
+    service.serve(tokio::time::sleep(HAND_OVER_LIMIT), has_retired).await;
+    service.stop().await
 }
 
 struct Service {
@@ -91,7 +97,9 @@ struct Service {
     catalog: Client,
     cursor: Cursor,
     pin: HorizonPin,
-    data: PathBuf,
+    reporter: Reporter,
+    reported: Vec<Report>,
+    data: Arc<dyn Volume>,
     /// How far the feed has been followed. Nothing is known before its first snapshot.
     index: Option<CatalogIndex>,
     /// The index of that snapshot, and the catalog that it was of.
@@ -100,9 +108,13 @@ struct Service {
     /// The nodes that have the router role.
     routers: BTreeSet<NodeId>,
     hosts: BTreeMap<PartitionId, Host>,
+    /// Who wants to know who leads each replicated partition, until its link goes down.
+    askers: BTreeMap<PartitionId, BTreeSet<Address>>,
     /// Parcels that came before their catalog index or before their partition had opened, and those behind them from
     /// the same sender. The senders' windows bound them.
     early: BTreeMap<(PartitionId, Address), VecDeque<Parcel>>,
+    /// Reused by each flush.
+    parcels: Vec<(Address, Parcel)>,
     /// Flows whose source could not be reached with a verdict. It may have seen its link come up before this end did.
     lost_verdicts: BTreeMap<(Address, FlowId), (PartitionId, Epoch)>,
     deletions: JoinSet<(PartitionId, QueueId)>,
@@ -112,6 +124,23 @@ struct Service {
 }
 
 impl Service {
+    /// Runs rounds until `end` comes, or it is done.
+    async fn serve(&mut self, end: impl Future<Output = ()>, is_done: impl Fn(&mut Self) -> bool) {
+        let mut end = pin!(end);
+        while !is_done(self) {
+            let woken = poll_fn(|context| match end.as_mut().poll(context) {
+                Poll::Ready(()) => Poll::Ready(None),
+                Poll::Pending => self.poll(context).map(Some),
+            });
+            let Some(first) = woken.await else { return };
+            let now = now();
+            let crowded = self.round(first, now);
+            if self.set_alarm(now) || crowded {
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
     /// Ready when a round is due, with its first event if that was the reason.
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Option<Event>> {
         let mut due = self.cursor.poll_news(context).is_ready();
@@ -152,6 +181,18 @@ impl Service {
 
     fn handle(&mut self, event: Event, now: Timestamp) {
         match event {
+            Event::Parcel { from, to: Port::Partition(id), parcel: Parcel::Replication(envelope) } => {
+                match self.hosts.get_mut(&id).and_then(Host::replica) {
+                    Some(replica) => replica.handle(from, envelope),
+                    None => refuse_call(&self.outbox, id, from, envelope),
+                }
+            }
+            Event::Parcel { from, to: Port::Partition(id), parcel: Parcel::WhoLeads } => {
+                self.askers.entry(id).or_default().insert(from);
+                if let Some(term) = self.hosts.get(&id).and_then(Host::announced_term) {
+                    let _ = self.outbox.send(Port::Partition(id), from, Parcel::Leading { term, serving: true });
+                }
+            }
             Event::Parcel { from, to: Port::Partition(id), parcel } => {
                 if !self.early.contains_key(&(id, from)) && self.is_ready_for(id, &parcel) {
                     self.dispatch(id, from, parcel, now);
@@ -170,9 +211,8 @@ impl Service {
             }
             Event::Down(node) => {
                 self.early.retain(|(_, from), _| from.node != node || !matches!(from.port, Port::Front(_)));
-                for partition in self.hosts.values_mut().filter_map(Host::running) {
-                    partition.handle_down(node, now);
-                }
+                self.askers.values_mut().for_each(|askers| askers.retain(|asker| asker.node != node));
+                self.hosts.values_mut().for_each(|host| host.handle_down(node, now));
             }
         }
     }
@@ -201,9 +241,11 @@ impl Service {
     }
 
     fn dispatch(&mut self, id: PartitionId, from: Address, parcel: Parcel, now: Timestamp) {
-        if let Some(partition) = self.hosts.get_mut(&id).and_then(Host::running) {
-            partition.handle_parcel(from, parcel, now);
-        } else if let Some((to, answer)) = refuse(from, &parcel) {
+        let refusal = match self.hosts.get_mut(&id) {
+            Some(host) => host.handle_parcel(from, parcel, now),
+            None => refuse(from, &parcel),
+        };
+        if let Some((to, answer)) = refusal {
             // The sender learns of a broken link for itself.
             let _ = self.outbox.send(Port::Partition(id), to, answer);
         }
@@ -221,13 +263,10 @@ impl Service {
         let (router, mut oldest) = (self.router(), index);
         for (&id, host) in &mut self.hosts {
             let port = Port::Partition(id);
-            for (to, parcel) in host.stop_if_failed() {
-                let _ = self.outbox.send(port, to, parcel);
-            }
-            let Some(partition) = host.running() else { continue };
-            partition.set_router(router);
+            host.running().into_iter().for_each(|partition| partition.set_router(router));
+            host.flush((index, now), self.askers.get(&id).into_iter().flatten(), &mut self.parcels);
             let mut unsent = None;
-            for (to, parcel) in partition.flush(index, now) {
+            for (to, parcel) in self.parcels.drain(..) {
                 let (batch, verdict) = match &parcel {
                     Parcel::Publish(publish) => (Some((publish.stamp.flow, publish.stamp.epoch)), None),
                     Parcel::Settled(settled) => (None, Some((settled.flow, settled.epoch))),
@@ -240,6 +279,7 @@ impl Service {
                     self.lost_verdicts.extend(verdict.map(|(flow, epoch)| ((to, flow), (id, epoch))));
                 }
             }
+            let Some(partition) = host.running() else { continue };
             if let Some((router, failure)) = unsent {
                 partition.handle_parcel(router, failure, now);
             }
@@ -249,6 +289,11 @@ impl Service {
             oldest = oldest.min(partition.oldest_catalog().unwrap_or(index));
         }
         self.pin.set(oldest);
+        let reports = || self.hosts.values().filter_map(Host::report);
+        if !reports().eq(self.reported.iter().cloned()) {
+            self.reported = reports().collect();
+            self.reporter.set(self.reported.clone());
+        }
     }
 
     /// Arranges the next round that no event causes, and says whether that is due already.

@@ -1,9 +1,12 @@
 mod batches;
 mod consumers;
 mod dead_letters;
+mod group;
 mod lifetimes;
 mod model;
 mod properties;
+mod replication;
 mod rig;
 mod service;
 mod store;
+mod volume;

@@ -186,7 +186,8 @@ impl Rig {
             resent: false,
         };
         let span = Span { position: 0, records: Message::encode(messages), queues: 0..queues.len() as u32 };
-        Routed { stamp, share: Share::WHOLE, dead_letters: false, spans: vec![span], queues: queues.to_vec() }
+        let (spans, queues) = (vec![span], queues.to_vec());
+        Routed { stamp, share: Share::WHOLE, dead_letters: false, spans, queues, positions: Vec::new() }
     }
 
     pub fn route(&mut self, routed: Routed) -> &mut Self {

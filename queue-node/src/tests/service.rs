@@ -38,6 +38,7 @@ fn queue(number: u32) -> Arc<Queue> {
         arguments: Default::default(),
         settings: Default::default(),
         partition: PartitionId(number),
+        ..Queue::default()
     })
 }
 
@@ -47,15 +48,21 @@ impl Node {
         let switchboard = Switchboard::new(NODE, 1, &[Service::Front, Service::Queue]);
         let (feed, (client, requests)) = (Feed::default(), Client::new(Lease::permanent()));
         let (inbox, outbox) = switchboard.open(Service::Queue, 0);
-        let task =
-            tokio::task::spawn_local(crate::run(shard.clone(), inbox, outbox, client, feed.cursor(), data.into()));
+        let task = tokio::task::spawn_local(crate::run(
+            shard.clone(),
+            inbox,
+            outbox,
+            client,
+            feed.cursor(),
+            data.to_path_buf(),
+        ));
         let (inbox, outbox) = switchboard.open(Service::Front, 0);
         Self { shard, feed, cluster: ClusterId(1), requests, inbox, outbox, task }
     }
 
     fn snapshot(&mut self, index: CatalogIndex, queues: &[u32]) {
         let partitions =
-            [1, 2].map(|id| Change::PartitionSet(warren_catalog::Partition { id: PartitionId(id), node: NODE }));
+            [1, 2].map(|id| Change::PartitionSet(warren_catalog::Partition::single(PartitionId(id), NODE).into()));
         let changes = partitions.into_iter().chain(queues.iter().map(|&number| Change::QueueAdded(queue(number))));
         self.feed.publish(Arc::new(Update {
             index,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bytes::Bytes;
 use warren_proto::flow::Mark;
 use warren_proto::record::{Flags, Records};
 use warren_proto::{FlowId, IdRange, MessageId, QueueId, Timestamp};
@@ -23,6 +24,7 @@ pub struct Shelf {
     durable: bool,
     pub messages: BTreeMap<MessageId, Stored>,
     next: BTreeMap<u8, MessageId>,
+    memo: Bytes,
 }
 
 #[derive(Clone, Default)]
@@ -64,6 +66,7 @@ impl TestStore {
             let messages = || shelf.messages.iter().map(|(&id, stored)| (IdRange::new(id, 1), stored));
             QueueContents {
                 queue,
+                memo: shelf.memo.clone(),
                 live: messages().map(|(ids, _)| ids).collect(),
                 next: shelf.next.values().copied().collect(),
                 undelivered: shelf.next.values().copied().collect(),
@@ -126,6 +129,11 @@ impl Store for TestStore {
 
     fn set_returns(&mut self, queue: QueueId, ids: IdRange, returns: u32) {
         each(ids).for_each(|id| self.shelf(queue).messages.get_mut(&id).expect("it is live").returns = returns);
+    }
+
+    fn set_memo(&mut self, queue: QueueId, memo: Bytes) {
+        self.shelf(queue).memo = memo;
+        self.dirty = true;
     }
 
     fn set_mark(&mut self, flow: FlowId, mark: Option<&Mark>) {

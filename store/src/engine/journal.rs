@@ -67,6 +67,12 @@ impl Journal {
         operation.encode(&mut self.log.closing);
     }
 
+    /// Logs an operation that somebody waits for.
+    pub fn log_for_sync(&mut self, operation: &Operation) {
+        self.has_messages = true;
+        self.log(operation);
+    }
+
     pub fn unwritten_bytes(&self) -> u64 {
         self.submitted_bytes + self.log.gathered_bytes()
     }
@@ -86,8 +92,7 @@ impl LogStore {
             let (count, body_bytes, targets) = (piece.records.count(), piece.body_bytes(), moved_on(targets, skipped));
             let size = self.place_run(tier, piece, body_bytes, &targets);
             if tier == Tier::Logged {
-                self.journal.has_messages = true;
-                self.journal.log(&Operation::Append { size, count, body_bytes, targets });
+                self.journal.log_for_sync(&Operation::Append { size, count, body_bytes, targets });
             }
         }
     }

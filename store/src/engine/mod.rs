@@ -10,6 +10,7 @@ use std::borrow::Cow;
 use std::future::poll_fn;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use fastrand::Rng;
 use journal::Journal;
 use paging::Paging;
@@ -182,6 +183,13 @@ impl Store for LogStore {
         for ids in lane.shelf(Tier::Logged).live.within(ids).collect::<Vec<_>>() {
             queue.returns.set(ids, returns);
             self.journal.log(&Operation::Returns(id, ids, returns));
+        }
+    }
+
+    fn set_memo(&mut self, id: QueueId, memo: Bytes) {
+        if let Some(queue) = self.inventory.queues.get_mut(&id).filter(|queue| queue.durable) {
+            queue.memo = memo.clone();
+            self.journal.log_for_sync(&Operation::Memo(id, memo));
         }
     }
 

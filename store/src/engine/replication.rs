@@ -45,6 +45,7 @@ impl LogStore {
         if position.index != self.ledger().last().index + 1 || !operations.iter().filter_map(shape).eq(runs) {
             return Err(BadEntry(position));
         }
+        self.inventory.expect_entry(position.index, &operations, &mut self.paging.held);
         for (operation, run) in operations.iter().filter(|operation| shape(operation).is_some()).zip(&change.runs) {
             let Operation::Append { body_bytes, targets, .. } = operation else { continue };
             self.inventory.add_appended(operation);

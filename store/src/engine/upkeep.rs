@@ -42,6 +42,8 @@ pub struct Upkeep {
     /// Segments that are due for a survey.
     unsurveyed: Vec<SegmentId>,
     reclaiming: bool,
+    /// The segments of the last compaction.
+    compacting: Vec<SegmentId>,
 }
 
 impl Upkeep {
@@ -171,6 +173,7 @@ impl LogStore {
         let job = if let Some((tier, sparse)) = Tier::BOTH.into_iter().find_map(|tier| Some((tier, self.sparse(tier)?)))
         {
             let kind = if tier == Tier::Logged { SegmentKind::Archive } else { SegmentKind::Spill };
+            self.upkeep.compacting.clone_from(&sparse);
             Reclaim::Compact(self.victims(sparse), self.new_segment(kind))
         } else if !self.upkeep.unsurveyed.is_empty() {
             let due = self.upkeep.unsurveyed.drain(..self.upkeep.unsurveyed.len().min(MAX_VICTIMS)).collect();
@@ -244,6 +247,10 @@ impl LogStore {
         for listing in listings {
             let lane = self.inventory.lane(listing.queue, listing.ids.start);
             let Some(extent) = lane.and_then(|lane| lane.shelf_mut(tier).extent(listing.ids.start)) else { continue };
+            if !self.upkeep.compacting.contains(&extent.segment) {
+                // Its queue was deleted meanwhile, and has been copied here again.
+                continue;
+            }
             extent.index = Index::Sealed(listing.index);
             let victim = std::mem::replace(&mut extent.segment, output.id);
             self.inventory.segments.hold(output.id);

@@ -43,6 +43,7 @@ impl ContentsErrand {
                 next,
                 returns: queue.returns.iter().collect(),
                 body_bytes: None,
+                memo: queue.memo.clone(),
             }
         };
         let mut queues: Vec<_> = inventory.queues.iter().map(describe).collect();

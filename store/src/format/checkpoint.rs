@@ -66,6 +66,10 @@ pub fn encode(head: Head, inventory: &Inventory) -> Vec<u8> {
         out.put_count(queue.lanes.len());
         queue.lanes.iter().for_each(|lane| put_lane(&mut out, lane));
     }
+    for (id, queue) in logged().filter(|(_, queue)| !queue.memo.is_empty()) {
+        out.put(id.0);
+        out.put_bytes(&queue.memo);
+    }
 
     let body_size = (out.len() - HEADER_BYTES) as u64;
     out[HEADER_BYTES - 8..HEADER_BYTES].copy_from_slice(&body_size.to_le_bytes());
@@ -185,6 +189,10 @@ fn decode(n: &mut Numbers) -> Option<(Head, Inventory)> {
         })?;
         n.list(|n| decode_lane(n, queue, &mut inventory))
     })?;
+    while !n.0.is_empty() {
+        let queue = inventory.logged_queue(QueueId(n.next()?));
+        queue.memo = n.bytes()?;
+    }
     Some((head, inventory))
 }
 

@@ -32,6 +32,8 @@ pub enum Operation<'a> {
     Facts(Bytes),
     /// The replicated entries after this index are void.
     Truncate(u64),
+    /// Remembered for a queue's logic.
+    Memo(QueueId, Bytes),
 }
 
 const NOTE: u8 = 7;
@@ -104,6 +106,11 @@ impl Operation<'_> {
                 out.put(10);
                 out.put(*index);
             }
+            Self::Memo(queue, memo) => {
+                out.put(11);
+                out.put(queue.0);
+                out.put_bytes(memo);
+            }
         }
     }
 
@@ -127,6 +134,7 @@ impl Operation<'_> {
                 8 => Operation::Catalog(CatalogIndex(n.next()?)),
                 9 => Operation::Facts(n.bytes()?),
                 10 => Operation::Truncate(n.next()?),
+                11 => Operation::Memo(QueueId(n.next()?), n.bytes()?),
                 _ => return None,
             });
         }

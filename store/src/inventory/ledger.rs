@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use warren_proto::{CatalogIndex, IdRange};
+use warren_proto::{CatalogIndex, IdRange, QueueId};
 
 use super::{Held, Inventory, Tier};
 use crate::format::entry::Position;
@@ -44,7 +44,31 @@ impl Ledger {
     }
 }
 
+fn deletions(index: u64, operations: &[Operation]) -> impl Iterator<Item = (QueueId, u64)> {
+    operations.iter().filter_map(move |it| if let Operation::Delete(queue) = it { Some((*queue, index)) } else { None })
+}
+
 impl Inventory {
+    /// Prepares for the replicated entry at `index`, before its messages are added.
+    ///
+    /// A queue that has moved away may come back, and its deletion must not take the new messages too. A leader adds
+    /// them only after the deletion is committed, so the log is applied up to there first.
+    pub fn expect_entry(&mut self, index: u64, operations: &[Operation], held: &mut Held) {
+        if !self.deletions.is_empty() {
+            let deletion = |(queue, _)| Some(self.deletions.range((queue, 0)..=(queue, index)).next_back()?.1);
+            let committed = operations.iter().flat_map(Operation::appended).filter_map(deletion).max();
+            self.apply_through(committed.unwrap_or(0), held);
+        }
+        self.deletions.extend(deletions(index, operations));
+    }
+
+    /// Finds the deletions among the pending entries of a checkpoint.
+    pub fn find_deletions(&mut self) {
+        for (position, operations) in &self.ledger.pending {
+            self.deletions.extend(deletions(position.index, &Operation::decode_all(operations).unwrap_or_default()));
+        }
+    }
+
     /// Notes the messages that an operation appends.
     pub fn add_appended(&mut self, operation: &Operation) {
         for (queue, ids) in operation.appended() {
@@ -57,8 +81,12 @@ impl Inventory {
         match operation {
             Operation::Append { .. } | Operation::Undelivered(..) => {}
             Operation::Remove(queue, ids) => _ = self.remove(queue, ids, held),
-            Operation::Delete(queue) => _ = self.delete(queue, held),
+            Operation::Delete(queue) => {
+                self.deletions.remove(&(queue, position.index));
+                self.delete(queue, held);
+            }
             Operation::Returns(queue, ids, returns) => self.logged_queue(queue).returns.set(ids, returns),
+            Operation::Memo(queue, memo) => self.logged_queue(queue).memo = memo,
             Operation::Mark(flow, mark) => _ = self.marks.insert(flow, mark.into_owned()),
             Operation::Unmark(flow) => _ = self.marks.remove(&flow),
             Operation::Note(note) => self.ledger.note = Some((position, note)),
@@ -101,6 +129,7 @@ impl Inventory {
         }
         let last = self.ledger.last().index;
         self.ledger.terms.retain(|first| first.index <= last);
+        self.deletions.retain(|(_, index)| *index <= last);
         self.segments.iter_mut().for_each(|(_, usage)| usage.last_index = usage.last_index.min(last));
         self.segments.purge(self.ledger.purged.index);
     }

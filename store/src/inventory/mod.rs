@@ -9,8 +9,9 @@ mod returns;
 mod segments;
 mod shelf;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
+use bytes::Bytes;
 pub use cache::{Cache, Held, Resident};
 use foldhash::fast::FixedState;
 pub use ledger::Ledger;
@@ -41,6 +42,8 @@ pub struct Inventory {
     pub marks: HashMap<FlowId, Mark, FixedState>,
     pub segments: Segments,
     pub ledger: Ledger,
+    /// The queues that pending entries delete, with those entries' indexes.
+    deletions: BTreeSet<(QueueId, u64)>,
 }
 
 #[derive(Debug, Default)]
@@ -50,6 +53,7 @@ pub struct Queue {
     pub lanes: Vec<Lane>,
     /// Of logged messages only.
     pub returns: Returns,
+    pub memo: Bytes,
     /// It is in the engine's list of queues that may have runs in memory.
     pub listed: bool,
 }
@@ -113,7 +117,16 @@ impl Queue {
 
     /// Whether the log knows of this queue.
     pub fn has_logged(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.next != MessageId::first_in(lane.next.sub_queue()))
+        !self.memo.is_empty() || self.lanes.iter().any(|lane| lane.next != MessageId::first_in(lane.next.sub_queue()))
+    }
+
+    /// Forgets the indexes that were rebuilt for the segment that is being replayed.
+    pub fn drop_extents(&mut self, segment: SegmentId, segments: &mut Segments) {
+        for lane in &mut self.lanes {
+            while lane.shelf_mut(Tier::Logged).extents.pop_back_if(|extent| extent.segment == segment).is_some() {
+                segments.release(segment);
+            }
+        }
     }
 }
 
@@ -177,12 +190,7 @@ impl Inventory {
 
     /// Forgets the indexes that were rebuilt for a segment whose footer has turned up.
     pub fn drop_extents(&mut self, segment: SegmentId) {
-        for lane in self.queues.values_mut().flat_map(|queue| &mut queue.lanes) {
-            let extents = &mut lane.shelf_mut(Tier::Logged).extents;
-            while extents.pop_back_if(|extent| extent.segment == segment).is_some() {
-                self.segments.release(segment);
-            }
-        }
+        self.queues.values_mut().for_each(|queue| queue.drop_extents(segment, &mut self.segments));
     }
 
     /// Every shelf of every queue.

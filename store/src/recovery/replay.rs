@@ -60,6 +60,7 @@ impl Replay {
         replay.files.extend(folder.list()?);
         if replay.read_checkpoint()? {
             replay.position = replay.head.position;
+            replay.inventory.find_deletions();
             replay.check_files();
             replay.replay_log(replay.head.open_segment)?;
         } else if !replay.is_new() {
@@ -215,6 +216,9 @@ impl Replay {
     fn apply(&mut self, segment: Segment, header: &EntryHeader, operations: Vec<Operation>, change: &Change) {
         let inventory = &mut self.inventory;
         let is_news = (segment.id.number, header.offset) >= (self.head.open_segment, self.head.open_size);
+        if is_news && header.kind == EntryKind::Replicated {
+            inventory.expect_entry(header.position.index, &operations, &mut Held::default());
+        }
         let appends = operations.iter().filter(|operation| matches!(operation, Operation::Append { .. }));
         for (operation, (place, _)) in appends.zip(run_places(header, &operations)) {
             let Operation::Append { body_bytes, .. } = *operation else { continue };
@@ -223,6 +227,17 @@ impl Replay {
             }
             for (queue, ids) in operation.appended() {
                 inventory.place(queue, Tier::Logged, segment.id, RunRef { ids, place, body_bytes });
+            }
+        }
+        if !is_news && (header.kind != EntryKind::Replicated || header.position.index <= inventory.ledger.applied.index)
+        {
+            // A queue that was deleted and copied here again has its ids twice in the segment. The later runs count.
+            for operation in &operations {
+                if let Operation::Delete(queue) = operation
+                    && let Some(queue) = inventory.queues.get_mut(queue)
+                {
+                    queue.drop_extents(segment.id, &mut inventory.segments);
+                }
             }
         }
         self.position = header.position;

@@ -179,3 +179,27 @@ fn a_replica_holds_exactly_its_log_through_truncation_purging_copying_and_power_
         world.check_messages();
     }
 }
+
+#[test]
+fn a_queue_that_comes_back_keeps_its_messages_on_a_replica_that_had_not_applied_its_deletion() {
+    let mut rig = Rig::new(DISK_BYTES, 8192);
+    let (queue, mut draft) = (QueueId(1), Draft::default());
+    for index in 1..=3 {
+        match index {
+            1 => draft.append(&rig.run(100, 5, false), &[(queue, MessageId(0))]),
+            2 => draft.delete(queue),
+            _ => draft.append(&rig.run(2, 5, false), &[(queue, MessageId(2))]),
+        }
+        let change = draft.finish(CatalogIndex(1)).expect("it is not empty");
+        rig.store.log_entry(Position { term: 1, index }, &change, false).expect("it follows the last");
+        rig.settle();
+    }
+    for _running_then_restarted in 0..2 {
+        rig.store.apply_through(3);
+        let contents = rig.store.contents(&|_| false).run().expect("it reads");
+        assert_eq!(Vec::from_iter(contents.queues[0].live.ranges()), [IdRange::new(MessageId(2), 5)]);
+        rig.assert_holds(queue, 2..7);
+        rig.disk.lose_power();
+        rig = Rig::open(&rig.disk.clone(), 1, 8192).expect("it opens").0;
+    }
+}

@@ -1,17 +1,22 @@
 //! `warren storage`
 
 use std::fmt::Write as _;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use warren_catalog::Definitions;
+use warren_proto::PartitionId;
 use warren_store::disk::RealDisk;
 use warren_store::{Inspection, Loss};
 
+use super::say;
 use crate::backup::back_up;
 use crate::error::Context;
 use crate::{DataFolder, Error};
+
+/// A repaired replica would lack what it has told the others that it holds.
+const REPLICA_ADVICE: &str = "a replica is never repaired; start the node, and it is rebuilt from the others";
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -45,19 +50,21 @@ pub(super) struct Folder {
 pub(super) fn run(command: Command) -> Result<(), Error> {
     match command {
         Command::Check(Folder { data }) => {
-            let folder = DataFolder::inspect(&data)?;
-            refuse_if_any(&inspect(&folder)?, "`warren storage repair --yes` gives up what is listed above")
+            let Damaged { repairable, replicas } = inspect(&DataFolder::inspect(&data)?)?;
+            refuse_if_any(repairable.len(), "`warren storage repair --yes` gives up what is listed above")?;
+            refuse_if_any(replicas, REPLICA_ADVICE)
         }
         Command::Repair { folder: Folder { data }, yes } => {
             let folder = DataFolder::inspect(&data)?;
-            let damaged = inspect(&folder)?;
+            let Damaged { repairable, replicas } = inspect(&folder)?;
             if !yes {
-                return refuse_if_any(&damaged, "nothing was changed; add --yes to give up what is listed above");
+                refuse_if_any(repairable.len(), "nothing was changed; add --yes to give up what is listed above")?;
             }
-            damaged.into_iter().try_for_each(|(name, inspection)| {
+            for (name, inspection) in repairable {
                 inspection.repair().context(format_args!("cannot repair partition {name}"))?;
-                say(&format!("partition {name}: repaired"))
-            })
+                say(&format!("partition {name}: repaired"))?;
+            }
+            refuse_if_any(replicas, REPLICA_ADVICE)
         }
         Command::Backup { folder: Folder { data }, to } => {
             let summary = back_up(&data, &to)?;
@@ -67,30 +74,43 @@ pub(super) fn run(command: Command) -> Result<(), Error> {
     }
 }
 
-fn say(text: &str) -> Result<(), Error> {
-    writeln!(io::stdout(), "{text}").context("cannot print")
-}
-
-fn refuse_if_any(damaged: &[(String, Inspection)], advice: &str) -> Result<(), Error> {
-    match damaged.len() {
+fn refuse_if_any(damaged: usize, advice: &str) -> Result<(), Error> {
+    match damaged {
         0 => Ok(()),
         1 => Err(Error(format!("1 partition is damaged: {advice}"))),
         count => Err(Error(format!("{count} partitions are damaged: {advice}"))),
     }
 }
 
+#[derive(Default)]
+struct Damaged {
+    repairable: Vec<(String, Inspection)>,
+    replicas: usize,
+}
+
 /// Reports on every partition, and returns those that are damaged.
-fn inspect(folder: &DataFolder) -> Result<Vec<(String, Inspection)>, Error> {
+fn inspect(folder: &DataFolder) -> Result<Damaged, Error> {
     let list = |path: &Path| std::fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>();
     let mut partitions = list(&folder.partitions()).context("cannot list the partitions")?;
+    partitions.retain(|path| path.file_name().is_some_and(warren_queue::is_partition_folder));
     partitions.sort();
-    let definitions = warren_catalog::stored_definitions(&folder.catalog()).context("cannot read the catalog")?;
-    let mut damaged = Vec::new();
+    let definitions = match list(&folder.catalog()) {
+        // A node that does not vote knows its queues by number only.
+        Ok(files) if files.is_empty() => Definitions::default(),
+        _ => warren_catalog::stored_definitions(&folder.catalog()).context("cannot read the catalog")?,
+    };
+    let mut damaged = Damaged::default();
     for path in partitions.iter().filter(|path| path.is_dir()) {
         let name = path.file_name().unwrap_or_default().display().to_string();
         let inspection = Inspection::of(Arc::new(RealDisk::new(path))).context(format_args!("partition {name}"))?;
-        say(&describe(&name, &inspection, &definitions))?;
-        damaged.extend((!inspection.is_sound()).then_some((name, inspection)));
+        let defined = name.parse().ok().and_then(|id| definitions.partition(PartitionId(id)));
+        let is_replica = inspection.is_replica() || defined.is_some_and(|partition| partition.is_replicated());
+        say(&describe(&name, &inspection, is_replica, &definitions))?;
+        match inspection.is_sound() {
+            true => {}
+            false if is_replica => damaged.replicas += 1,
+            false => damaged.repairable.push((name, inspection)),
+        }
     }
     if partitions.is_empty() {
         say("the folder holds no partition")?;
@@ -98,11 +118,14 @@ fn inspect(folder: &DataFolder) -> Result<Vec<(String, Inspection)>, Error> {
     Ok(damaged)
 }
 
-fn describe(name: &str, inspection: &Inspection, definitions: &Definitions) -> String {
+fn describe(name: &str, inspection: &Inspection, is_replica: bool, definitions: &Definitions) -> String {
     let state = if inspection.is_sound() { "sound" } else { "DAMAGED" };
     let mut text = format!("partition {name}: {state}; {} messages can be read", inspection.sound_messages);
     for damage in &inspection.damage {
         _ = write!(text, "\n  {damage}");
+    }
+    if is_replica {
+        return text + "\n  it is a replica";
     }
     for Loss { queue, ids } in &inspection.losses {
         let named = definitions.queue_by_id(*queue).map(|it| format!("'{}'", it.name.escape_ascii()));

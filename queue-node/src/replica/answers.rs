@@ -1,0 +1,66 @@
+//! A replica's answers to the calls of others.
+
+use std::rc::Rc;
+
+use openraft::raft::{TransferLeaderRequest, VoteRequest};
+
+use super::group::{Group, Member};
+use super::log::{State, Trouble};
+use super::snapshot;
+use super::types::Vote;
+use super::wire::{Append, Elect, HandOver, Point, Request, Runs, Verdict, Voted};
+
+/// `None` refuses the request.
+pub(super) async fn answer(group: Rc<Group>, member: Rc<Member>, request: Request, runs: Runs) -> Option<Verdict> {
+    match request {
+        Request::Append(request) => append(&member, &request, runs).await,
+        Request::Elect(request) => elect(&group, &member, request).await,
+        Request::HandOver(HandOver { vote, last, successor }) => {
+            let request = TransferLeaderRequest::new(vote.into(), successor, last.into());
+            member.raft.handle_transfer_leader(request).await.ok()?.ok()?;
+            Some(Verdict::Done(Point::default()))
+        }
+        Request::Part(part) => snapshot::receive(&group, part).await,
+        Request::Install(install) => snapshot::install(&group, &member, install).await,
+    }
+}
+
+async fn append(member: &Member, append: &Append, runs: Runs) -> Option<Verdict> {
+    let vote = Vote::from(append.vote);
+    {
+        let mut state = member.log.lock();
+        // A leader that has been deposed proves nothing, and Raft tells it so.
+        if Some(vote) >= state.vote {
+            if let Some(cause) = flaw(&state, append) {
+                state.fail(Trouble { cause, is_damage: true });
+                return None;
+            }
+            state.set_everywhere(append.everywhere);
+        }
+    }
+    let result = member.raft.append_entries(append.request(runs)?).await.ok()?;
+    if matches!(result, Ok(Some(matched)) if matched.leader_id.term == vote.leader_id.term) {
+        member.vouched.set(true);
+    }
+    Some(result.into())
+}
+
+/// What a leader's append shows to be wrong with this log. Raft takes either for impossible, so it must not see them.
+fn flaw(state: &State, append: &Append) -> Option<String> {
+    if !state.holds(append.matched.into()) {
+        return Some(format!("it has lost entry {}, which it had synced", append.matched.index));
+    }
+    let mut positions = [append.previous.into()].into_iter().chain(append.positions());
+    let wrong = positions.find(|position| state.contradicts(*position))?;
+    Some(format!("its entry {} is not the one that its leader has", wrong.index))
+}
+
+async fn elect(group: &Group, member: &Member, Elect { vote, last, sponsor, trial }: Elect) -> Option<Verdict> {
+    if sponsor.is_none() && !group.may_support(member, last) {
+        return None;
+    }
+    let request =
+        VoteRequest { vote: vote.into(), last_log_id: last.into(), leadership_transfer_from: sponsor.map(Into::into) };
+    let reply = if trial { member.raft.pre_vote(request).await } else { member.raft.vote(request).await }.ok()?;
+    Some(Verdict::Voted(Voted { vote: reply.vote.into(), last: reply.last_log_id.into(), granted: reply.vote_granted }))
+}
