@@ -1,6 +1,7 @@
 //! What the service shares with the task that keeps one replica alive.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -143,7 +144,7 @@ impl Member {
     pub fn quorum_age(&self) -> Option<Duration> {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
-        let is_alone = |voters: &std::collections::BTreeSet<_>| voters.iter().eq([&self.id]);
+        let is_alone = |voters: &BTreeSet<_>| voters.iter().eq([&self.id]);
         if metrics.membership_config.get_joint_config().iter().all(is_alone) {
             return Some(Duration::ZERO);
         }

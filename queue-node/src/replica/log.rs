@@ -130,6 +130,11 @@ impl State {
         self.ledger().map(Ledger::last).unwrap_or_default()
     }
 
+    /// How far the disk has come, if an entry is waiting for it.
+    pub fn awaited_disk(&self) -> Option<Commit> {
+        self.store.as_ref().map(Store::safe).filter(|safe| *safe < self.last_commit)
+    }
+
     pub fn leading(&self) -> Option<u64> {
         self.leading.filter(|_| self.trouble.is_none())
     }
@@ -205,6 +210,7 @@ impl State {
 
     pub fn apply_through(&mut self, index: u64) -> io::Result<()> {
         self.store()?.apply_through(index);
+        self.trim();
         if self.leading.is_some() {
             self.bell.ring();
         }
@@ -246,10 +252,12 @@ impl State {
         })
     }
 
-    /// The last entry stays whatever its size, since it is about to be sent.
+    /// The last entry stays until it is applied, whatever its size, since it is about to be sent.
     fn trim(&mut self) {
+        let applied = self.ledger().map_or(0, |ledger| ledger.applied.index);
         while let Some((position, change)) = self.recent.front()
-            && (position.index <= self.everywhere || (self.recent_bytes > RECENT_BYTES && self.recent.len() > 1))
+            && (position.index <= self.everywhere
+                || (self.recent_bytes > RECENT_BYTES && (self.recent.len() > 1 || position.index <= applied)))
         {
             self.recent_bytes -= cost(change);
             self.recent.pop_front();

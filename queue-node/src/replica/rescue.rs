@@ -45,3 +45,47 @@ fn secede(store: &mut LogStore, node: NodeId) -> Result<(), VolumeError> {
     store.apply_through(position.index);
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use warren_proto::{CatalogIndex, QueueId};
+    use warren_store::Draft;
+
+    use super::super::wire::decode_membership;
+    use super::*;
+
+    fn open(data: &Path) -> LogStore {
+        LogStore::open(&partition_folder(data, PartitionId(1)), Budget::new(1 << 20), &|_| false).unwrap().0
+    }
+
+    fn close(store: LogStore) {
+        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(store.close(Vec::new())).unwrap();
+    }
+
+    #[test]
+    fn a_survivor_keeps_all_that_it_has_logged_and_becomes_the_only_voter_under_a_new_id() {
+        let root = tempfile::tempdir().unwrap();
+        let (mut store, mut draft) = (open(root.path()), Draft::default());
+        store.set_facts(Facts { id: 5, vote: Some(Vote::new(3, 6).into()) }.to_bytes());
+        draft.delete(QueueId(1));
+        store.log_entry(Position { term: 3, index: 1 }, &draft.finish(CatalogIndex(9)).unwrap(), false).unwrap();
+        close(store);
+
+        make_sole_replica(root.path(), PartitionId(1), NodeId(2)).unwrap();
+        let store = open(root.path());
+        let (ledger, id) = (store.ledger(), Facts::decode(&*store.ledger().facts).unwrap().id);
+        assert_eq!((ledger.applied, ledger.catalog), (Position { term: 3 + TERM_LEAP, index: 2 }, CatalogIndex(9)));
+        assert_ne!(id, 5);
+        let members = decode_membership(&ledger.note.as_ref().unwrap().1);
+        assert_eq!(members, Some(BTreeMap::from([(id, NodeId(2))]).into()));
+    }
+
+    #[test]
+    fn what_is_no_replica_is_refused() {
+        let root = tempfile::tempdir().unwrap();
+        let refusal = || make_sole_replica(root.path(), PartitionId(1), NodeId(2)).unwrap_err().to_string();
+        assert!(refusal().ends_with("does not exist"));
+        close(open(root.path()));
+        assert!(refusal().ends_with("it is not a replica"));
+    }
+}

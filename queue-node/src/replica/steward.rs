@@ -1,6 +1,7 @@
 //! A running replica's chores: founding the group, purging, standing for election, and a leader's care of its members.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
@@ -9,6 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 use warren_catalog::{Partition, Request};
 use warren_proto::NodeId;
+use warren_store::Commit;
 
 use super::group::{Group, Member, Phase, Succession};
 use super::life::Ending;
@@ -31,6 +33,9 @@ const STAGGER: Duration = Duration::from_millis(150);
 /// A leader that no majority has answered for this long ends its term, since it may be holding up one that could.
 const LONELINESS_LIMIT: Duration = Duration::from_secs(1);
 
+/// A leader whose disk has synced nothing for this long hands over, if another replica has kept up.
+const DISK_PATIENCE: Duration = Duration::from_secs(2);
+
 /// A follower has caught up if it holds what the leader had between one and two of these ago.
 const LAG_SAMPLE: Duration = Duration::from_millis(250);
 
@@ -41,18 +46,20 @@ pub(super) struct Steward<'a> {
     group: &'a Group,
     member: &'a Member,
     stands: bool,
-    office: Option<Office>,
+    tenure: Option<Tenure>,
     /// At most one change of membership, and one request to the catalog.
     changing: JoinSet<()>,
     reporting: JoinSet<()>,
 }
 
 /// What a leader remembers between ticks.
-struct Office {
+struct Tenure {
     term: u64,
     began: Instant,
     /// Its last index at the two latest samples, and when the second was taken.
     samples: (u64, u64, Instant),
+    /// Where its disk stands while entries wait for it, and since when.
+    disk: (Option<Commit>, Instant),
     /// Since when the preferred replica could have taken over.
     probation: Option<Instant>,
 }
@@ -60,14 +67,14 @@ struct Office {
 /// What a tick starts from.
 struct Scene {
     now: Instant,
-    plan: std::sync::Arc<Partition>,
+    plan: Arc<Partition>,
     membership: Membership,
     statuses: BTreeMap<NodeId, Status>,
 }
 
 impl<'a> Steward<'a> {
     pub fn new(group: &'a Group, member: &'a Member) -> Self {
-        Self { group, member, stands: false, office: None, changing: JoinSet::new(), reporting: JoinSet::new() }
+        Self { group, member, stands: false, tenure: None, changing: JoinSet::new(), reporting: JoinSet::new() }
     }
 
     pub async fn run(mut self) -> Ending {
@@ -106,7 +113,7 @@ impl<'a> Steward<'a> {
             member.vouched.set(true);
             return Ok(self.lead(term, last.index, &scene).await);
         }
-        self.office = None;
+        self.tenure = None;
         let founds = last.index == 0 && scene.plan.founder == Some(group.around.node);
         if founds || group.is_cautious(member) {
             self.others(scene.plan.hosts()).for_each(|node| group.calls.enquire(node));
@@ -188,16 +195,16 @@ impl<'a> Steward<'a> {
 
     async fn lead(&mut self, term: u64, last: u64, scene: &Scene) -> bool {
         let (group, member, now) = (self.group, self.member, scene.now);
-        let fresh = || Office { term, began: now, samples: (last, last, now), probation: None };
-        let mut office = self.office.take().filter(|office| office.term == term).unwrap_or_else(fresh);
-        if now >= office.samples.2 + LAG_SAMPLE {
-            office.samples = (office.samples.1, last, now);
+        let fresh = || Tenure { term, began: now, samples: (last, last, now), disk: (None, now), probation: None };
+        let mut tenure = self.tenure.take().filter(|tenure| tenure.term == term).unwrap_or_else(fresh);
+        if now >= tenure.samples.2 + LAG_SAMPLE {
+            tenure.samples = (tenure.samples.1, last, now);
         }
-        let roster = self.call_roll(&office, scene);
+        let roster = self.call_roll(&tenure, scene);
         let step = roster.next_step();
         let hurried = matches!(step, Step::Change(_)) || scene.plan.founder.is_some();
         if member.succession(term).is_none() {
-            let successor = self.choose_successor(&mut office, scene, &roster, step == Step::HandOver);
+            let successor = self.choose_successor(&mut tenure, scene, &roster, step == Step::HandOver);
             member.succession.set(successor.map(|successor| Succession {
                 term,
                 successor,
@@ -205,7 +212,7 @@ impl<'a> Steward<'a> {
                 announced: false,
             }));
         }
-        self.office = Some(office);
+        self.tenure = Some(tenure);
         // The partition looks at its lease, and at whether it is to yield.
         group.bell.ring();
         let Some(succession) = member.succession(term).filter(|it| !it.announced) else {
@@ -220,7 +227,7 @@ impl<'a> Steward<'a> {
         true
     }
 
-    fn call_roll<'s>(&self, office: &Office, Scene { plan, membership, statuses, .. }: &'s Scene) -> Roster<'s> {
+    fn call_roll<'s>(&self, tenure: &Tenure, Scene { plan, membership, statuses, .. }: &'s Scene) -> Roster<'s> {
         let (group, leader) = (self.group, self.member.id);
         let strangers =
             self.others(plan.replicas.iter().copied()).filter(|node| membership.nodes().all(|it| it.1 != node));
@@ -229,7 +236,7 @@ impl<'a> Steward<'a> {
         let mut state = self.member.log.lock();
         let followers = statuses.iter().filter_map(|(node, status)| Some((*node, status.id?)));
         let present: BTreeMap<_, _> = followers.chain([(group.around.node, leader)]).collect();
-        let is_ready = |id: &ReplicaId| *id == leader || state.matched(*id).index >= office.samples.0.max(1);
+        let is_ready = |id: &ReplicaId| *id == leader || state.matched(*id).index >= tenure.samples.0.max(1);
         let ready: BTreeSet<_> = present.values().copied().filter(is_ready).collect();
         let is_member = |node: &NodeId| membership.nodes().any(|it| it.1 == node);
         state.follower_is_low = statuses.iter().any(|(node, status)| status.low && is_member(node));
@@ -241,13 +248,13 @@ impl<'a> Steward<'a> {
     /// Who should lead in this one's place, if anybody should.
     fn choose_successor(
         &self,
-        office: &mut Office,
+        tenure: &mut Tenure,
         Scene { now, plan, membership, statuses }: &Scene,
         roster: &Roster<'_>,
         is_leaving: bool,
     ) -> Option<(NodeId, ReplicaId)> {
         let itself = (self.group.around.node, self.member.id);
-        if self.member.quorum_age().unwrap_or(*now - office.began) > LONELINESS_LIMIT {
+        if self.member.quorum_age().unwrap_or(*now - tenure.began) > LONELINESS_LIMIT {
             return Some(itself);
         }
         let state = self.member.log.lock();
@@ -260,15 +267,18 @@ impl<'a> Steward<'a> {
         if self.group.phase.get() != Phase::Running {
             return best.or(Some(itself));
         }
-        if is_leaving || state.is_suspect {
+        if state.awaited_disk().is_none_or(|disk| Some(disk) != tenure.disk.0) {
+            tenure.disk = (state.awaited_disk(), *now);
+        }
+        if is_leaving || state.is_suspect || *now > tenure.disk.1 + DISK_PATIENCE {
             return best;
         }
         // A new leader would have to start a snapshot over.
         let is_calm =
             roster.wanted.iter().filter_map(|node| roster.present.get(node)).all(|id| roster.ready.contains(id));
         let preferred = best.filter(|(node, _)| *node == plan.node && is_calm);
-        office.probation = preferred.and(office.probation.or(Some(*now)));
-        preferred.filter(|_| office.probation.is_some_and(|since| *now >= since + PROBATION))
+        tenure.probation = preferred.and(tenure.probation.or(Some(*now)));
+        preferred.filter(|_| tenure.probation.is_some_and(|since| *now >= since + PROBATION))
     }
 
     fn take(&mut self, step: Step, plan: &Partition) {

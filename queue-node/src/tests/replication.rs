@@ -105,6 +105,17 @@ async fn a_confirm_waits_for_a_majority_of_disks_and_for_no_more() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_leader_whose_disk_hangs_makes_way() {
+    with_group(async |group| {
+        group.volume(A).folders().hung = true;
+        group.publish(0..1000).await;
+        assert_ne!(group.leader, Some(A));
+        group.assert_holds(0..1000).await;
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_batch_that_is_sent_again_to_the_next_leader_arrives_once() {
     with_group(async |group| {
         let batch = group.batch(0..5);
