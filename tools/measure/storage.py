@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures storage at scale: memory under a backlog, restart time, and how disk space comes back.
 
-Each trial starts its own `warren serve` on a free loopback port, prints what it measured, and fails if a bound is broken.
+Each trial starts its own `warren serve` on a free port, prints what it measured, and fails if a bound is broken.
 """
 
 import argparse
