@@ -87,7 +87,7 @@ fn measure(name: &str, kind: ExchangeKind, bindings: u64, bound: impl Fn(u64) ->
     let mut times = Vec::new();
     while let Some(publish) = flow.poll_send() {
         let started = Instant::now();
-        router.handle_parcel(Parcel::Publish(publish), NOW, &mut sink);
+        router.handle_parcel(source, Parcel::Publish(publish), NOW, &mut sink);
         times.push(started.elapsed());
     }
     assert_eq!(sink.0, MESSAGES);

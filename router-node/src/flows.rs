@@ -6,13 +6,13 @@ use std::time::Duration;
 use foldhash::HashMap;
 use warren_proto::flow::{Admission, Chain};
 use warren_proto::parcel::{Parcel, Publish, Stamp};
-use warren_proto::{Address, BatchSeq, Epoch, FlowId, NodeId, Timestamp};
+use warren_proto::{Address, BatchSeq, Epoch, FlowId, NodeId, PartitionId, Port, Timestamp};
 
 use crate::Outlet;
 
 /// Bytes of batches that may wait for the router's catalog to catch up with their stamps, which usually takes less
 /// than a round trip. At the limit, a batch that would have to wait fails its epoch, and its source sends it again.
-pub const MAX_WAITING_BYTES: usize = 8 * 1024 * 1024;
+pub const MAX_WAITING_BYTES: usize = 4 * 1024 * 1024;
 
 /// How long a flow may wait for the catalog without a batch getting through. Then the router is probably cut off from
 /// it, so the epoch fails and the source may try another router.
@@ -22,11 +22,15 @@ pub(crate) struct FlowState {
     id: FlowId,
     pub(crate) source: Address,
     chain: Chain,
-    epoch: Epoch,
+    pub(crate) epoch: Epoch,
     /// The rest of this epoch is dropped.
     failed: bool,
     /// The last batch that each receiver was sent in this epoch.
     pub(crate) last_sent: HashMap<Address, BatchSeq>,
+    /// Partitions that missed a batch of this epoch, and so are sent no more of it.
+    pub(crate) deferred: Vec<PartitionId>,
+    /// The router, if any, through which this epoch reaches each node at another site. Two ways would mix up its order.
+    pub(crate) ways: Vec<(NodeId, Option<Address>)>,
     /// Admitted batches, of which the first is stamped ahead of the router.
     pub(crate) waiting: VecDeque<Publish>,
     /// When a batch last came with none waiting, or one that waited was routed.
@@ -42,6 +46,8 @@ impl FlowState {
             epoch: stamp.epoch,
             failed: false,
             last_sent: HashMap::default(),
+            deferred: Vec::new(),
+            ways: Vec::new(),
             waiting: VecDeque::new(),
             moved_at: now,
         }
@@ -73,12 +79,24 @@ impl FlowState {
     /// Lets go of what belongs to the current epoch.
     pub(crate) fn drop_epoch(&mut self, waiting_bytes: &mut usize) {
         self.last_sent.clear();
+        self.deferred.clear();
+        self.ways.clear();
         *waiting_bytes -= std::mem::take(&mut self.waiting).iter().map(waiting_size).sum::<usize>();
     }
 
-    /// Whether a batch of this epoch went to `node`.
+    /// Whether a batch of this epoch went to `node`, or through it.
     pub(crate) fn has_used(&self, node: NodeId) -> bool {
-        self.last_sent.keys().any(|receiver| receiver.node == node)
+        self.last_sent.keys().copied().chain(self.relays()).any(|receiver| receiver.node == node)
+    }
+
+    /// Whether a batch of this epoch was bound for `partition`.
+    pub(crate) fn concerns(&self, partition: PartitionId) -> bool {
+        self.deferred.contains(&partition) || self.last_sent.keys().any(|to| to.port == Port::Partition(partition))
+    }
+
+    /// The routers that pass this epoch on. One may come twice.
+    pub(crate) fn relays(&self) -> impl Iterator<Item = Address> {
+        self.ways.iter().filter_map(|&(_, relay)| relay)
     }
 }
 

@@ -5,17 +5,23 @@
 //! again. [`Router`] is all of the logic, and knows no socket or clock. [`run`] drives it on a shard.
 
 mod arena;
+mod dispatch;
 mod flows;
 mod matching;
+mod regroup;
+mod relay;
 mod rewrite;
 mod router;
 mod routes;
 mod service;
+mod sites;
 mod split;
+mod unwanted;
 
 pub use flows::{MAX_CATALOG_WAIT, MAX_WAITING_BYTES};
-pub use router::{MAX_NODE_OUTAGE, Outlet, Router};
+pub use router::{Outlet, Router};
 pub use service::run;
+pub use sites::RELAY_PAUSE;
 
 #[cfg(test)]
 mod tests;

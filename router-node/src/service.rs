@@ -87,9 +87,9 @@ impl Service {
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Parcel { parcel, .. } => self.router.handle_parcel(parcel, now(), &mut self.outlet),
-            Event::Up(node) => self.router.handle_up(node),
-            Event::Down(node) => self.router.handle_down(node, now(), &mut self.outlet),
+            Event::Parcel { from, parcel, .. } => self.router.handle_parcel(from, parcel, now(), &mut self.outlet),
+            Event::Up(node) => self.router.handle_up(node, &mut self.outlet),
+            Event::Down(node) => self.router.handle_down(node, &mut self.outlet),
         }
     }
 }

@@ -10,10 +10,12 @@ use warren_proto::record::{Flags, Record, Records};
 use warren_runtime::Budget;
 
 use crate::matching::{Matcher, Receiver, Scope, Target};
+use crate::regroup::Regrouper;
 use crate::rewrite::Scratch;
 use crate::rewrite::copies::hide_blind_copies;
 use crate::rewrite::death::DeadLetter;
 use crate::routes::Routes;
+use crate::unwanted::Lesson;
 
 /// What a first death adds to a message with short names. It only sizes a buffer.
 const USUAL_DEATH_BYTES: usize = 400;
@@ -23,6 +25,8 @@ pub(crate) struct Part {
     pub(crate) receiver: Receiver,
     pub(crate) spans: Vec<Span>,
     pub(crate) queues: Vec<QueueId>,
+    /// See [`Routed::positions`](warren_proto::parcel::Routed::positions).
+    pub(crate) positions: Vec<u32>,
     /// Its latest span, in [`Splitter::drafts`].
     last_draft: Option<usize>,
     draft_count: usize,
@@ -59,10 +63,15 @@ pub(crate) struct Splitter {
     pub(crate) parts: Vec<Part>,
     /// The positions of its mandatory records that go nowhere. The caller takes them.
     pub(crate) unrouted: Vec<Range<u32>>,
+    /// What in it leads nowhere. The caller takes that.
+    pub(crate) lesson: Lesson,
     matcher: Matcher,
     part_of: HashMap<Receiver, usize>,
     runs: Vec<Run>,
     drafts: Vec<Draft>,
+    /// Some record of the batch has more than one destination.
+    fans_out: bool,
+    regrouper: Regrouper,
     scratch: Scratch,
     barred: Vec<QueueId>,
 }
@@ -108,6 +117,9 @@ impl Splitter {
             let records = Records::new(buffer.slice(first.bytes.start..last.bytes.end), last.positions.end - position);
             self.parts[part].spans.push(Span { position, records, queues });
         }
+        if !std::mem::take(&mut self.fans_out) {
+            self.parts.iter_mut().for_each(|part| self.regrouper.regroup(part, budget));
+        }
         self.runs.clear();
         self.part_of.clear();
     }
@@ -131,6 +143,9 @@ impl Splitter {
             }
             _ => self.start_run(Run { class, positions: position..position + 1, bytes }),
         }
+        if self.lesson.is_wanted && self.matcher.targets().is_empty() {
+            self.lesson.note(routes, self.matcher.scope(), record, self.matcher.went_by_address(record));
+        }
         if record.flags.has(Flags::MANDATORY) && self.matcher.targets().is_empty() {
             match self.unrouted.last_mut() {
                 Some(last) if last.end == position => last.end += 1,
@@ -140,13 +155,15 @@ impl Splitter {
     }
 
     fn start_run(&mut self, run: Run) {
+        self.fans_out |= self.matcher.targets().len() > 1;
         let Self { parts, matcher, part_of, runs, drafts, .. } = self;
         let (index, adjoins) = (runs.len(), runs.last().is_some_and(|last| last.class == run.class));
         runs.push(run);
         for targets in matcher.targets().chunk_by(|this, next| this.receiver == next.receiver) {
             let receiver = targets[0].receiver;
             let part_index = *part_of.entry(receiver).or_insert_with(|| {
-                parts.push(Part { receiver, spans: Vec::new(), queues: Vec::new(), last_draft: None, draft_count: 0 });
+                let (spans, queues, positions) = Default::default();
+                parts.push(Part { receiver, spans, queues, positions, last_draft: None, draft_count: 0 });
                 parts.len() - 1
             });
             let part = &mut parts[part_index];

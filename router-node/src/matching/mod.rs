@@ -38,9 +38,9 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    fn of(routes: &Routes, slot: QueueSlot) -> Self {
+    fn of(routes: &Routes, slot: QueueSlot, at: CatalogIndex) -> Self {
         let queue = &routes.queues[slot];
-        Self { receiver: Receiver::Partition(queue.partition), queue: queue.id }
+        Self { receiver: Receiver::Partition(queue.partition_as_of(at)), queue: queue.id }
     }
 }
 
@@ -89,6 +89,15 @@ impl Matcher {
         self.hits = None;
     }
 
+    pub(crate) fn scope(&self) -> Scope {
+        self.scope
+    }
+
+    /// Whether the exchange and key of the last message, which is `record`, alone decided its targets.
+    pub(crate) fn went_by_address(&self, record: &Record<'_>) -> bool {
+        !self.walk.read_properties && !record.flags.has(Flags::COPIES)
+    }
+
     /// Where the last message goes, grouped by receiver. No queue comes twice.
     pub(crate) fn targets(&self) -> &[Target] {
         &self.targets
@@ -121,7 +130,7 @@ impl Matcher {
                 Hit::Node(node) => {
                     routes.links.as_of(&routes.trie.nodes[node].lists.queues, self.scope.at).for_each(|route| {
                         if let Destination::Queue(queue) = route.destination {
-                            targets.push(Target::of(routes, queue));
+                            targets.push(Target::of(routes, queue, self.scope.at));
                         }
                     });
                 }

@@ -100,7 +100,7 @@ impl Walk {
             Destination::Exchange(next) => (route.destination, routes.exchanges[next].seed, route.weight),
         });
         match hash::pick(hash::of_message(on, record, &mut self.scratch), candidates) {
-            Some(Destination::Queue(queue)) => self.hits.push(Hit::One(Target::of(routes, queue))),
+            Some(Destination::Queue(queue)) => self.hits.push(Hit::One(Target::of(routes, queue, scope.at))),
             Some(Destination::Exchange(next)) => self.pending.push(next),
             None => return false,
         }
@@ -123,6 +123,6 @@ fn for_each_key<'a>(record: &Record<'a>, mut visit: impl FnMut(&'a [u8])) {
 fn by_name(routes: &Routes, scope: Scope, name: &[u8]) -> Option<Target> {
     match ReplyTo::parse(name) {
         Some(ReplyTo { node, shard, token }) => Some(Target { receiver: Receiver::Front(node, shard), queue: token }),
-        None => routes.queues.find(scope.vhost, name, scope.at).map(|queue| Target::of(routes, queue)),
+        None => routes.queues.find(scope.vhost, name, scope.at).map(|queue| Target::of(routes, queue, scope.at)),
     }
 }

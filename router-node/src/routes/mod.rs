@@ -7,9 +7,8 @@ mod trie;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use warren_catalog::{self as catalog, Binding, Change, ExchangeKind, Update};
-use warren_proto::{CatalogIndex, NodeId, PartitionId, QueueId};
+use warren_proto::{CatalogIndex, PartitionId, QueueId};
 
 pub(crate) use self::links::{Destination, Route};
 use self::links::{Link, Links};
@@ -43,15 +42,26 @@ pub(crate) struct Exchange {
 
 pub(crate) struct Queue {
     pub(crate) id: QueueId,
-    pub(crate) partition: PartitionId,
+    partition: PartitionId,
+    /// The partitions that it has left, and when, oldest first.
+    left: Vec<(PartitionId, CatalogIndex)>,
     /// See [`Exchange::seed`].
     pub(crate) seed: u64,
+}
+
+impl Queue {
+    #[inline]
+    pub(crate) fn partition_as_of(&self, at: CatalogIndex) -> PartitionId {
+        self.left.iter().find(|&&(_, left)| at < left).map_or(self.partition, |&(partition, _)| partition)
+    }
 }
 
 /// Something that was removed, and is kept for batches stamped before that.
 enum Retired {
     Exchange(ExchangeSlot),
     Queue(QueueSlot),
+    /// The oldest partition that this queue has left.
+    Place(QueueSlot),
     Link(Slot<Link>),
 }
 
@@ -61,8 +71,6 @@ pub(crate) struct Routes {
     pub(crate) queues: Named<Queue>,
     pub(crate) trie: Trie,
     pub(crate) links: Links,
-    /// Where each partition is now. An old batch must go there too.
-    placement: HashMap<PartitionId, NodeId>,
     /// In order of removal, so bindings come before their ends.
     retired: VecDeque<(CatalogIndex, Retired)>,
     horizon: CatalogIndex,
@@ -80,10 +88,6 @@ impl Routes {
         self.horizon
     }
 
-    pub(crate) fn node_of(&self, partition: PartitionId) -> Option<NodeId> {
-        self.placement.get(&partition).copied()
-    }
-
     pub(crate) fn apply(&mut self, update: &Update) {
         match update.replay() {
             Some(updates) => {
@@ -99,7 +103,6 @@ impl Routes {
         let at = update.index;
         for change in &update.changes {
             match change {
-                Change::PartitionSet(partition) => _ = self.placement.insert(partition.id, partition.node),
                 Change::ExchangeAdded(added) => {
                     let seed = hash::seed(b'x', &added.name);
                     let exchange = Exchange { definition: added.clone(), root: self.trie.add_root(), seed };
@@ -109,9 +112,11 @@ impl Routes {
                     self.retired.extend(self.exchanges.retire(removed.id.0, at).map(|x| (at, Retired::Exchange(x))));
                 }
                 Change::QueueAdded(added) => {
-                    let queue = Queue { id: added.id, partition: added.partition, seed: hash::seed(b'q', &added.name) };
+                    let seed = hash::seed(b'q', &added.name);
+                    let queue = Queue { id: added.id, partition: added.partition, left: Vec::new(), seed };
                     self.queues.add(added.id.0, added.vhost, &added.name, queue, at);
                 }
+                Change::QueueChanged { after, .. } => self.place(after, at),
                 Change::QueueRemoved(removed) => {
                     self.retired.extend(self.queues.retire(removed.id.0, at).map(|queue| (at, Retired::Queue(queue))));
                 }
@@ -119,8 +124,17 @@ impl Routes {
                 Change::BindingRemoved(binding) => self.unbind(binding, at),
                 Change::Horizon(horizon) => self.forget_through(*horizon),
                 Change::VhostAdded(_) | Change::UserSet(_) | Change::NodeSet(_) | Change::NodeRemoved(_) => {}
-                Change::QueueChanged { .. } => {}
+                Change::PartitionSet(_) => {}
             }
+        }
+    }
+
+    fn place(&mut self, changed: &catalog::Queue, at: CatalogIndex) {
+        let Some(slot) = self.queues.by_id(changed.id.0) else { return };
+        let queue = self.queues.get_mut(slot);
+        if queue.partition != changed.partition {
+            queue.left.push((std::mem::replace(&mut queue.partition, changed.partition), at));
+            self.retired.push_back((at, Retired::Place(slot)));
         }
     }
 
@@ -164,6 +178,7 @@ impl Routes {
             match retired {
                 Retired::Exchange(slot) => self.trie.remove_root(self.exchanges.forget(slot).root),
                 Retired::Queue(slot) => _ = self.queues.forget(slot),
+                Retired::Place(slot) => _ = self.queues.get_mut(slot).left.remove(0),
                 Retired::Link(slot) => {
                     let node = self.links.forget(&mut self.trie.nodes, slot);
                     self.trie.trim(node);

@@ -59,6 +59,10 @@ impl<T> Named<T> {
         self.present.get(&id).copied()
     }
 
+    pub(super) fn get_mut(&mut self, slot: Slot<Version<T>>) -> &mut T {
+        &mut self.versions[slot].value
+    }
+
     pub(super) fn add(&mut self, id: u64, vhost: VhostId, name: &[u8], value: T, at: CatalogIndex) {
         let hash = self.hasher.hash_one((vhost, name));
         let older = self.newest.find(hash, |slot| self.is_named(slot, vhost, name));

@@ -32,7 +32,8 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    fn is_unused(&self) -> bool {
+    /// Whether no binding hangs on it or below it, as of any index that is kept.
+    pub(crate) fn is_unused(&self) -> bool {
         self.exact_children == 0 && self.one_word.is_none() && self.any_words.is_none() && self.lists.is_empty()
     }
 }

@@ -12,8 +12,14 @@ impl Rig {
         reason: DeathReason,
         to: (&str, Option<&str>),
     ) -> Vec<(Address, Parcel)> {
-        let death =
-            Death { reason, queue: text(queue), at: self.now, exchange: text(to.0), routing_key: to.1.map(text), only: Vec::new() };
+        let death = Death {
+            reason,
+            queue: text(queue),
+            at: self.now,
+            exchange: text(to.0),
+            routing_key: to.1.map(text),
+            only: Vec::new(),
+        };
         self.send_as_of(self.index, Batch { death: Some(Box::new(death)), ..batch(&[message.to_vec()]) })
     }
 }

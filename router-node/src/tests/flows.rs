@@ -6,7 +6,7 @@ use warren_proto::parcel::Share;
 use warren_proto::{BatchSeq, Epoch};
 
 use super::*;
-use crate::{MAX_CATALOG_WAIT, MAX_NODE_OUTAGE, MAX_WAITING_BYTES};
+use crate::{MAX_CATALOG_WAIT, MAX_WAITING_BYTES};
 
 /// A rig with queue `a` in partition 0 and queue `b` in partition 1.
 fn two_partitions() -> Rig {
@@ -22,31 +22,12 @@ fn links(sent: &[(Address, Parcel)]) -> Vec<(u64, Option<u64>)> {
 }
 
 impl Rig {
-    fn to(&mut self, queue: &str) -> Vec<(Address, Parcel)> {
-        self.send(&[message("", queue)])
-    }
-
-    fn epoch_failed(&self) -> Vec<(Address, Parcel)> {
-        vec![(SOURCE, Parcel::EpochFailed(self.flow.id(), self.flow.epoch()))]
-    }
-
-    fn resend(&mut self) -> Vec<(Address, Parcel)> {
-        self.flow.fail(self.flow.epoch());
-        self.pump()
-    }
-
     fn pass(&mut self, time: Duration) -> Vec<(Address, Parcel)> {
         let end = self.now + time;
         while let Some(due) = self.router.next_tick().filter(|&due| due <= end) {
             self.router.handle_tick(due, &mut self.wires);
         }
         self.now = end;
-        self.pump()
-    }
-
-    fn lose(&mut self, node: NodeId) -> Vec<(Address, Parcel)> {
-        self.wires.faults.push((node, SendError::Unreachable));
-        self.router.handle_down(node, self.now, &mut self.wires);
         self.pump()
     }
 }
@@ -66,20 +47,29 @@ fn a_gap_fails_the_epoch_once_and_a_stale_batch_is_dropped() {
     let delayed = rig.flow.poll_send().unwrap();
     assert_eq!([rig.to("a"), rig.to("a")].concat(), rig.epoch_failed());
     assert_eq!(links(&rig.resend()), [(1, None), (2, Some(1)), (3, Some(2))]);
-    rig.router.handle_parcel(Parcel::Publish(delayed), rig.now, &mut rig.wires);
+    rig.router.handle_parcel(SOURCE, Parcel::Publish(delayed), rig.now, &mut rig.wires);
     assert_eq!(rig.pump(), []);
 }
 
 #[test]
-fn nothing_more_of_an_epoch_is_sent_after_a_failed_send() {
-    for error in [SendError::Full, SendError::Unreachable] {
-        let mut rig = two_partitions();
-        rig.wires.faults.push((QUEUE_NODES[0], error));
-        assert_eq!(rig.to("a"), rig.epoch_failed());
-        rig.wires.faults.clear();
-        assert_eq!([rig.to("a"), rig.to("b")].concat(), []);
-        assert_eq!(links(&rig.resend()), [(1, None), (2, Some(1)), (3, None)]);
-    }
+fn nothing_more_of_an_epoch_is_sent_after_a_link_breaks_under_it() {
+    let mut rig = two_partitions();
+    rig.wires.faults.push((QUEUE_NODES[0], SendError::Unreachable));
+    assert_eq!(rig.to("a"), rig.epoch_failed());
+    rig.wires.faults.clear();
+    assert_eq!([rig.to("a"), rig.to("b")].concat(), []);
+    assert_eq!(links(&rig.resend()), [(1, None), (2, Some(1)), (3, None)]);
+}
+
+#[test]
+fn a_partition_whose_link_was_full_gets_no_more_of_that_epoch_and_the_others_go_on() {
+    let mut rig = two_partitions();
+    rig.wires.faults.push((QUEUE_NODES[0], SendError::Full));
+    assert_eq!(deferrals(&rig.to("a"))[0].share, Share::WHOLE);
+    rig.wires.faults.clear();
+    let sent = [rig.to("a"), rig.to("b")].concat();
+    assert_eq!((deferrals(&sent).len(), links(&sent)), (1, vec![(3, None)]));
+    assert_eq!(links(&rig.resend()), [(1, None), (2, Some(1)), (3, None)]);
 }
 
 #[test]
@@ -91,29 +81,48 @@ fn losing_a_queue_node_fails_only_the_flows_that_used_it() {
 }
 
 #[test]
-fn a_long_outage_refuses_that_nodes_messages_and_leaves_a_gap_in_its_chain() {
+fn only_the_messages_for_a_lost_node_wait_and_they_are_asked_for_when_it_returns() {
     let mut rig = two_partitions();
     rig.lose(QUEUE_NODES[1]);
-    rig.pass(MAX_NODE_OUTAGE - Duration::from_millis(1));
-    assert_eq!(rig.send(&[message("", "b"), message("", "a"), message("", "b")]), rig.epoch_failed());
-
-    rig.pass(Duration::from_millis(1));
-    let sent = rig.resend();
-    assert_eq!((rig.names(&sent).as_str(), &verdict(&sent).unwrap().refused[..]), ("a", &[0..1, 2..3][..]));
-    assert_eq!(verdict(&sent).unwrap().share.0 + parts(&sent)[0].share.0, Share::WHOLE.0);
+    let sent = rig.send(&[message("", "b"), message("", "a"), message("", "b")]);
+    let deferred = deferrals(&sent)[0];
+    assert_eq!((rig.names(&sent).as_str(), &deferred.positions[..]), ("a", &[0..1, 2..3][..]));
+    assert_eq!(deferred.share.0 + parts(&sent)[0].share.0, Share::WHOLE.0);
 
     rig.wires.faults.clear();
-    rig.router.handle_up(QUEUE_NODES[1]);
-    assert_eq!(links(&rig.to("b")), [(2, Some(1))]);
+    rig.router.handle_up(QUEUE_NODES[1], &mut rig.wires);
+    assert_eq!(rig.to("b"), rig.epoch_failed());
 }
 
 #[test]
-fn a_node_that_was_never_up_is_given_the_same_time() {
+fn a_replicated_partitions_messages_follow_its_leader() {
+    let (mut rig, id) = (Rig::new(), PartitionId(2));
+    let replicas = QUEUE_NODES.map(|node| Address { node, port: Port::Partition(id) });
+    rig.update(vec![Change::PartitionSet(
+        Partition { id, replicas: QUEUE_NODES.into(), ..Partition::default() }.into(),
+    )]);
+    rig.queue_in(2, "r");
+    assert_eq!(rig.pump(), [replicas[1], replicas[0]].map(|to| (to, Parcel::WhoLeads)));
+    assert_eq!(deferrals(&rig.to("r")).len(), 1);
+    for (term, leader) in (1..).zip(replicas) {
+        assert_eq!(rig.give(leader, Parcel::Leading { term, serving: true }), rig.epoch_failed());
+        assert_eq!(nodes(&rig.resend()), [leader.node.0]);
+    }
+}
+
+#[test]
+fn a_queue_that_has_moved_is_found_where_it_was_as_of_each_batch() {
     let mut rig = two_partitions();
-    rig.wires.faults.push((QUEUE_NODES[0], SendError::Unreachable));
-    assert_eq!(rig.to("a"), rig.epoch_failed());
-    rig.pass(MAX_NODE_OUTAGE);
-    assert_eq!(verdict(&rig.resend()).unwrap().refused.first(), Some(&(0..1)));
+    let (old, entries) = (rig.index, rig.router.definition_entries());
+    for partition in [1, 0].map(PartitionId) {
+        let before = rig.queues[0].clone();
+        rig.queues[0] = Arc::new(Queue { partition, ..Queue::clone(&before) });
+        rig.update(vec![Change::QueueChanged { before, after: rig.queues[0].clone() }]);
+    }
+    let sent = [0, 1, 2].map(|later| rig.send_as_of(CatalogIndex(old.0 + later), batch(&[message("", "a")])));
+    assert_eq!(nodes(&sent.concat()), [10, 11, 10]);
+    rig.update(vec![Change::Horizon(rig.index)]);
+    assert_eq!((nodes(&rig.to("a")), rig.router.definition_entries()), (vec![10], entries));
 }
 
 #[test]
@@ -172,9 +181,9 @@ fn a_snapshot_replaces_the_definitions_and_routes_as_of_its_history() {
 #[test]
 fn a_flow_is_forgotten_when_it_ends_falls_silent_or_loses_its_source() {
     let endings: [fn(&mut Rig); 3] = [
-        |rig| rig.router.handle_parcel(Parcel::FlowEnded(rig.flow.id()), rig.now, &mut rig.wires),
+        |rig| rig.router.handle_parcel(SOURCE, Parcel::FlowEnded(rig.flow.id()), rig.now, &mut rig.wires),
         |rig| _ = rig.pass(FLOW_IDLE_LIMIT),
-        |rig| rig.router.handle_down(SOURCE.node, rig.now, &mut rig.wires),
+        |rig| rig.router.handle_down(SOURCE.node, &mut rig.wires),
     ];
     for end in endings {
         let mut rig = two_partitions();

@@ -4,7 +4,9 @@ mod dead_letters;
 mod exchanges;
 mod flows;
 mod models;
+mod sites;
 mod spans;
+mod unwanted;
 
 use std::sync::Arc;
 
@@ -13,7 +15,7 @@ use warren_catalog::{
     Binding, BindingId, Change, Destination, Exchange, ExchangeId, ExchangeKind, HashOn, Partition, Queue, Update,
 };
 use warren_proto::flow::Flow;
-use warren_proto::parcel::{Batch, Parcel, Routed, Settled};
+use warren_proto::parcel::{Batch, Deferred, Parcel, Routed, Settled};
 use warren_proto::properties::Properties;
 use warren_proto::record::{Flags, Record, Records};
 use warren_proto::table::{Table, TableWriter, Value, write_short};
@@ -32,6 +34,8 @@ const QUEUE_NODES: [NodeId; 2] = [NodeId(10), NodeId(11)];
 #[derive(Default)]
 struct Wires {
     sent: Vec<(Address, Parcel)>,
+    /// What fronts were told is unwanted, which is kept out of `sent`.
+    unwanted: Vec<Bytes>,
     faults: Vec<(NodeId, SendError)>,
 }
 
@@ -40,7 +44,10 @@ impl Outlet for Wires {
         if let Some(&(_, error)) = self.faults.iter().find(|(node, _)| *node == to.node) {
             return Err(error);
         }
-        self.sent.push((to, parcel));
+        match parcel {
+            Parcel::Unwanted(unwanted) => self.unwanted.extend(unwanted.addresses),
+            parcel => self.sent.push((to, parcel)),
+        }
         Ok(())
     }
 }
@@ -70,6 +77,7 @@ impl Rig {
             last_id: 0,
             queues: Vec::new(),
         };
+        QUEUE_NODES.into_iter().for_each(|node| rig.router.handle_up(node, &mut rig.wires));
         rig.update(placement());
         rig
     }
@@ -145,7 +153,7 @@ impl Rig {
     /// Sends whatever the flow has not yet sent in this epoch, and returns what came of it.
     fn pump(&mut self) -> Vec<(Address, Parcel)> {
         while let Some(publish) = self.flow.poll_send() {
-            self.router.handle_parcel(Parcel::Publish(publish), self.now, &mut self.wires);
+            self.router.handle_parcel(SOURCE, Parcel::Publish(publish), self.now, &mut self.wires);
         }
         std::mem::take(&mut self.wires.sent)
     }
@@ -157,6 +165,30 @@ impl Rig {
 
     fn send(&mut self, messages: &[Vec<u8>]) -> Vec<(Address, Parcel)> {
         self.send_as_of(self.index, batch(messages))
+    }
+
+    fn to(&mut self, queue: &str) -> Vec<(Address, Parcel)> {
+        self.send(&[message("", queue)])
+    }
+
+    fn give(&mut self, from: Address, parcel: Parcel) -> Vec<(Address, Parcel)> {
+        self.router.handle_parcel(from, parcel, self.now, &mut self.wires);
+        self.pump()
+    }
+
+    fn epoch_failed(&self) -> Vec<(Address, Parcel)> {
+        vec![(SOURCE, Parcel::EpochFailed(self.flow.id(), self.flow.epoch()))]
+    }
+
+    fn resend(&mut self) -> Vec<(Address, Parcel)> {
+        self.flow.fail(self.flow.epoch());
+        self.pump()
+    }
+
+    fn lose(&mut self, node: NodeId) -> Vec<(Address, Parcel)> {
+        self.wires.faults.push((node, SendError::Unreachable));
+        self.router.handle_down(node, &mut self.wires);
+        self.pump()
     }
 
     /// The names of the queues that one message reaches, sorted and joined by spaces.
@@ -174,7 +206,10 @@ impl Rig {
 }
 
 fn placement() -> Vec<Change> {
-    (0..).zip(QUEUE_NODES).map(|(id, node)| Change::PartitionSet(Partition::single(PartitionId(id), node).into())).collect()
+    (0..)
+        .zip(QUEUE_NODES)
+        .map(|(id, node)| Change::PartitionSet(Partition::single(PartitionId(id), node).into()))
+        .collect()
 }
 
 fn text(text: &str) -> Bytes {
@@ -227,6 +262,14 @@ fn batch(messages: &[Vec<u8>]) -> Batch {
 
 fn parts(sent: &[(Address, Parcel)]) -> Vec<&Routed> {
     sent.iter().filter_map(|(_, parcel)| if let Parcel::Routed(part) = parcel { Some(part) } else { None }).collect()
+}
+
+fn deferrals(sent: &[(Address, Parcel)]) -> Vec<&Deferred> {
+    sent.iter().filter_map(|(_, parcel)| if let Parcel::Deferred(part) = parcel { Some(part) } else { None }).collect()
+}
+
+fn nodes(sent: &[(Address, Parcel)]) -> Vec<u64> {
+    sent.iter().map(|(to, _)| to.node.0).collect()
 }
 
 fn verdict(sent: &[(Address, Parcel)]) -> Option<&Settled> {

@@ -51,6 +51,25 @@ fn a_partitions_span_goes_on_while_only_other_partitions_differ() {
 }
 
 #[test]
+fn small_records_that_alternate_between_queues_are_gathered_by_queue_in_their_order() {
+    let mut rig = Rig::new();
+    let queues = ["a", "b"].map(|name| rig.queue(name).id);
+    let flags = |number| if number == 20 { Flags::PERSISTENT } else { Flags::NONE };
+    let messages: Vec<_> = (0..40).map(|number| flagged("", ["a", "b"][number % 2], flags(number))).collect();
+    let sent = rig.send(&messages);
+    let part = parts(&sent)[0];
+
+    assert_eq!(shape(part), [(0, 10, 1), (10, 20, 1), (30, 1, 1), (31, 9, 1)]);
+    let destinations = part.spans.iter().map(|span| part.queues[span.queues.start as usize]);
+    assert!(destinations.eq([0, 1, 0, 0].map(|at| queues[at])));
+    let positions = (0..20).step_by(2).chain((1..40).step_by(2)).chain((20..40).step_by(2));
+    assert_eq!(part.positions, Vec::from_iter(positions));
+    let original = batch(&messages).records;
+    let at = |&position: &u32| original.iter().nth(position as usize).unwrap();
+    assert!(part.spans.iter().flat_map(|span| span.records.iter()).eq(part.positions.iter().map(at)));
+}
+
+#[test]
 fn only_rewritten_messages_are_copied_and_they_are_charged() {
     let mut rig = Rig::new();
     rig.queue("q");
