@@ -34,10 +34,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
             name: "warren".into(),
             session: SessionId(session),
             roles: Roles { front: true, router: true, queue: true },
-            voters: Vec::new(),
             data: Some(data.path().into()),
-            listener: None,
-            security: None,
+            ..Config::default()
         })?;
         let (client, mut view) = (catalog.client(), warren_catalog::Definitions::default());
         client.lease().held().await;

@@ -106,6 +106,16 @@ impl Partition {
         !self.replicas.is_empty()
     }
 
+    /// Whether it is replicated, and has not been given up for the loss of every copy.
+    pub fn is_group(&self) -> bool {
+        self.candidates.replicas > 1
+    }
+
+    /// The nodes that are known to have its messages.
+    pub fn holders(&self) -> impl Iterator<Item = NodeId> {
+        self.hosts().filter(|host| !self.joining.contains(host))
+    }
+
     /// Whether its voters are known to be `replicas`.
     pub fn is_settled(&self) -> bool {
         self.joining.is_empty() && self.leaving.is_empty()

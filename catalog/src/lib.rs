@@ -25,8 +25,11 @@ pub use definition::*;
 pub use feed::{Cursor, Feed};
 pub use order::{Order, Report, Survey};
 pub use request::*;
-pub use service::{Agent, Catalog, Clerk, Config, Down, Log, Office, Route, StartError, Up, Voter, stored_definitions};
-pub use state::{Command, LEASE, Leases, RENEW_EVERY, Registration, State};
+pub use service::{
+    Agent, Catalog, Clerk, Config, Down, Log, Office, Operator, Route, StartError, Up, Voter, recover,
+    stored_definitions, stored_voters,
+};
+pub use state::{Command, LEASE, Leases, MAX_MOVES, RENEW_EVERY, Registration, State};
 pub use update::{Change, Snapshot, Update};
 pub use user::{FirstUser, HashAlgorithm, PasswordHash, User};
 pub use view::Definitions;

@@ -1,10 +1,11 @@
 //! What operators tell the catalog, and what they see of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use warren_proto::{NodeId, PartitionId, QueueId};
 
-use crate::{Candidates, Definitions};
+use crate::{Candidates, Definitions, Partition};
 
 /// An operator's command. The catalog records it, and the cluster carries it out whether or not anyone watches.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,12 +69,55 @@ pub struct Survey {
     pub queue_counts: BTreeMap<PartitionId, u64>,
     /// What each node has last reported.
     pub reports: Vec<(NodeId, Report)>,
+    /// How long ago that was, for each node that is in touch.
+    pub silences: BTreeMap<NodeId, Duration>,
     /// The name of the catalog's leader.
     pub leader: String,
     /// The names of its voters.
     pub voters: BTreeSet<String>,
+    /// The nodes that are to vote, but whose present data directories do not count yet.
+    pub learners: BTreeSet<String>,
     /// The nodes that are being removed, or have been.
     pub removed: BTreeSet<NodeId>,
     /// A rebalance is under way.
     pub rebalancing: bool,
+}
+
+impl Survey {
+    /// The node that says that it leads a partition, and the replicas that have not caught up with it.
+    pub fn leader_of(&self, partition: PartitionId) -> Option<(NodeId, &[NodeId])> {
+        let claims = self.reports.iter().filter_map(|(node, report)| match report {
+            Report::Leading { partition: led, term, behind } if *led == partition => Some((term, *node, &**behind)),
+            _ => None,
+        });
+        claims.max().map(|(_, node, behind)| (node, behind))
+    }
+
+    /// For each queue whose source has said so: the messages that have been copied, and all of them.
+    pub fn copies(&self) -> BTreeMap<QueueId, (u64, u64)> {
+        let figures = |(_, report): &(_, Report)| match *report {
+            Report::Copying { queue, copied, total } => Some((queue, (copied, total))),
+            _ => None,
+        };
+        self.reports.iter().filter_map(figures).collect()
+    }
+
+    /// The connections of a draining front, once it has said.
+    pub fn clients_of(&self, front: NodeId) -> Option<u64> {
+        let count = |(node, report): &(_, Report)| match *report {
+            Report::Clients(count) if *node == front => Some(count),
+            _ => None,
+        };
+        self.reports.iter().filter_map(count).reduce(u64::saturating_add)
+    }
+
+    /// How many queues are in the partitions that `is_counted` picks, or on their way there.
+    pub fn count_queues(&self, is_counted: impl Fn(&Partition) -> bool) -> u64 {
+        self.definitions.partitions().filter(|it| is_counted(it)).filter_map(|it| self.queue_counts.get(&it.id)).sum()
+    }
+
+    /// The replicated partitions that are in use.
+    pub fn groups(&self) -> impl Iterator<Item = &Partition> {
+        self.definitions.partitions().map(|it| &**it).filter(|it| it.is_group())
+    }
 }

@@ -1,6 +1,6 @@
 use std::fmt::Display;
 
-/// Why a command failed: one line for an operator, which says what was being done and what went wrong.
+/// Why a command failed: what was being done and what went wrong, in one line for each cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(pub(crate) String);

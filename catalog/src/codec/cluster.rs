@@ -1,13 +1,13 @@
 use warren_proto::{CatalogIndex, NodeId, PartitionId, QueueId, SessionId};
 
 use super::{Codec, or_default, pb};
-use crate::{Candidates, Move, Node, Order, Partition, Profile, Roles};
+use crate::{Candidates, Move, Node, Order, Partition, Profile, Report, Roles, Voter};
 
-pub(super) fn numbers<'a>(nodes: impl IntoIterator<Item = &'a NodeId>) -> Vec<u64> {
+pub(crate) fn numbers<'a>(nodes: impl IntoIterator<Item = &'a NodeId>) -> Vec<u64> {
     nodes.into_iter().map(|node| node.0).collect()
 }
 
-pub(super) fn nodes<T: FromIterator<NodeId>>(numbers: Vec<u64>) -> T {
+pub(crate) fn nodes<T: FromIterator<NodeId>>(numbers: Vec<u64>) -> T {
     numbers.into_iter().map(NodeId).collect()
 }
 
@@ -143,5 +143,44 @@ impl Codec for Order {
             Kind::Rebalance(true) => Self::Rebalance,
             Kind::Rebalance(false) => Self::StopRebalancing,
         })
+    }
+}
+
+impl Codec for Report {
+    type Record = pb::Report;
+
+    fn to_record(&self) -> pb::Report {
+        use pb::report::{Copying, Kind, Leading};
+        let kind = match *self {
+            Self::Leading { partition, term, ref behind } => {
+                Kind::Leading(Leading { partition: partition.0, term, behind: numbers(behind) })
+            }
+            Self::Copying { queue, copied, total } => Kind::Copying(Copying { queue: queue.0, copied, total }),
+            Self::Clients(count) => Kind::Clients(count),
+        };
+        pb::Report { kind: Some(kind) }
+    }
+
+    fn from_record(record: pb::Report) -> Option<Self> {
+        use pb::report::{Copying, Kind, Leading};
+        Some(match record.kind? {
+            Kind::Leading(Leading { partition, term, behind }) => {
+                Self::Leading { partition: PartitionId(partition), term, behind: nodes(behind) }
+            }
+            Kind::Copying(Copying { queue, copied, total }) => Self::Copying { queue: QueueId(queue), copied, total },
+            Kind::Clients(count) => Self::Clients(count),
+        })
+    }
+}
+
+impl Codec for Voter {
+    type Record = pb::Voter;
+
+    fn to_record(&self) -> pb::Voter {
+        pb::Voter { name: self.name.clone(), address: self.address.clone() }
+    }
+
+    fn from_record(pb::Voter { name, address }: pb::Voter) -> Option<Self> {
+        Some(Self { name, address })
     }
 }

@@ -16,6 +16,7 @@ impl Codec for Command {
             Self::Register(registration) => Kind::Register(registration.to_record()),
             Self::Expire(session) => Kind::Expire(session.0),
             Self::Horizon(index) => Kind::Horizon(index.0),
+            Self::Recover => Kind::Recover(pb::Nothing {}),
             Self::Order(order) => Kind::Order(order.to_record()),
             Self::Submit { session, serial, requests, disk_full } => Kind::Submit(pb::Submit {
                 session: session.0,
@@ -33,6 +34,7 @@ impl Codec for Command {
             Kind::Register(registration) => Self::Register(Codec::from_record(registration)?),
             Kind::Expire(session) => Self::Expire(SessionId(session)),
             Kind::Horizon(index) => Self::Horizon(CatalogIndex(index)),
+            Kind::Recover(_) => Self::Recover,
             Kind::Order(order) => Self::Order(Codec::from_record(order)?),
             Kind::Submit(pb::Submit { session, serial, requests, disk_full }) => {
                 Self::Submit { session: SessionId(session), serial, requests: from_records(requests)?, disk_full }
@@ -49,6 +51,7 @@ impl Codec for Registration {
             name: self.name.clone(),
             roles: Some(self.roles.to_record()),
             profile: Some(self.profile.to_record()),
+            cluster: self.cluster.clone(),
             session: self.session.0,
             returning: self.returning,
             leading: self.leading,
@@ -62,6 +65,7 @@ impl Codec for Registration {
             roles: Codec::from_record(record.roles?)?,
             profile: or_default(record.profile)?,
             session: SessionId(record.session),
+            cluster: record.cluster,
             returning: record.returning,
             leading: record.leading,
             first_user: optional(record.first_user)?,
@@ -247,6 +251,7 @@ impl Codec for Head {
             sessions: self.sessions.iter().map(session).collect(),
             removed: numbers(&self.removed),
             rebalancing: self.rebalancing,
+            name: self.name.clone(),
         }
     }
 
@@ -264,6 +269,7 @@ impl Codec for Head {
             sessions: record.sessions.into_iter().map(session).collect::<Option<_>>()?,
             removed: nodes(record.removed),
             rebalancing: record.rebalancing,
+            name: record.name,
         })
     }
 }

@@ -4,7 +4,7 @@ use prost::Message;
 use warren_proto::CatalogIndex;
 
 use super::{Codec, from_records, pb, to_records};
-use crate::service::{Down, Hello, Up};
+use crate::service::{Down, Hello, Member, Up};
 use crate::{Change, ClusterId, Snapshot, Update};
 
 /// An update is cut into parts of about this size, so that a snapshot is never encoded all at once.
@@ -20,30 +20,40 @@ impl Codec for Up {
                 version: hello.version,
                 registration: Some(hello.registration.to_record()),
                 position: hello.position.map(|(cluster, index)| Position { cluster: cluster.0, index: index.0 }),
-                member: hello.member,
+                member: hello.member.clone().map(|Member { id, address, veteran }| pb::up::Member {
+                    id,
+                    address,
+                    veteran,
+                }),
             }),
-            Self::Renew { sent_ms, oldest } => Kind::Renew(Renew { sent_ms: *sent_ms, oldest: oldest.0 }),
+            Self::Renew { sent_ms, oldest, reports } => {
+                Kind::Renew(Renew { sent_ms: *sent_ms, oldest: oldest.0, reports: to_records(reports) })
+            }
             Self::Acknowledge(index) => Kind::Acknowledge(index.0),
             Self::Submit { serial, requests } => {
                 Kind::Submit(pb::Submit { serial: *serial, requests: to_records(requests), ..Default::default() })
             }
+            Self::Oldest(index) => Kind::Oldest(index.0),
             Self::Leave => Kind::Leave(pb::Nothing {}),
         };
         pb::Up { kind: Some(kind) }
     }
 
     fn from_record(record: pb::Up) -> Option<Self> {
-        use pb::up::Kind;
+        use pb::up::{Kind, Renew};
         Some(match record.kind? {
-            Kind::Hello(hello) => Self::Hello(Hello {
+            Kind::Hello(hello) => Self::Hello(Box::new(Hello {
                 version: hello.version,
                 registration: Codec::from_record(hello.registration?)?,
                 position: hello.position.map(|it| (ClusterId(it.cluster), CatalogIndex(it.index))),
-                member: hello.member,
-            }),
-            Kind::Renew(renew) => Self::Renew { sent_ms: renew.sent_ms, oldest: CatalogIndex(renew.oldest) },
+                member: hello.member.map(|pb::up::Member { id, address, veteran }| Member { id, address, veteran }),
+            })),
+            Kind::Renew(Renew { sent_ms, oldest, reports }) => {
+                Self::Renew { sent_ms, oldest: CatalogIndex(oldest), reports: from_records(reports)? }
+            }
             Kind::Acknowledge(index) => Self::Acknowledge(CatalogIndex(index)),
             Kind::Submit(submit) => Self::Submit { serial: submit.serial, requests: from_records(submit.requests)? },
+            Kind::Oldest(index) => Self::Oldest(CatalogIndex(index)),
             Kind::Leave(_) => Self::Leave,
         })
     }
@@ -51,7 +61,7 @@ impl Codec for Up {
 
 /// The records that carry `down`, each encoded when it is taken.
 pub(crate) fn parts(down: Down) -> Box<dyn Iterator<Item = pb::Down> + Send> {
-    use pb::down::{Grant, Kind, Verdicts};
+    use pb::down::{Grant, Kind, Verdicts, Voters};
     let kind = match down {
         Down::Update(update) => {
             let history = update.snapshot.as_ref().map(|snapshot| snapshot.history.clone()).unwrap_or_default();
@@ -61,6 +71,8 @@ pub(crate) fn parts(down: Down) -> Box<dyn Iterator<Item = pb::Down> + Send> {
         Down::Grant { sent_ms, expiries } => Some(Kind::Grant(Grant { sent_ms, expiries })),
         Down::Verdicts(verdicts) => Some(Kind::Verdicts(Verdicts { verdicts: to_records(&verdicts) })),
         Down::Redirect(leader) => Some(Kind::Redirect(leader)),
+        Down::Voters(voters) => Some(Kind::Voters(Voters { voters: to_records(&voters) })),
+        Down::Dismissed => Some(Kind::Dismissed(pb::Nothing {})),
         Down::Refused(why) => Some(Kind::Refused(why)),
     };
     Box::new(std::iter::once(pb::Down { kind }))
@@ -102,6 +114,8 @@ impl Assembler {
             Some(Kind::Grant(grant)) => Down::Grant { sent_ms: grant.sent_ms, expiries: grant.expiries },
             Some(Kind::Verdicts(it)) => Down::Verdicts(from_records(it.verdicts)?),
             Some(Kind::Redirect(leader)) => Down::Redirect(leader),
+            Some(Kind::Voters(it)) => Down::Voters(from_records(it.voters)?),
+            Some(Kind::Dismissed(_)) => Down::Dismissed,
             Some(Kind::Refused(why)) => Down::Refused(why),
         })
     }

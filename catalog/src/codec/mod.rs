@@ -7,6 +7,7 @@ mod definitions;
 
 use std::io;
 
+pub(crate) use cluster::{nodes, numbers};
 pub(crate) use conversation::{Assembler, parts};
 use prost::Message;
 
@@ -36,11 +37,11 @@ pub(crate) trait Codec: Sized {
     }
 }
 
-fn to_records<T: Codec>(items: &[T]) -> Vec<T::Record> {
+pub(crate) fn to_records<T: Codec>(items: &[T]) -> Vec<T::Record> {
     items.iter().map(T::to_record).collect()
 }
 
-fn from_records<T: Codec>(records: Vec<T::Record>) -> Option<Vec<T>> {
+pub(crate) fn from_records<T: Codec>(records: Vec<T::Record>) -> Option<Vec<T>> {
     records.into_iter().map(T::from_record).collect()
 }
 
@@ -50,6 +51,6 @@ fn or_default<T: Codec>(record: Option<T::Record>) -> Option<T> {
 }
 
 /// A field that may be unset. The outer `None` says that it is damaged.
-fn optional<T: Codec>(record: Option<T::Record>) -> Option<Option<T>> {
+pub(crate) fn optional<T: Codec>(record: Option<T::Record>) -> Option<Option<T>> {
     record.map_or(Some(None), |record| T::from_record(record).map(Some))
 }

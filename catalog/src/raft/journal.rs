@@ -51,7 +51,10 @@ impl Journal {
                 entries.push(pb::Entry::decode_length_delimited(&mut record)?);
             }
         }
-        if (0..rest.len()).any(|offset| record_at(&rest[offset..], salt).is_some()) {
+        // Only a stretch that has the salt's first byte can hold the start of a record.
+        let stretches = (0..).step_by(64).zip(rest.chunks(64)).filter(|(_, bytes)| bytes.contains(&(salt as u8)));
+        let mut offsets = stretches.flat_map(|(start, bytes)| start..start + bytes.len());
+        if offsets.any(|offset| record_at(&rest[offset..], salt).is_some()) {
             return Err(named(io::Error::new(io::ErrorKind::InvalidData, "a record that was synced is damaged")));
         }
         Ok(Self { file, salt, used_bytes: JOURNAL_BYTES, entries })

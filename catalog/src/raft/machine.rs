@@ -1,15 +1,21 @@
 //! A state machine that lives in memory. Its checkpoint is a table of rows, of which only the changed are rewritten.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Bound;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
-use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
-use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, SnapshotMeta, StoredMembership};
+use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::{
+    Entry, EntryPayload, Membership, NodeInfo, RaftSnapshotBuilder, Snapshot, SnapshotMeta, StoredMembership,
+};
+use redb::WriteTransaction;
 
-use super::disk::{Disk, ROWS, RowKey, Rows, fact, set_fact};
+use super::disk::{Disk, Failure, LOG, ROWS, RowKey, Rows, fact, set_fact};
+use super::records::required;
+use super::roster::seats_in;
 use super::{Types, pb};
 
 /// What is replicated.
@@ -38,16 +44,60 @@ impl<M: Machine> Replica<M> {
         Ok(replica)
     }
 
-    /// Applies the rest of the log, committed or not, without starting Raft.
-    pub(super) fn apply_stored(&self) -> io::Result<()> {
-        let (machine, meta) = &mut *self.lock();
-        let start = meta.last_log_id.map_or(Bound::Unbounded, |last| Bound::Excluded(last.index));
-        self.disk.entries((start, Bound::Unbounded), usize::MAX)?.into_iter().try_for_each(|entry| {
-            match entry.payload {
-                EntryPayload::Normal(command) => machine.apply(&command.0),
-                EntryPayload::Blank | EntryPayload::Membership(_) => Ok(()),
-            }
+    /// Gives `machine` all that a stopped member has stored, including entries that may never be committed.
+    pub(crate) fn load(disk: Disk, machine: M) -> io::Result<Self> {
+        let replica = Self::open(disk, machine)?;
+        let start = replica.lock().1.last_log_id.map_or(Bound::Unbounded, |last| Bound::Excluded(last.index));
+        let entries = replica.disk.entries((start, Bound::Unbounded), usize::MAX)?;
+        entries.into_iter().try_for_each(|entry| replica.take(entry))?;
+        Ok(replica)
+    }
+
+    /// The names of the voters.
+    pub(crate) fn voters(&self) -> BTreeSet<String> {
+        seats_in(self.lock().1.last_membership.membership()).filter(|seat| seat.votes).map(|seat| seat.name).collect()
+    }
+
+    /// After [`Self::load`]: applies `command`, and becomes a group of one, in one transaction. The new id keeps the old
+    /// group's calls out.
+    pub(crate) fn secede(self, id: u64, name: &str, command: &[u8]) -> io::Result<()> {
+        let last = pb::LogId::from(required(self.lock().1.last_log_id)?);
+        let last = pb::LogId { term: last.term + 1, leader: id, index: last.index + 1 };
+        let members = BTreeMap::from([(id, NodeInfo::new("", name))]);
+        let alone = Membership::new(vec![[id].into()], members).map_err(io::Error::other)?;
+        self.lock().0.apply(command)?;
+        self.take(Entry { log_id: last.into(), payload: EntryPayload::Membership(alone) })?;
+        self.disk.write_log(&[], |transaction| {
+            transaction.open_table(LOG)?.retain(|_, _| false)?;
+            set_fact(transaction, "id", &id)?;
+            set_fact(transaction, "purged", &last)?;
+            set_fact(transaction, "vote", &pb::Vote { term: last.term, leader: id, committed: true })?;
+            self.save(transaction)
         })
+    }
+
+    fn take(&self, entry: EntryOf<Types>) -> io::Result<()> {
+        let (machine, meta) = &mut *self.lock();
+        match entry.payload {
+            EntryPayload::Blank => {}
+            EntryPayload::Normal(command) => machine.apply(&command.0)?,
+            EntryPayload::Membership(it) => meta.last_membership = StoredMembership::new(Some(entry.log_id), it),
+        }
+        meta.last_log_id = Some(entry.log_id);
+        Ok(())
+    }
+
+    /// Brings the checkpoint up to date.
+    fn save(&self, transaction: &WriteTransaction) -> Result<(), Failure> {
+        let (machine, meta) = &mut *self.lock();
+        let mut rows = transaction.open_table(ROWS)?;
+        for (key, value) in machine.take_changed_rows() {
+            match value {
+                Some(value) => rows.insert(key, &*value)?,
+                None => rows.remove(key)?,
+            };
+        }
+        set_fact(transaction, "checkpoint", &pb::Checkpoint::from(&*meta))
     }
 
     fn lock(&self) -> MutexGuard<'_, (M, SnapshotMetaOf<Types>)> {
@@ -77,18 +127,8 @@ impl<M: Machine> RaftSnapshotBuilder<Types> for Replica<M> {
     type SnapshotData = Rows;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Rows>> {
-        self.disk.write(|transaction| {
-            let (machine, meta) = &mut *self.lock();
-            let mut rows = transaction.open_table(ROWS)?;
-            for (key, value) in machine.take_changed_rows() {
-                match value {
-                    Some(value) => rows.insert(key, &*value)?,
-                    None => rows.remove(key)?,
-                };
-            }
-            set_fact(transaction, "checkpoint", &pb::Checkpoint::from(&*meta))
-        })?;
-        super::records::required(self.checkpoint()?)
+        self.disk.write(|transaction| self.save(transaction))?;
+        required(self.checkpoint()?)
     }
 }
 
@@ -106,13 +146,7 @@ impl<M: Machine> RaftStateMachine<Types> for Replica<M> {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let (machine, meta) = &mut *self.lock();
-            match entry.payload {
-                EntryPayload::Blank => {}
-                EntryPayload::Normal(command) => machine.apply(&command.0)?,
-                EntryPayload::Membership(it) => meta.last_membership = StoredMembership::new(Some(entry.log_id), it),
-            }
-            meta.last_log_id = Some(entry.log_id);
+            self.take(entry)?;
             if let Some(responder) = responder {
                 responder.send(());
             }

@@ -15,10 +15,10 @@ use std::io;
 use std::sync::Arc;
 
 pub(crate) use disk::{Disk, RowKey, Rows};
-pub(crate) use machine::Machine;
+pub(crate) use machine::{Machine, Replica};
 pub(crate) use network::{Peers, member_service};
 use openraft::{Config, SnapshotPolicy};
-pub(crate) use roster::{admit, bootstrap, report_voting};
+pub(crate) use roster::{Seat, admit, bootstrap, dismiss, report_roster, seats};
 
 #[allow(missing_docs, clippy::all, reason = "generated")]
 mod pb {
@@ -36,35 +36,34 @@ impl std::fmt::Display for Payload {
 }
 
 openraft::declare_raft_types!(
-    /// A member's id belongs to its data directory, and its `BasicNode` holds its node's name.
-    pub(crate) Types: D = Payload, R = ()
+    /// A member's id belongs to its data directory, and the `data` of its `NodeInfo` is its node's name.
+    pub(crate) Types: D = Payload, R = (), Node = openraft::NodeInfo
 );
 
 pub(crate) type Raft<M> = openraft::Raft<Types, machine::Replica<M>>;
 
-/// Entries between checkpoints. A restart applies at most about this many, and a checkpoint writes only their rows.
-const CHECKPOINT_ENTRIES: u64 = 1024;
-
 /// Starts a member on the current runtime. Its disk is written on that thread, so nothing else should need it.
-pub(crate) async fn start<M: Machine>(disk: Disk, machine: M, peers: Peers) -> io::Result<Raft<M>> {
+pub(crate) async fn start<M: Machine>(
+    disk: Disk,
+    machine: M,
+    peers: Peers,
+    checkpoint_entries: u64,
+) -> io::Result<Raft<M>> {
     let config = Config {
         // It is also the deadline of an append.
         heartbeat_interval: 250,
-        enable_heartbeat: !peers.is_empty(),
+        enable_heartbeat: peers.key.is_some(),
         election_timeout_min: 700,
         election_timeout_max: 1000,
         enable_pre_vote: Some(true),
+        // A voter that is back is found before another can be restarted.
+        backoff: Some("100ms ...250ms".into()),
         install_snapshot_timeout: 300_000,
-        snapshot_policy: SnapshotPolicy::LogsSinceLast(CHECKPOINT_ENTRIES),
-        max_in_snapshot_log_to_keep: if peers.is_empty() { 0 } else { CHECKPOINT_ENTRIES },
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(checkpoint_entries),
+        max_in_snapshot_log_to_keep: if peers.key.is_none() { 0 } else { checkpoint_entries },
         ..Config::default()
     };
     let config = Arc::new(config.validate().map_err(io::Error::other)?);
     let replica = machine::Replica::open(disk.clone(), machine)?;
     Raft::new(disk.id(), config, peers, disk, replica).await.map_err(io::Error::other)
-}
-
-/// Gives `machine` all that a stopped member has stored, including entries that may never be committed.
-pub(crate) fn load<M: Machine>(disk: Disk, machine: M) -> io::Result<()> {
-    machine::Replica::open(disk, machine)?.apply_stored()
 }

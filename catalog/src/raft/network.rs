@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
-use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, VoteRequest, VoteResponse};
+use openraft::raft::{
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
+};
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
-use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2, Snapshot};
+use openraft::{NodeInfo, RaftNetworkFactory, RaftNetworkV2, Snapshot};
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status, Streaming};
+use warren_transport::ClusterKey;
 
 use super::pb::append_reply::Result as Appended;
 use super::pb::member_client::MemberClient;
@@ -20,13 +24,18 @@ use crate::grpc::{Dialer, MAX_MESSAGE_BYTES};
 /// A snapshot travels in parts of about this size.
 const PART_BYTES: usize = 256 * 1024;
 
-/// The group's other nodes, by name.
-#[derive(Clone, Default)]
-pub(crate) struct Peers(pub(crate) BTreeMap<String, Dialer>);
+/// How the group's other members are reached.
+#[derive(Clone)]
+pub(crate) struct Peers {
+    /// None if there can be no others.
+    pub(crate) key: Option<ClusterKey>,
+    /// Those that the topology names. Any other is reached where it said that it is.
+    pub(crate) addresses: BTreeMap<String, String>,
+}
 
 impl Peers {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub(super) fn dial(&self, address: &str) -> Option<MemberClient<Channel>> {
+        Some(MemberClient::new(Dialer { key: self.key.clone()?, address: address.into() }.channel()))
     }
 }
 
@@ -34,20 +43,19 @@ impl RaftNetworkFactory<Types> for Peers {
     type Network = Peer;
 
     /// Each call makes a connection of its own, so heartbeats never wait behind entries or a snapshot.
-    async fn new_client(&mut self, id: u64, node: &BasicNode) -> Peer {
-        Peer { id, client: self.0.get(&node.addr).map(|dialer| MemberClient::new(dialer.channel())) }
+    async fn new_client(&mut self, id: u64, node: &NodeInfo) -> Peer {
+        Peer { id, client: self.dial(self.addresses.get(&node.data).unwrap_or(&node.raft_addr)) }
     }
 }
 
 pub(crate) struct Peer {
     id: u64,
-    /// None for a member that the topology no longer names.
     client: Option<MemberClient<Channel>>,
 }
 
 impl Peer {
     fn client(&mut self) -> Result<&mut MemberClient<Channel>, Unreachable<Types>> {
-        self.client.as_mut().ok_or_else(|| unreachable(Status::not_found("the topology has no such voter")))
+        self.client.as_mut().ok_or_else(|| unreachable(Status::not_found("this node is in no cluster")))
     }
 
     async fn elect(
@@ -109,6 +117,21 @@ impl RaftNetworkV2<Types> for Peer {
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         self.elect(request, true).await
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let request = pb::HandOverRequest {
+            to: self.id,
+            from: Some((*request.from_leader()).into()),
+            heir: *request.to_node_id(),
+            last: request.last_log_id().copied().map(Into::into),
+        };
+        self.client()?.hand_over(request).await.map_err(unreachable)?;
+        Ok(Ok(()))
     }
 
     async fn full_snapshot(
@@ -205,6 +228,14 @@ impl<M: Machine> Member for Local<M> {
         let reply = if trial { self.raft.pre_vote(request).await } else { self.raft.vote(request).await };
         let VoteResponse { vote, vote_granted: granted, last_log_id } = reply.map_err(stopped)?;
         Ok(Response::new(pb::VoteReply { vote: Some(vote.into()), granted, last: last_log_id.map(Into::into) }))
+    }
+
+    async fn hand_over(&self, request: Request<pb::HandOverRequest>) -> Result<Response<pb::Nothing>, Status> {
+        let pb::HandOverRequest { to, from, heir, last } = request.into_inner();
+        self.check_addressee(to)?;
+        let request = TransferLeaderRequest::new(required(from)?.into(), heir, last.map(Into::into));
+        self.raft.handle_transfer_leader(request).await.map_err(stopped)?.map_err(stopped)?;
+        Ok(Response::new(pb::Nothing {}))
     }
 
     async fn install(&self, request: Request<Streaming<pb::SnapshotPart>>) -> Result<Response<pb::Vote>, Status> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use openraft::type_config::alias::{EntryOf, MembershipOf, SnapshotMetaOf};
-use openraft::{BasicNode, Entry, EntryPayload, LogId, Membership, SnapshotMeta, StoredMembership, Vote};
+use openraft::{Entry, EntryPayload, LogId, Membership, NodeInfo, SnapshotMeta, StoredMembership, Vote};
 
 use super::{Payload, Types, pb};
 
@@ -38,7 +38,11 @@ impl From<&MembershipOf<Types>> for pb::Membership {
     fn from(membership: &MembershipOf<Types>) -> Self {
         use pb::membership::{Named, Voters};
         let configs = membership.get_joint_config().iter().map(|ids| Voters { ids: ids.iter().copied().collect() });
-        let members = membership.nodes().map(|(&id, node)| Named { id, name: node.addr.clone() });
+        let members = membership.nodes().map(|(&id, node)| Named {
+            id,
+            name: node.data.clone(),
+            address: node.raft_addr.clone(),
+        });
         Self { configs: configs.collect(), members: members.collect() }
     }
 }
@@ -46,7 +50,8 @@ impl From<&MembershipOf<Types>> for pb::Membership {
 impl pb::Membership {
     fn read(self) -> io::Result<MembershipOf<Types>> {
         let configs = self.configs.into_iter().map(|voters| voters.ids.into_iter().collect()).collect();
-        let members: BTreeMap<_, _> = self.members.into_iter().map(|it| (it.id, BasicNode { addr: it.name })).collect();
+        let members: BTreeMap<_, _> =
+            self.members.into_iter().map(|it| (it.id, NodeInfo::new(it.address, it.name))).collect();
         Membership::new(configs, members).map_err(io::Error::other)
     }
 }

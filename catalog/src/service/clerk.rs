@@ -7,8 +7,11 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::Instant;
+use warren_proto::{NodeId, SessionId};
 
-use crate::{Command, Leases, RENEW_EVERY, Registration, State};
+use super::conversation::{Member, VERSION};
+use crate::raft::Seat;
+use crate::{Command, Leases, RENEW_EVERY, Registration, Report, State, Voter};
 
 /// The catalog's log, as one voter sees it.
 pub trait Log: Send + Sync {
@@ -27,6 +30,8 @@ pub struct Clerk {
     pub(super) log: Box<dyn Log>,
     pub(super) state: watch::Receiver<State>,
     pub(super) standing: watch::Sender<Standing>,
+    /// The members of the group, if its log says who they are.
+    pub(super) roster: watch::Sender<Vec<Seat>>,
     pub(super) own: Registration,
     origin: Instant,
 }
@@ -43,14 +48,30 @@ pub(super) enum Standing {
 /// What a leader keeps for one term.
 pub struct Office {
     pub(super) leases: watch::Sender<Leases>,
-    /// The Raft id with which each node has last said hello.
-    pub(super) members: watch::Sender<BTreeMap<String, u64>>,
+    /// What each node claimed when it last said hello.
+    pub(super) members: watch::Sender<BTreeMap<String, Option<Member>>>,
+    /// The sessions that are in conversation.
+    pub(super) present: watch::Sender<BTreeMap<SessionId, Presence>>,
+}
+
+/// A session's last renewal.
+#[derive(Default)]
+pub(super) struct Presence {
+    pub(super) renewed_at: Duration,
+    pub(super) reports: Vec<Report>,
 }
 
 impl Clerk {
     /// The clerk of node `own`, whose `log` is applied to `state`.
     pub fn new(log: Box<dyn Log>, state: watch::Receiver<State>, own: Registration) -> Self {
-        Self { log, state, standing: watch::Sender::default(), own, origin: Instant::now() }
+        Self {
+            log,
+            state,
+            standing: watch::Sender::default(),
+            roster: watch::Sender::default(),
+            own,
+            origin: Instant::now(),
+        }
     }
 
     /// Sends nodes to the voter with this name, or lets them wait until there is a leader.
@@ -63,13 +84,32 @@ impl Clerk {
         // Once this is applied, so is all that earlier leaders committed.
         self.log.write(&Command::Register(Registration { leading: true, ..self.own.clone() })).await?;
         let leases = watch::Sender::new(Leases::new(self.own.session, &self.state.borrow(), self.now()));
-        let office = Arc::new(Office { leases, members: watch::Sender::default() });
+        let office = Arc::new(Office { leases, members: watch::Sender::default(), present: watch::Sender::default() });
         self.standing.send_replace(Standing::Leading(office.clone()));
         Some(office)
     }
 
     /// Ends the sessions whose leases run out, and moves the horizon, until the quorum is lost.
     pub async fn keep_leases(&self, office: &Office) -> Option<()> {
+        tokio::select! {
+            biased;
+            lost = self.check_leases(office) => lost,
+            lost = self.hurry_horizon(office) => lost,
+        }
+    }
+
+    async fn hurry_horizon(&self, office: &Office) -> Option<()> {
+        let mut leases = office.leases.subscribe();
+        loop {
+            let horizon = leases.borrow_and_update().urgent_horizon(&self.state.borrow());
+            match horizon {
+                Some(horizon) => self.log.write(&Command::Horizon(horizon)).await?,
+                None => leases.changed().await.ok()?,
+            }
+        }
+    }
+
+    async fn check_leases(&self, office: &Office) -> Option<()> {
         loop {
             tokio::time::sleep(RENEW_EVERY).await;
             self.log.confirm_quorum().await?;
@@ -91,6 +131,33 @@ impl Clerk {
         self.log.write(command).await?;
         office.leases.send_modify(|leases| leases.reconcile(&self.state.borrow(), self.now()));
         Some(())
+    }
+
+    pub(super) fn voters(&self) -> Vec<Voter> {
+        let voter = |seat: &Seat| Voter { name: seat.name.clone(), address: seat.address.clone() };
+        self.roster.borrow().iter().filter(|seat| seat.votes).map(voter).collect()
+    }
+
+    /// Whether the catalog would still have a quorum if this node ceased to vote.
+    pub(super) fn can_spare(&self, node: NodeId) -> bool {
+        let (own, others): (Vec<_>, Vec<_>) =
+            self.voters().iter().map(|it| NodeId::of(&it.name)).partition(|&id| id == node);
+        own.is_empty() || self.state.borrow().are_mostly_live(others)
+    }
+
+    /// Says what differs, if a caller is of another version or another cluster.
+    pub(super) fn check_caller(&self, version: u32, cluster: Option<&str>) -> Result<(), String> {
+        if version != VERSION {
+            return Err(format!("the catalog speaks protocol version {VERSION}, and this program {version}"));
+        }
+        let state = self.state.borrow();
+        let known = state.head().name.as_deref();
+        if known != cluster {
+            let [known, given] =
+                [known, cluster].map(|name| name.map_or("no name".into(), |name| format!("the name {name:?}")));
+            return Err(format!("the running cluster has {known}, and this topology gives it {given}"));
+        }
+        Ok(())
     }
 
     pub(super) fn now(&self) -> Duration {

@@ -13,7 +13,7 @@ use crate::codec::pb::catalog_client::CatalogClient;
 use crate::codec::pb::catalog_server::{Catalog, CatalogServer};
 use crate::codec::{Assembler, Codec, parts, pb};
 use crate::grpc::{Dialer, MAX_MESSAGE_BYTES};
-use crate::{ClusterId, Registration, Request, Update, Verdict};
+use crate::{ClusterId, Registration, Report, Request, Update, Verdict, Voter};
 
 /// The version of this conversation. A node with another is refused.
 pub(super) const VERSION: u32 = 1;
@@ -26,9 +26,11 @@ const MAX_IN_FLIGHT: usize = 64;
 #[allow(missing_docs, reason = "others only carry it")]
 pub enum Up {
     /// The first message.
-    Hello(Hello),
+    Hello(Box<Hello>),
     /// Asks for a [`Down::Grant`], and names the index of the node's oldest batch.
-    Renew { sent_ms: u64, oldest: CatalogIndex },
+    Renew { sent_ms: u64, oldest: CatalogIndex, reports: Vec<Report> },
+    /// The index of the node's oldest batch, between renewals, while a move waits for the horizon.
+    Oldest(CatalogIndex),
     /// A front's feed has reached this index.
     Acknowledge(CatalogIndex),
     /// Asks for [`Down::Verdicts`]. Only one is open at a time.
@@ -43,8 +45,17 @@ pub struct Hello {
     pub(crate) registration: Registration,
     /// Where the node's feed is, once it has begun.
     pub(crate) position: Option<(ClusterId, CatalogIndex)>,
-    /// A voter's Raft id.
-    pub(crate) member: Option<u64>,
+    /// Set if it has the catalog role.
+    pub(crate) member: Option<Member>,
+}
+
+/// A node's claim to a seat in the catalog's Raft group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Member {
+    pub(crate) id: u64,
+    pub(crate) address: String,
+    /// Its directory had been part of a group when the node started.
+    pub(crate) veteran: bool,
 }
 
 /// From a voter to a node. A grant or a verdict follows every update that was made before it.
@@ -62,6 +73,10 @@ pub enum Down {
     Verdicts(Vec<Verdict>),
     /// The voter with this name leads.
     Redirect(String),
+    /// Who votes now, which the node's topology may not say.
+    Voters(Vec<Voter>),
+    /// The node is being removed and holds nothing any more, so it should stop.
+    Dismissed,
     /// This node can never be served, and this is why.
     Refused(String),
 }
@@ -144,5 +159,9 @@ impl Catalog for Remote {
     async fn attend(&self, request: tonic::Request<Streaming<pb::Up>>) -> Result<Response<Self::AttendStream>, Status> {
         let downs = converse(self.0.clone(), decoded(request.into_inner(), Up::from_record).boxed());
         Ok(Response::new(downs.flat_map(|down| stream::iter(parts(down))).map(Ok).boxed()))
+    }
+
+    async fn operate(&self, request: tonic::Request<pb::Call>) -> Result<Response<pb::Answer>, Status> {
+        Ok(Response::new(pb::Answer { kind: self.0.operate(request.into_inner()).await }))
     }
 }

@@ -4,40 +4,47 @@ mod agent;
 mod attend;
 mod clerk;
 mod conversation;
+mod offline;
+mod operator;
 mod storage;
 mod voter;
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
+use std::num::NonZeroU64;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 pub use agent::Agent;
 pub use clerk::{Clerk, Log, Office};
-pub(crate) use conversation::Hello;
 use conversation::catalog_service;
 pub use conversation::{Down, Route, Up};
-use storage::Storage;
+pub(crate) use conversation::{Hello, Member};
+pub use offline::{recover, stored_definitions, stored_voters};
+pub use operator::Operator;
 use tokio::sync::watch;
 use tonic::service::Routes;
 use warren_proto::SessionId;
 use warren_transport::{ClusterKey, SecureListener};
 
 use crate::grpc::{self, Dialer};
-use crate::raft::{self, Disk, Peers, member_service};
-use crate::{Client, Cursor, Definitions, FirstUser, Profile, Registration, Roles, State};
+use crate::raft::{Disk, Peers, member_service};
+use crate::{Client, Cursor, FirstUser, Profile, Registration, Roles};
 
 const FILE_NAME: &str = "catalog.redb";
+
+/// Entries between checkpoints. A restart applies at most about this many, and a checkpoint writes only their rows.
+const CHECKPOINT_ENTRIES: u64 = 1024;
 
 /// How long a stopping node tries to end its session. If that fails, its lease runs out by itself.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A node that has the catalog role.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Voter {
     /// Its name in the topology.
     pub name: String,
@@ -60,10 +67,12 @@ pub struct Config {
     pub cluster: Option<String>,
     /// Who takes the place of `guest`, if this voter comes to found the catalog.
     pub first_user: Option<FirstUser>,
-    /// Every voter. This node's own entry may be left out.
+    /// The voters that its topology names, itself included. It hears of any others from them.
     pub voters: Vec<Voter>,
     /// The directory for the catalog's file. Having one makes this node a voter.
     pub data: Option<PathBuf>,
+    /// How many entries of a voter's log lie between checkpoints, if not 1,024.
+    pub checkpoint_entries: Option<NonZeroU64>,
     /// Where a voter serves other nodes.
     pub listener: Option<TcpListener>,
     /// The cluster's key. Only a node that is the whole broker has none.
@@ -96,6 +105,7 @@ pub struct Catalog {
     stopping: Option<watch::Sender<bool>>,
     failure: watch::Receiver<Option<String>>,
     voting: watch::Receiver<bool>,
+    dismissed: watch::Receiver<bool>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -111,11 +121,12 @@ impl Catalog {
             name: config.name.clone(),
             roles: config.roles,
             profile: config.profile.clone(),
+            cluster: config.cluster.clone(),
             session: config.session,
             ..Default::default()
         };
         let (agent, client, cursor) = Agent::new(own, Vec::new(), stopping);
-        let lease = client.lease().clone();
+        let (lease, dismissed) = (client.lease().clone(), agent.dismissed.subscribe());
 
         let (started, start) = std::sync::mpsc::sync_channel(1);
         let thread = thread::Builder::new().name("catalog".into()).spawn(move || {
@@ -133,7 +144,7 @@ impl Catalog {
                 Err(error) => _ = started.send(Err(error)),
             }
         })?;
-        let catalog = Self { client, stopping: Some(stop), failure, voting, thread: Some(thread) };
+        let catalog = Self { client, stopping: Some(stop), failure, voting, dismissed, thread: Some(thread) };
         start.recv().map_err(io::Error::other)??;
         Ok((catalog, cursor))
     }
@@ -155,7 +166,15 @@ impl Catalog {
         _ = self.voting.clone().wait_for(|&voting| voting).await;
     }
 
-    /// Finishes the requests that are waiting, ends the node's session, and closes the file. It blocks.
+    /// Waits until an operator has removed this node, and it holds nothing any more. It should then stop in good order.
+    pub async fn dismissed(&self) {
+        if self.dismissed.clone().wait_for(|&dismissed| dismissed).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Finishes the requests that are waiting, ends the node's session, hands the lead to another voter, and closes the
+    /// file. It blocks.
     pub fn stop(mut self) {
         if let Some(stopping) = &self.stopping {
             stopping.send_replace(true);
@@ -187,25 +206,36 @@ struct Parts {
 impl Parts {
     async fn open(config: Config, mut agent: Agent) -> Result<Self, StartError> {
         let key = || config.security.clone().ok_or(StartError::Missing("the cluster's key to talk to other nodes"));
-        let mut peers = Peers::default();
-        for Voter { name, address } in config.voters.into_iter().filter(|voter| voter.name != config.name) {
-            peers.0.insert(name, Dialer { key: key()?, address });
-        }
+        let mut addresses: BTreeMap<_, _> =
+            config.voters.into_iter().map(|voter| (voter.name, voter.address)).collect();
+        let address = addresses.remove(&config.name).unwrap_or_default();
+        let peers = Peers { key: config.security.clone(), addresses };
+        (agent.key, agent.is_whole) = (peers.key.clone(), peers.key.is_none());
         let mut voter = None;
         if let Some(directory) = config.data {
             let path = directory.join(FILE_NAME);
             let first_user = config.first_user.map(|user| user.hashed((config.session.0 as u32).to_le_bytes()));
             let own = Registration { first_user, ..agent.own.clone() };
+            let checkpoint_entries = config.checkpoint_entries.map_or(CHECKPOINT_ENTRIES, NonZeroU64::get);
             let opened = async {
                 fs::create_dir_all(&directory)?;
-                voter::Voter::start(Disk::open(&path, config.session.0)?, own, peers.clone()).await
+                voter::Voter::start(
+                    Disk::open(&path, config.session.0)?,
+                    own,
+                    address,
+                    peers.clone(),
+                    checkpoint_entries,
+                )
+                .await
             };
             let opened = opened.await.map_err(|cause| StartError::Storage { path, cause })?;
-            agent.member = Some(opened.id);
+            agent.member = Some(opened.member.clone());
             agent.voters.push((config.name, Route::Local(opened.clerk.clone())));
             voter = Some(opened);
         }
-        agent.voters.extend(peers.0.into_iter().map(|(name, dialer)| (name, Route::dialing(dialer))));
+        for (name, address) in peers.addresses {
+            agent.voters.push((name, Route::dialing(Dialer { key: key()?, address })));
+        }
         if agent.voters.is_empty() {
             return Err(StartError::Missing("at least one voter"));
         }
@@ -218,7 +248,8 @@ impl Parts {
 
     async fn run(self, votes: watch::Sender<bool>) -> Result<(), String> {
         let Self { agent, voter, listener } = self;
-        let mut stopping = agent.stopping.clone();
+        // Its sender is gone if the catalog was dropped, which ends all at once.
+        let (mut stopping, asked) = (agent.stopping.clone(), agent.stopping.clone());
         let deadline = async {
             if stopping.wait_for(|&stopping| stopping).await.is_ok() {
                 tokio::time::sleep(LEAVE_TIMEOUT).await;
@@ -227,31 +258,24 @@ impl Parts {
         let voting = async { Some(voter.as_ref()?.run(&votes).await) };
         let serving = async {
             let voter = voter.clone()?;
-            let routes = Routes::new(member_service(voter.id, voter.raft.clone()))
+            let routes = Routes::new(member_service(voter.member.id, voter.raft.clone()))
                 .add_service(catalog_service(voter.clerk.clone()));
             grpc::serve(listener?, routes).await.err()
         };
+        let attending = async {
+            let outcome = tokio::select! {
+                outcome = agent.run() => outcome,
+                () = deadline => Ok(()),
+            };
+            if let Some(voter) = voter.as_ref().filter(|_| asked.has_changed().is_ok()) {
+                voter.hand_over().await;
+            }
+            outcome
+        };
         tokio::select! {
-            outcome = agent.run() => outcome,
-            () = deadline => Ok(()),
+            outcome = attending => outcome,
             Some(why) = voting => Err(format!("the catalog has failed: {why}")),
             Some(error) = serving => Err(format!("the catalog cannot serve other nodes: {error}")),
         }
     }
-}
-
-/// The definitions in the data directory of a voter that is not running, as of the last entry of its log.
-///
-/// The files are recovered as they would be at a start.
-pub fn stored_definitions(directory: &Path) -> io::Result<Definitions> {
-    let path = directory.join(FILE_NAME);
-    if fs::metadata(&path)?.len() == 0 {
-        return Err(io::ErrorKind::UnexpectedEof.into());
-    }
-    let (sender, state) = watch::channel(State::default());
-    // The id matters only if the first start was cut short, and then has to be as unique as any.
-    raft::load(Disk::open(&path, RandomState::new().hash_one(&path))?, Storage::new(sender))?;
-    let mut definitions = Definitions::default();
-    state.borrow().updates_after(None).iter().for_each(|update| definitions.apply(update));
-    Ok(definitions)
 }

@@ -9,8 +9,11 @@ use futures_util::future::BoxFuture;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{ReadPolicy, ServerState};
 use tokio::sync::watch;
+use tokio::time::timeout;
+use warren_proto::NodeId;
 
-use super::clerk::{Clerk, Log, Office};
+use super::clerk::{Clerk, Log, Office, Standing};
+use super::conversation::Member;
 use super::storage::Storage;
 use crate::codec::Codec;
 use crate::raft::{self, Disk, Payload, Peers, Raft};
@@ -19,8 +22,14 @@ use crate::{Command, RENEW_EVERY, Registration, State};
 /// The pause before a leader that has no quorum tries again to take office.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
+/// How long a leader that is stopping waits for its successor. After that the others hold an election.
+const HAND_OVER_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// How long one change of the voters may take before the others get their turn. It is tried again later.
+const ROSTER_TIMEOUT: Duration = Duration::from_secs(10);
+
 pub(crate) struct Voter {
-    pub(super) id: u64,
+    pub(super) member: Member,
     pub(super) raft: Raft<Storage>,
     pub(super) clerk: Arc<Clerk>,
     peers: Peers,
@@ -46,20 +55,34 @@ impl Log for RaftLog {
 }
 
 impl Voter {
-    pub(super) async fn start(disk: Disk, own: Registration, peers: Peers) -> io::Result<Arc<Self>> {
+    pub(super) async fn start(
+        disk: Disk,
+        own: Registration,
+        address: String,
+        peers: Peers,
+        checkpoint_entries: u64,
+    ) -> io::Result<Arc<Self>> {
         let (id, (sender, state)) = (disk.id(), watch::channel(State::default()));
-        let raft = raft::start(disk.clone(), Storage::new(sender), peers.clone()).await?;
+        let raft = raft::start(disk.clone(), Storage::new(sender), peers.clone(), checkpoint_entries).await?;
         let clerk = Arc::new(Clerk::new(Box::new(RaftLog { raft: raft.clone(), disk }), state, own));
-        Ok(Arc::new(Self { id, raft, clerk, peers }))
+        let seats = raft::seats(&raft).await.map_err(io::Error::other)?;
+        if peers.key.is_none() && seats.iter().any(|seat| seat.id != id) {
+            return Err(io::Error::other("it has other voters, so it runs only as a node of their topology"));
+        }
+        let member = Member { id, address, veteran: !seats.is_empty() };
+        clerk.roster.send_replace(seats);
+        Ok(Arc::new(Self { member, raft, clerk, peers }))
     }
 
     /// Runs until Raft stops, which it does only when the disk fails, and says why.
     pub(super) async fn run(&self, votes: &watch::Sender<bool>) -> String {
         let duties = async {
-            raft::bootstrap(&self.raft, self.id, &self.clerk.own.name, &self.peers).await.ok()?;
+            raft::bootstrap(&self.raft, self.member.id, &self.clerk.own.name, &self.member.address, &self.peers)
+                .await
+                .ok()?;
             self.follow_elections().await
         };
-        tokio::join!(duties, raft::report_voting(&self.raft, votes));
+        tokio::join!(duties, raft::report_roster(&self.raft, &self.clerk.roster, votes));
         match &self.raft.metrics().borrow_watched().running_state {
             Err(error) => error.to_string(),
             Ok(()) => "consensus has stopped".into(),
@@ -70,9 +93,9 @@ impl Voter {
         let mut metrics = self.raft.server_metrics();
         loop {
             let seen = metrics.borrow_watched().clone();
-            let leader = seen.current_leader.filter(|&leader| leader != self.id);
+            let leader = seen.current_leader.filter(|&leader| leader != self.member.id);
             let leader = leader.and_then(|leader| seen.membership_config.get_node(&leader));
-            self.clerk.follow(leader.map(|node| node.addr.clone()));
+            self.clerk.follow(leader.map(|node| node.data.clone()));
             let change = async {
                 loop {
                     metrics.changed().await.ok()?;
@@ -100,7 +123,7 @@ impl Voter {
     /// Leads until the quorum is lost. Leases then start afresh, since nobody could renew one meanwhile.
     async fn hold_office(&self) -> Option<()> {
         let office = self.clerk.take_office().await?;
-        if !self.peers.is_empty() {
+        if self.peers.key.is_some() {
             tracing::info!("leading the catalog");
         }
         tokio::select! {
@@ -109,18 +132,62 @@ impl Voter {
         }
     }
 
+    /// Makes voters of the nodes that have the catalog role, and of no others.
     async fn keep_roster(&self, office: &Office) -> Option<()> {
         let mut members = office.members.subscribe();
         loop {
-            let wanted = members.borrow_and_update().clone();
-            for (name, id) in wanted.into_iter().filter(|(name, _)| self.peers.0.contains_key(name)) {
-                if let Err(error) = raft::admit(&self.raft, id, &name).await {
-                    tracing::debug!("cannot take in {name:?} as a voter yet: {error}");
-                    members.mark_changed();
-                    tokio::time::sleep(RENEW_EVERY).await;
+            members.mark_unchanged();
+            for (name, member) in self.roster_changes(office) {
+                let change = async {
+                    match &member {
+                        Some(member) => raft::admit(&self.raft, member.id, &name, &member.address).await,
+                        None => raft::dismiss(&self.raft, &name).await,
+                    }
+                };
+                if let Ok(Err(error)) = timeout(ROSTER_TIMEOUT, change).await {
+                    tracing::debug!("cannot change the seat of {name:?} yet: {error}");
                 }
             }
-            members.changed().await.ok()?;
+            _ = timeout(RENEW_EVERY, members.changed()).await;
+        }
+    }
+
+    /// The nodes that should have a seat, and at most one that should lose its own.
+    fn roster_changes(&self, office: &Office) -> Vec<(String, Option<Member>)> {
+        let removed = self.clerk.state.borrow().head().removed.clone();
+        let (claims, roster) = (office.members.borrow().clone(), self.clerk.roster.borrow().clone());
+        let is_removed = |name: &str| removed.contains(&NodeId::of(name));
+        let unwanted = (roster.into_iter().map(|seat| seat.name)).find(|name| {
+            (is_removed(name) || claims.get(name) == Some(&None)) && self.clerk.can_spare(NodeId::of(name))
+        });
+        let wanted =
+            claims.into_iter().filter(|(name, member)| member.is_some() && self.is_live(name) && !is_removed(name));
+        wanted.chain(unwanted.map(|name| (name, None))).collect()
+    }
+
+    fn is_live(&self, name: &str) -> bool {
+        self.clerk.state.borrow().node_named(name).is_some_and(|node| node.live)
+    }
+
+    /// If this voter leads, lets the running voter with the longest log take over.
+    pub(super) async fn hand_over(&self) {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let seats = self.clerk.roster.borrow().clone();
+        let others = seats.iter().filter(|seat| seat.votes && seat.id != self.member.id && self.is_live(&seat.name));
+        let Some(heir) =
+            metrics.replication.and_then(|matched| others.max_by_key(|seat| matched.get(&seat.id).copied()))
+        else {
+            return;
+        };
+        if self.raft.trigger().transfer_leader(heir.id).await.is_ok() {
+            let mut standing = self.clerk.standing.subscribe();
+            let successor =
+                timeout(HAND_OVER_TIMEOUT, standing.wait_for(|it| matches!(it, Standing::Following(_)))).await;
+            if let Ok(Ok(standing)) = successor
+                && let Standing::Following(name) = &*standing
+            {
+                tracing::info!("handed the catalog over to {name:?}");
+            }
         }
     }
 }

@@ -67,6 +67,18 @@ impl Leases {
         true
     }
 
+    /// Notes a session's oldest batch between renewals.
+    pub fn note_oldest(&mut self, session: SessionId, oldest: CatalogIndex) {
+        self.holders.entry(session).and_modify(|holder| holder.oldest = oldest);
+    }
+
+    /// A horizon that should be logged at once, because a queue that has been switched is paused until then.
+    pub fn urgent_horizon(&self, state: &State) -> Option<CatalogIndex> {
+        let switches = state.moving_queues().filter_map(|queue| queue.moving?.switched);
+        let awaited = switches.filter(|&switch| switch > state.head.horizon).min()?;
+        self.horizon(state).filter(|&horizon| horizon >= awaited)
+    }
+
     /// Notes that a session's feed has reached `index`.
     pub fn acknowledge(&mut self, session: SessionId, index: CatalogIndex) {
         self.holders.entry(session).and_modify(|holder| holder.acknowledged = holder.acknowledged.max(index));

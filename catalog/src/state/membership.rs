@@ -22,10 +22,20 @@ const BUILT_IN: [(&str, ExchangeKind, bool); 8] = [
     ("amq.rabbitmq.trace", ExchangeKind::Topic, true),
 ];
 
+/// The ids and indexes, and the partitions, that a recovery leaves out: far more than a voter can have been behind by.
+/// Queue nodes may hold data under any of them.
+const SKIPPED_NUMBERS: u64 = 1 << 32;
+const SKIPPED_PARTITIONS: u32 = 1 << 12;
+
 impl State {
     /// The node whose latest run this is.
     pub fn node_of(&self, session: SessionId) -> Option<&Arc<Node>> {
         self.view.node(self.head.sessions.get(&session)?.node)
+    }
+
+    /// The node with this name.
+    pub(crate) fn node_named(&self, name: &str) -> Option<&Arc<Node>> {
+        self.view.node(NodeId::of(name))
     }
 
     /// Every node that has registered.
@@ -51,6 +61,10 @@ impl State {
     pub(super) fn register(&mut self, registration: &Registration) {
         if self.head.index.0 == 0 {
             self.found(registration);
+        }
+        // A catalog takes its name from the first topology that it runs in.
+        if registration.leading && self.nodes().all(|node| node.profile.address.is_none()) {
+            self.head.name.clone_from(&registration.cluster);
         }
         match self.node_of(registration.session).cloned() {
             Some(node) => {
@@ -93,6 +107,19 @@ impl State {
         self.delete_exclusive_of(session);
         self.finish_restart();
         self.tend();
+    }
+
+    pub(super) fn recover(&mut self) {
+        self.history.clear();
+        self.head.index.0 += SKIPPED_NUMBERS;
+        self.head.horizon = self.head.index;
+        self.head.last_id += SKIPPED_NUMBERS;
+        self.head.last_partition += SKIPPED_PARTITIONS;
+        for node in self.nodes().cloned().collect::<Vec<_>>() {
+            self.make(Change::NodeSet(Arc::new(Node { live: false, ..Node::clone(&node) })));
+            self.delete_exclusive_of(node.session);
+        }
+        self.head.sessions.clear();
     }
 
     fn delete_exclusive_of(&mut self, session: SessionId) {

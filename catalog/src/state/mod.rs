@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use bindings::Bindings;
 pub use leases::{LEASE, Leases, RENEW_EVERY};
+pub use moves::MAX_MOVES;
 use placement::Placement;
 use warren_proto::{CatalogIndex, NodeId, QueueId, SessionId};
 
@@ -26,7 +27,7 @@ use crate::{
 /// a snapshot.
 const RESUMABLE_UPDATES: usize = 4096;
 
-/// An entry of the catalog's log. Applying one twice in a row does no more than applying it once.
+/// An entry of the catalog's log. Applying one twice in a row does no harm.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Command {
     /// A node says that it is running.
@@ -48,6 +49,8 @@ pub enum Command {
     },
     /// An operator's command. It is ignored unless [`State::check`] lets it pass.
     Order(Order),
+    /// The log may have lost its end. Ends every session, and skips the ids and indexes that may have been used.
+    Recover,
 }
 
 /// Who a node is.
@@ -59,6 +62,8 @@ pub struct Registration {
     pub roles: Roles,
     /// Where it is.
     pub profile: Profile,
+    /// The name that its topology gives the cluster.
+    pub cluster: Option<String>,
     /// Its run.
     pub session: SessionId,
     /// This run has been registered before, so it does not replace a later one.
@@ -73,6 +78,7 @@ pub struct Registration {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Head {
     pub(crate) cluster: ClusterId,
+    pub(crate) name: Option<String>,
     pub(crate) index: CatalogIndex,
     pub(crate) horizon: CatalogIndex,
     /// Vhosts, users, exchanges, queues and bindings all draw their ids from here.
@@ -128,6 +134,7 @@ impl State {
             }
             Command::Horizon(_) => {}
             Command::Order(order) => self.obey(order),
+            Command::Recover => self.recover(),
             Command::Submit { session, serial, requests, disk_full } => {
                 return self.submit(*session, *serial, requests, *disk_full);
             }

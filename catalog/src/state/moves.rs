@@ -9,9 +9,9 @@ use super::State;
 use super::placement::{Loads, is_available, pin};
 use crate::{Candidates, Change, Move, Queue};
 
-/// Moves under way at which drains and rebalances start no more. Each takes a few seconds however little it copies,
-/// since it waits for the horizon, so many have to overlap.
-const MAX_MOVES: usize = 256;
+/// Moves under way at which drains and rebalances start no more. Each takes several round trips and syncs however
+/// little it copies, which many can share.
+pub const MAX_MOVES: usize = 256;
 
 impl State {
     pub(super) fn start_move(&mut self, queue: &Arc<Queue>, to: PartitionId, wanted: &Candidates) {

@@ -20,7 +20,8 @@ impl State {
                 None => Ok(()),
             },
             Order::Restore(node) | Order::Remove(node) | Order::Abandon(node) if self.is_removed(*node) => Ok(()),
-            Order::Drain(node) | Order::Restore(node) | Order::Remove(node) => self.known_node(*node).map(drop),
+            Order::Drain(node) | Order::Restore(node) => self.known_node(*node).map(drop),
+            Order::Remove(node) => self.check_remove(self.known_node(*node)?),
             Order::Abandon(node) => match self.known_node(*node)?.live {
                 true => Err("it is running, or its lease has not run out yet".into()),
                 false => Ok(()),
@@ -35,6 +36,17 @@ impl State {
 
     fn known_node(&self, id: NodeId) -> Result<&Arc<Node>, String> {
         self.view.node(id).ok_or_else(|| "the cluster has no such node".into())
+    }
+
+    fn check_remove(&self, node: &Node) -> Result<(), String> {
+        let stalls = |group: &Partition| {
+            let others: Vec<_> = group.replicas.iter().copied().filter(|&other| other != node.id).collect();
+            group.replicas.contains(&node.id) && !others.is_empty() && !self.are_mostly_live(others)
+        };
+        match self.groups().find(|group| node.live && stalls(group)) {
+            Some(group) => Err(format!("too few replicas of partition {} would be up without it", group.id)),
+            None => Ok(()),
+        }
     }
 
     fn check_move(&self, queue: &Queue, candidates: &Candidates, to: &[NodeId]) -> Result<(), String> {
@@ -148,7 +160,7 @@ impl State {
         self.forget(node);
         let mut lost = self.singles_of(id);
         for group in self.groups().filter(|group| group.founder.is_none()).cloned().collect::<Vec<_>>() {
-            if group.hosts().all(|host| group.joining.contains(&host) || self.view.node(host).is_none()) {
+            if group.holders().all(|holder| self.view.node(holder).is_none()) {
                 lost.push(group.id);
                 let candidates = Candidates::default();
                 self.make(Change::PartitionSet(Arc::new(Partition { candidates, ..Partition::clone(&group) })));

@@ -128,8 +128,13 @@ impl State {
 
     /// Whether its node is up, or most of its replicas.
     pub(super) fn can_serve(&self, partition: &Partition) -> bool {
-        let live = partition.hosts().filter(|&id| self.view.node(id).is_some_and(|node| node.live));
-        live.count() > partition.hosts().count() / 2
+        self.are_mostly_live(partition.hosts())
+    }
+
+    /// Whether more than half of these nodes are up.
+    pub(crate) fn are_mostly_live(&self, nodes: impl IntoIterator<Item = NodeId>) -> bool {
+        let weight = |id| if self.view.node(id).is_some_and(|node| node.live) { 1 } else { -1 };
+        nodes.into_iter().map(weight).sum::<i32>() > 0
     }
 
     /// The unreplicated partitions of a node.

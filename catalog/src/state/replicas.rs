@@ -23,9 +23,8 @@ impl Partition {
 }
 
 impl State {
-    /// The replicated partitions, but for those whose every copy was abandoned.
     pub(super) fn groups(&self) -> impl Iterator<Item = &Arc<Partition>> {
-        self.view.partitions().filter(|partition| partition.candidates.replicas > 1)
+        self.view.partitions().filter(|partition| partition.is_group())
     }
 
     /// The best node for one more replica: at another site than the others, with other labels, and with few replicas.

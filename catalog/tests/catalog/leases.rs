@@ -29,7 +29,7 @@ fn only_other_fronts_are_waited_for() {
 
 #[test]
 fn a_lease_runs_out_a_whole_lease_after_its_renewal_or_the_start_of_the_term() {
-    for (renewed, ends) in [(None, 105), (Some(103), 108)] {
+    for (renewed, ends) in [(None, 108), (Some(103), 111)] {
         let machine = Machine::split();
         let mut leases = Leases::new(LEADER, &machine.state, at(100));
         for now in 101..ends {

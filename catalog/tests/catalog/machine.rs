@@ -1,7 +1,9 @@
 //! The state machine, driven by hand.
 
+use std::sync::Arc;
+
 use warren_catalog::*;
-use warren_proto::{CatalogIndex, SessionId};
+use warren_proto::{CatalogIndex, NodeId, SessionId};
 
 use crate::support::*;
 
@@ -27,6 +29,85 @@ impl Machine {
         machine.lead("queue", QUEUE, 1);
         machine.register("front", FRONT, 2);
         machine
+    }
+
+    /// A front, and queue nodes as [`Self::join`] takes them.
+    pub fn with_nodes(nodes: &[&str]) -> Self {
+        let mut machine = Self::default();
+        machine.lead("front", FRONT, 1);
+        nodes.iter().for_each(|node| machine.join(node));
+        machine
+    }
+
+    /// Starts a queue node, given as its name and then any `@site` and labels.
+    pub fn join(&mut self, node: &str) {
+        let mut words = node.split(' ');
+        let name = words.next().expect("a name");
+        let (site, labels): (Vec<_>, Vec<_>) = words.map(String::from).partition(|word| word.starts_with('@'));
+        let profile = Profile { address: None, site: site.first().cloned(), labels: labels.into_iter().collect() };
+        self.apply(&Command::Register(Registration { profile, ..registration(name, QUEUE, 100 + self.index().0) }));
+    }
+
+    pub fn expire(&mut self, name: &str) {
+        self.apply(&Command::Expire(self.view.node(NodeId::of(name)).expect("a known node").session));
+    }
+
+    pub fn order(&mut self, order: Order) {
+        assert_eq!(self.state.check(&order), Ok(()));
+        self.apply(&Command::Order(order));
+    }
+
+    pub fn declare(&mut self, name: &str, candidates: &Candidates) -> Verdict {
+        self.ask(Request::DeclareQueue(DeclareQueue { candidates: candidates.clone(), ..durable_queue(name) }))
+    }
+
+    pub fn declare_many(&mut self, count: usize, candidates: &Candidates) {
+        let first = self.index().0;
+        (0..count).for_each(|number| drop(created(self.declare(&format!("q{first}-{number}"), candidates))));
+    }
+
+    pub fn queue(&self, name: &str) -> Arc<Queue> {
+        self.view.queue(VHOST, name.as_bytes()).expect("the queue").clone()
+    }
+
+    pub fn partition_of(&self, name: &str) -> Arc<Partition> {
+        self.view.partition(self.queue(name).partition).expect("its partition").clone()
+    }
+
+    /// In order, run together.
+    pub fn names(&self, nodes: impl IntoIterator<Item = NodeId>) -> String {
+        let mut names: Vec<_> = nodes.into_iter().map(|id| self.view.node(id).map_or("?", |node| &node.name)).collect();
+        names.sort_unstable();
+        names.concat()
+    }
+
+    /// How many queues each of these nodes serves.
+    pub fn loads<const COUNT: usize>(&self, nodes: [&str; COUNT]) -> [usize; COUNT] {
+        nodes.map(|name| {
+            self.view.queues().filter(|it| self.view.node_of(it.partition) == Some(NodeId::of(name))).count()
+        })
+    }
+
+    /// Does what queue nodes would, until nothing is left to do. Gives the number of moves.
+    pub fn work(&mut self) -> usize {
+        let mut moves = 0;
+        loop {
+            let unsettled = self.view.partitions().filter(|partition| !partition.is_settled());
+            let mut requests: Vec<_> =
+                unsettled.map(|it| Request::Reconfigured { partition: it.id, version: it.version }).collect();
+            let moving: Vec<_> = self.view.queues().filter_map(|queue| Some((queue.id, queue.moving?.id))).collect();
+            assert!(moving.len() <= MAX_MOVES);
+            moves += moving.len();
+            requests.extend(
+                moving
+                    .into_iter()
+                    .flat_map(|(queue, id)| [Request::SwitchMove { queue, id }, Request::FinishMove { queue, id }]),
+            );
+            if requests.is_empty() {
+                return moves;
+            }
+            self.make(requests);
+        }
     }
 
     pub fn apply(&mut self, command: &Command) -> Vec<Change> {

@@ -128,7 +128,9 @@ fn arguments_become_settings() {
 #[test]
 fn a_redeclare_must_be_equivalent() {
     let length = |value| [("x-max-length", value)];
-    let cases: [(Fields<'_>, Fields<'_>, &str, &str); 5] = [
+    let cases: [(Fields<'_>, Fields<'_>, &str, &str); 7] = [
+        (&[], &[("x-queue-type", Value::Void)], "x-queue-type", "none but current is 'classic'"),
+        (&length(I32(1)), &length(Value::Void), "x-max-length", "none but current is '1'"),
         (&[], &[QUORUM], "x-queue-type", "'quorum' but current is 'classic'"),
         (&[QUORUM], &[], "x-queue-type", "'classic' but current is 'quorum'"),
         (&[], &length(I32(1)), "x-max-length", "the value '1' of type 'signedint' but current is none"),

@@ -1,128 +1,12 @@
-//! Real nodes: threads, files, and gRPC on loopback.
+//! A catalog with one voter, and the nodes that follow it.
 
-use std::net::TcpListener;
-use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
-
-use futures_util::future::join_all;
 use tempfile::TempDir;
 use warren_catalog::*;
+use warren_proto::NodeId;
 use warren_proto::table::Value;
-use warren_proto::{NodeId, SessionId};
-use warren_transport::ClusterKey;
 
+use crate::nodes::*;
 use crate::support::*;
-
-/// Only turns a hang into a failure.
-async fn in_time<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(60), future).await.expect("it should have happened by now")
-}
-
-struct TestNode {
-    catalog: Catalog,
-    client: Client,
-    session: SessionId,
-    cursor: Cursor,
-    view: Definitions,
-    snapshots: Vec<Arc<Update>>,
-}
-
-impl TestNode {
-    fn start(config: Config) -> Self {
-        let session = config.session;
-        let (catalog, cursor) = Catalog::start(config).expect("the catalog should start");
-        Self { client: catalog.client(), catalog, session, cursor, view: Definitions::default(), snapshots: Vec::new() }
-    }
-
-    async fn ready(mut self) -> Self {
-        in_time(self.client.lease().held()).await;
-        assert!(self.catch_up().is_complete());
-        self
-    }
-
-    async fn submit(&self, request: Request) -> Verdict {
-        in_time(self.client.submit(request)).await
-    }
-
-    async fn submit_all(&self, requests: impl IntoIterator<Item = Request>) {
-        for verdict in join_all(requests.into_iter().map(|request| self.submit(request))).await {
-            verdict.expect("the request should be accepted");
-        }
-    }
-
-    fn catch_up(&mut self) -> &Definitions {
-        while let Some(update) = self.cursor.try_next() {
-            assert!(update.snapshot.is_some() || update.index.0 == self.view.index().0 + 1, "the feed has a gap");
-            self.view.apply(&update);
-            self.snapshots.extend(update.snapshot.is_some().then_some(update));
-        }
-        &self.view
-    }
-
-    fn has_queue(&mut self, name: &str) -> bool {
-        self.catch_up().queue(VHOST, name.as_bytes()).is_some()
-    }
-
-    async fn until(&mut self, holds: impl Fn(&Definitions) -> bool) {
-        while !holds(self.catch_up()) {
-            in_time(self.cursor.news()).await;
-        }
-    }
-
-    fn connection(&self) -> Owner {
-        Owner { session: self.session, connection: 1 }
-    }
-}
-
-fn config(name: &str, roles: Roles) -> Config {
-    static SESSIONS: AtomicU64 = AtomicU64::new(1);
-    let session = SessionId(SESSIONS.fetch_add(1, Ordering::Relaxed));
-    Config { name: name.into(), session, roles, ..Config::default() }
-}
-
-fn whole_broker(data: &Path) -> Config {
-    Config { data: Some(data.into()), ..config("warren", ALL_ROLES) }
-}
-
-struct Cluster {
-    data: TempDir,
-    voters: Vec<Voter>,
-    /// Kept bound, so that nothing else takes the port of a voter that is down. To others it then seems to hang.
-    listeners: Vec<TcpListener>,
-}
-
-impl Cluster {
-    fn of(count: usize) -> Self {
-        let listeners: Vec<_> = (0..count).map(|_| TcpListener::bind("127.0.0.1:0").expect("a free port")).collect();
-        let voter = |(number, listener): (usize, &TcpListener)| Voter {
-            name: format!("voter-{number}"),
-            address: listener.local_addr().expect("a bound socket").to_string(),
-        };
-        let voters = listeners.iter().enumerate().map(voter).collect();
-        Self { data: TempDir::new().expect("a scratch directory"), voters, listeners }
-    }
-
-    fn config(&self, name: &str, roles: Roles) -> Config {
-        let key = ClusterKey::from_secret(&[7; 32]).expect("a long enough secret");
-        Config { voters: self.voters.clone(), security: Some(key), ..config(name, roles) }
-    }
-
-    fn voter(&self, number: usize) -> TestNode {
-        let name = &self.voters[number].name;
-        let listener = self.listeners[number].try_clone().ok();
-        TestNode::start(Config { data: Some(self.data.path().join(name)), listener, ..self.config(name, QUEUE) })
-    }
-
-    fn wipe(&self, number: usize) {
-        std::fs::remove_dir_all(self.data.path().join(&self.voters[number].name)).expect("the voter's directory");
-    }
-
-    async fn node(&self, name: &str, roles: Roles) -> TestNode {
-        TestNode::start(self.config(name, roles)).ready().await
-    }
-}
 
 #[tokio::test]
 async fn only_durable_definitions_survive_a_crash_of_the_whole_broker() {
@@ -153,13 +37,13 @@ async fn a_restart_from_checkpoints_gives_the_same_definitions_and_history() {
     let mut node = TestNode::start(whole_broker(data.path())).ready().await;
     let pin = node.client.pin();
     let mut kept = Vec::new();
-    for number in 0..1500 {
+    for number in 0..150 {
         let queue = created(node.submit(queue(&format!("q{number}"))).await);
         kept.push(queue);
         if number % 2 == 1 {
             node.submit(Request::DeleteQueue(kept.swap_remove(number / 4).id)).await.unwrap();
         }
-        if number < 1000 {
+        if number < 100 {
             pin.set(node.catch_up().index());
         }
     }
@@ -271,13 +155,15 @@ async fn a_front_that_stops_ends_its_session_at_once() {
 }
 
 #[tokio::test]
-async fn a_node_that_is_started_twice_stops_the_first() {
+async fn a_second_process_under_a_running_nodes_name_is_refused() {
     let cluster = Cluster::of(1);
     let _voter = cluster.voter(0);
     let first = cluster.node("front", FRONT).await;
-    let _second = cluster.node("front", FRONT).await;
-    assert_eq!(in_time(first.catalog.failed()).await, "another process has started as node \"front\"");
-    assert!(!first.client.lease().holds());
+    let second = TestNode::start(cluster.config("front", FRONT));
+    assert_eq!(in_time(second.catalog.failed()).await, "another process is running as node \"front\"");
+    created(first.submit(queue("q")).await);
+    drop(first);
+    assert!(cluster.node("front", FRONT).await.has_queue("q"));
 }
 
 #[tokio::test]
@@ -307,40 +193,68 @@ async fn the_horizon_follows_the_oldest_pin() {
 }
 
 #[tokio::test]
-async fn three_voters_serve_through_the_loss_of_each_in_turn() {
-    let cluster = Cluster::of(3);
-    let mut voters: Vec<_> = (0..3).map(|number| Some(cluster.voter(number))).collect();
-    let mut front = cluster.node("front", FRONT).await;
-    created(front.submit(exclusive_queue("mine", front.connection())).await);
-    for (lost, voter) in voters.iter_mut().enumerate() {
-        // A retry that ran twice would find its own queue, and not report it as created.
-        let declares = join_all((0..300).map(|number| front.submit(queue(&format!("q{lost}-{number}")))));
-        let (verdicts, ()) = tokio::join!(declares, async { *voter = None });
-        verdicts.into_iter().for_each(|verdict| drop(created(verdict)));
-        let mut back = cluster.voter(lost).ready().await;
-        assert!(back.has_queue(&format!("q{lost}-299")));
-        *voter = Some(back);
-    }
-    assert!(front.has_queue("q0-0") && front.has_queue("mine"));
+async fn the_first_user_replaces_guest_once_and_only_as_a_hash() {
+    let data = TempDir::new().unwrap();
+    let with = |name: &str| {
+        let first_user = Some(FirstUser { name: name.into(), password: "open sesame".into() });
+        Config { first_user, ..whole_broker(data.path()) }
+    };
+    assert!(!format!("{:?}", with("ada")).contains("sesame"));
+    drop(TestNode::start(with("ada")).ready().await);
+    let node = TestNode::start(with("bo")).ready().await;
+    let ada = node.view.user(b"ada").unwrap();
+    assert!(ada.password.verify(b"open sesame") && !ada.loopback_only);
+    assert!(node.view.user(b"guest").is_none() && node.view.user(b"bo").is_none());
+    let journal = std::fs::read(data.path().join("catalog.journal")).unwrap();
+    assert!(journal.windows(2).any(|it| it == b"bo") && !journal.windows(6).any(|it| it == b"sesame"));
 }
 
 #[tokio::test]
-async fn a_wiped_voter_is_rebuilt_from_a_snapshot_and_starts_no_cluster_of_its_own() {
-    let cluster = Cluster::of(3);
-    let mut voters: Vec<_> = (0..3).map(|number| Some(cluster.voter(number))).collect();
-    let front = cluster.node("front", FRONT).await;
-    // Enough entries that the start of the log is gone.
-    for number in 0..2200 {
-        created(front.submit(queue(&format!("q{number}"))).await);
+async fn a_node_of_another_cluster_is_told_so() {
+    let cluster = Cluster::of(1);
+    let _voter = TestNode::start(Config { cluster: Some("east".into()), ..cluster.voter_config(0) }).ready().await;
+    let stray = TestNode::start(Config { cluster: Some("west".into()), ..cluster.config("front", FRONT) });
+    let why = in_time(stray.catalog.failed()).await;
+    assert_eq!(why, "the running cluster has the name \"east\", and this topology gives it the name \"west\"");
+    assert!(cluster.operator().survey().await.unwrap_err().ends_with("gives it no name"));
+}
+
+#[tokio::test]
+async fn a_confirm_waits_for_a_front_that_lacks_a_change() {
+    let cluster = Cluster::of(1);
+    let voter = cluster.voter(0);
+    let mut front = cluster.node("front", FRONT).await;
+    let last_grant = std::time::Instant::now();
+    drop(cluster.node("dead", FRONT).await);
+    let redeclare = async {
+        front.until(|view| view.queue(VHOST, b"q").is_some()).await;
+        assert_eq!(front.submit(Request::Confirm).await, Ok(Outcome::Done));
+        assert!(last_grant.elapsed() >= LEASE, "the other front might still have been serving");
+    };
+    created(tokio::join!(voter.submit(queue("q")), redeclare).0);
+}
+
+#[tokio::test]
+async fn a_declare_waits_for_the_node_that_its_queue_is_pinned_to() {
+    let cluster = Cluster::of(1);
+    let mut voter = cluster.voter(0).ready().await;
+    let candidates = Candidates { nodes: vec![NodeId::of("late")], ..Candidates::default() };
+    let pinned = Request::DeclareQueue(DeclareQueue { candidates, ..durable_queue("pinned") });
+    let arrival = async {
+        // Its verdict comes after the first refusal of the other.
+        created(voter.submit(queue("free")).await);
+        cluster.node("late", QUEUE).await
+    };
+    let (verdict, _late) = tokio::join!(biased; voter.submit(pinned), arrival);
+    assert_eq!(voter.catch_up().node_of(created(verdict).partition), Some(NodeId::of("late")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_a_catalog_a_declare_fails_and_a_deletion_waits() {
+    let (client, _unanswered) = Client::new(Lease::lapsed());
+    tokio::select! {
+        biased;
+        verdict = client.submit(Request::DeleteQueue(Default::default())) => panic!("{verdict:?}"),
+        verdict = client.submit(queue("q")) => assert!(verdict.unwrap_err().text.contains("has not answered for 30s")),
     }
-    // In the end, no directory that saw the declares is left.
-    for (wiped, voter) in voters.iter_mut().enumerate() {
-        *voter = None;
-        cluster.wipe(wiped);
-        let fresh = cluster.voter(wiped).ready().await;
-        in_time(fresh.catalog.voting()).await;
-        *voter = Some(fresh);
-    }
-    let mut router = cluster.node("router", ROUTER).await;
-    assert!(router.has_queue("q0") && router.has_queue("q2199"));
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use warren_catalog::*;
-use warren_proto::VhostId;
 use warren_proto::table::{TableWriter, Value};
+use warren_proto::{NodeId, VhostId};
 
 pub const VHOST: VhostId = VhostId(1);
 pub const ALL_ROLES: Roles = Roles { front: true, router: true, queue: true };
@@ -72,4 +72,17 @@ pub fn created(verdict: Verdict) -> Arc<Queue> {
         Ok(Outcome::Queue { queue, created: true }) => queue,
         other => panic!("no queue was created: {other:?}"),
     }
+}
+
+pub fn replicas(replicas: u8) -> Candidates {
+    Candidates { replicas, ..Candidates::default() }
+}
+
+/// One replica, on a node whose name is one of these letters.
+pub fn pinned_to(letters: &str) -> Candidates {
+    Candidates { nodes: ids(letters), ..replicas(1) }
+}
+
+pub fn ids(letters: &str) -> Vec<NodeId> {
+    letters.chars().map(|letter| NodeId::of(&letter.to_string())).collect()
 }

@@ -1,4 +1,4 @@
-//! `warren cluster up`
+//! `warren cluster`
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -11,6 +11,8 @@ use tokio::process::{self, ChildStdin};
 use tokio::task::JoinSet;
 use tracing::level_filters::LevelFilter;
 
+use super::admin::recover::Recover;
+use super::admin::{Target, moves, status};
 use super::process::{Signals, block_on};
 use crate::error::{Context, Error};
 use crate::{Member, Node, Role, Topology, secret};
@@ -23,9 +25,41 @@ pub(super) enum Command {
         #[arg(long, value_name = "FILE")]
         topology: PathBuf,
     },
+    /// Show a running cluster's nodes, partitions and moves
+    Status {
+        /// First wait until every node is up and every replica has caught up
+        #[arg(long)]
+        wait: bool,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Move leaders and queues until the nodes serve about as many each; this goes on if it is interrupted
+    Rebalance {
+        /// Start no more moves
+        #[arg(long)]
+        stop: bool,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Let a stopped node go on without a majority that is gone for good; this may lose confirmed messages
+    Recover {
+        #[command(flatten)]
+        recover: Recover,
+        #[command(flatten)]
+        target: Target,
+    },
 }
 
-pub(super) fn run(Command::Up { topology: path }: Command, log: LevelFilter) -> Result<(), Error> {
+pub(super) fn run(command: Command, log: LevelFilter) -> Result<(), Error> {
+    match command {
+        Command::Up { topology } => up(topology, log),
+        Command::Status { wait, target } => target.run(async |admin| status::show(admin, wait).await),
+        Command::Rebalance { stop, target } => target.run(async |admin| moves::rebalance(admin, stop).await),
+        Command::Recover { recover, target } => target.run(async |admin| recover.run(admin).await),
+    }
+}
+
+fn up(path: PathBuf, log: LevelFilter) -> Result<(), Error> {
     let topology = Topology::read(&path)?;
     let local: Vec<_> = topology.members.iter().filter(|member| is_local(member)).map(|member| &member.node).collect();
     if local.is_empty() {

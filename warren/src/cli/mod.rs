@@ -1,10 +1,12 @@
 //! The command line, with one file for each subcommand.
 
+mod admin;
 mod cluster;
 mod health;
 mod node;
 mod process;
 mod provision;
+mod queue;
 mod serve;
 mod storage;
 mod topology;
@@ -14,6 +16,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
+
+use crate::error::{Context, Error};
 
 /// An AMQP 0-9-1 broker taken apart into fronts, routers and queue nodes
 #[derive(Parser)]
@@ -30,11 +34,14 @@ struct Arguments {
 enum Command {
     /// Run every role in one process
     Serve(serve::Args),
-    /// Run one node of a topology
+    /// Run one node of a topology, or drain or remove one
     Node(node::Args),
     /// Work with all the nodes of a topology
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Move queues between nodes
+    #[command(subcommand)]
+    Queue(queue::Command),
     /// Write, check or convert a topology file
     #[command(subcommand)]
     Topology(topology::Command),
@@ -57,6 +64,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Node(args) => node::run(args),
         Command::Cluster(command) => cluster::run(command, log),
+        Command::Queue(command) => queue::run(command),
         Command::Topology(command) => topology::run(command),
         Command::Health(args) => health::run(args),
         Command::Provision(args) => provision::run(args),
@@ -70,6 +78,10 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn say(text: &str) -> Result<(), Error> {
+    writeln!(io::stdout(), "{text}").context("cannot print")
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! One node: what it is made of, and its life from start to stop.
 
 mod entrance;
+mod peers;
 mod port;
 mod running;
 mod tasks;
@@ -14,6 +15,7 @@ use warren_catalog::FirstUser;
 use warren_transport::ClusterKey;
 
 use self::running::Running;
+pub(crate) use self::running::voters_among;
 use crate::values::is_name;
 use crate::{Error, HostPort, Member, Placement, Role, Tuning};
 
@@ -61,8 +63,10 @@ impl Cluster {
 }
 
 impl Node {
-    /// Runs the node, on threads of its own, until `stop` completes or it fails. Then it closes its clients, lets their
-    /// batches settle, and syncs. `ready` is told where a front listens, once that can serve.
+    /// Runs the node, on threads of its own, until `stop` completes, it is removed, or it fails. Then it closes its
+    /// clients, lets their batches settle, and syncs.
+    ///
+    /// `ready` is told where a front listens, once that can serve.
     ///
     /// Opening and closing files blocks the calling thread, at the start and at the end.
     pub async fn run(
@@ -77,7 +81,7 @@ impl Node {
         }
         let mut running = Running::start(&self, cluster)?;
         let served = tokio::select! {
-            failure = running.serve(ready) => Err(failure),
+            served = running.serve(ready) => served,
             () = stop => {
                 tracing::info!("stopping");
                 Ok(())

@@ -8,9 +8,10 @@ use tokio::sync::watch;
 use warren_catalog::{Catalog, Client, Cursor, Profile, Roles, Voter};
 use warren_proto::NodeId;
 use warren_runtime::{Phase, Shard, Shards};
-use warren_transport::{Mesh, Peer, Service, Switchboard};
+use warren_transport::{Mesh, Service, Switchboard};
 
 use super::entrance::Entrance;
+use super::peers::Peers;
 use super::port::Port;
 use super::tasks::Tasks;
 use super::{Cluster, Node};
@@ -57,7 +58,7 @@ impl Running {
         };
         let reachable = watch::Sender::default();
         let entrance = amqp.map(|port| {
-            let config = node.tuning.front(nodes_with(Role::Router));
+            let config = front_config(node, cluster.as_ref());
             let (acceptor, doors) = warren_front::entrance(shard.count());
             for (index, door) in (0..).zip(doors) {
                 wiring.clone().start_front(&mut tasks, index, door, config.clone());
@@ -71,19 +72,20 @@ impl Running {
                 needs: needs.collect(),
             }
         });
-        if let Some((Cluster { key, members, name, .. }, listener)) = cluster.zip(link_listener) {
-            let others = members.into_iter().filter(|member| member.node.name != node.name);
-            let peers =
-                others.map(|member| Peer { name: member.node.name, address: member.address.to_string() }).collect();
-            let (peers, switchboard) = (watch::channel(peers).1, wiring.switchboard);
-            let mesh = Mesh { name: node.name.clone(), cluster: name, peers, key, switchboard, reachable };
+        if let Some((cluster, listener)) = cluster.zip(link_listener) {
+            let (directory, cursor) = (Peers::new(&node.name, &cluster), wiring.cursor);
+            let (list, peers) = watch::channel(directory.list());
+            tasks.spawn("list of peers", 0, Phase::Stopped, |shard| directory.follow(shard, cursor, list));
+            let Cluster { name: cluster, key, .. } = cluster;
+            let mesh =
+                Mesh { name: node.name.clone(), cluster, peers, key, switchboard: wiring.switchboard, reachable };
             tasks.spawn("link service", 0, Phase::Stopped, |shard| mesh.run(shard, listener));
         }
         Ok(Self { tasks, catalog, entrance, _shards: shards, _data: data })
     }
 
-    /// Opens a front's port when it can serve, and goes on until something fails.
-    pub(super) async fn serve(&mut self, ready: impl FnOnce(SocketAddr)) -> Error {
+    /// Opens a front's port when it can serve, and goes on until the node is removed or something fails.
+    pub(super) async fn serve(&mut self, ready: impl FnOnce(SocketAddr)) -> Result<(), Error> {
         let Self { tasks, catalog, entrance, .. } = self;
         let serving = async {
             if let Some(mut entrance) = entrance.take() {
@@ -96,8 +98,12 @@ impl Running {
         };
         tokio::select! {
             biased;
-            failure = catalog.failed() => Error(format!("the catalog failed: {failure}")),
-            Err(failure) = serving => failure,
+            failure = catalog.failed() => Err(Error(failure)),
+            Err(failure) = serving => Err(failure),
+            () = catalog.dismissed() => {
+                tracing::info!("stopping, because this node has been removed from the cluster");
+                Ok(())
+            }
         }
     }
 
@@ -142,6 +148,21 @@ impl Wiring {
     }
 }
 
+fn front_config(node: &Node, cluster: Option<&Cluster>) -> warren_front::Config {
+    let own = cluster.iter().flat_map(|cluster| &cluster.members).filter(|member| member.node.name == node.name);
+    let mut routers: Vec<_> = own.flat_map(|member| &member.routers).map(|name| NodeId::of(name)).collect();
+    if routers.is_empty() && node.has(Role::Router) {
+        routers.push(NodeId::of(&node.name));
+    }
+    let mut config = node.tuning.front(routers);
+    if let Some(cluster) = cluster {
+        let rules = cluster.placement.clone();
+        config.placement = warren_front::Placement::new(move |vhost, queue| rules.candidates(vhost, queue).clone());
+        config.queue_node_wait = cluster.queue_node_wait;
+    }
+    config
+}
+
 /// The listeners for links and for the catalog, as far as this node has them.
 fn listen_to_peers(
     node: &Node,
@@ -155,6 +176,12 @@ fn listen_to_peers(
     Ok((Some(links), catalog.transpose()?))
 }
 
+pub(crate) fn voters_among(members: &[Member]) -> Vec<Voter> {
+    let voter =
+        |member: &Member| Voter { name: member.node.name.clone(), address: member.catalog_address().to_string() };
+    members.iter().filter(|member| member.has(Role::Catalog)).map(voter).collect()
+}
+
 fn start_catalog(
     node: &Node,
     cluster: Option<&Cluster>,
@@ -162,9 +189,6 @@ fn start_catalog(
     data: Option<&DataFolder>,
     listener: Option<TcpListener>,
 ) -> Result<(Catalog, Cursor), Error> {
-    let voters = cluster.iter().flat_map(|cluster| cluster.with(Role::Catalog));
-    let voters =
-        voters.map(|member| Voter { name: member.node.name.clone(), address: member.catalog_address().to_string() });
     let own = cluster.and_then(|cluster| cluster.members.iter().find(|member| member.node.name == node.name));
     let config = warren_catalog::Config {
         name: node.name.clone(),
@@ -177,8 +201,9 @@ fn start_catalog(
         }),
         cluster: cluster.and_then(|cluster| cluster.name.clone()),
         first_user: node.first_user.clone(),
-        voters: voters.collect(),
+        voters: cluster.map_or_else(Vec::new, |cluster| voters_among(&cluster.members)),
         data: data.filter(|_| node.has(Role::Catalog)).map(DataFolder::catalog),
+        checkpoint_entries: None,
         listener,
         security: cluster.map(|cluster| cluster.key.clone()),
     };
