@@ -14,7 +14,12 @@ pub(crate) struct Consumer {
     pub id: ConsumerId,
     pub place: Place,
     pub queue: Arc<Queue>,
+    /// Where it was last attached, and in which term.
     pub partition: Address,
+    pub term: u64,
+    pub bond: Bond,
+    /// Its queue is replicated or moving.
+    pub may_shift: bool,
     /// `None` for gets.
     pub subscriber: Option<Subscriber>,
     /// Messages that were delivered to it and are not settled.
@@ -26,12 +31,24 @@ pub(crate) struct Consumer {
     outcome: Outcome,
 }
 
+/// What a consumer's partition knows of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bond {
+    Attached,
+    /// Its queue's next server has to be told what it holds.
+    Adrift,
+    /// It holds nothing, and has to subscribe afresh.
+    Released,
+}
+
 #[derive(Debug)]
 pub(crate) struct Subscriber {
     pub prefix: DeliverPrefix,
     pub terms: Subscription,
-    /// Its partition's node went down, and it has not been subscribed again.
-    pub detached: bool,
+    /// Bytes of its deliveries that have not reached the socket.
+    pub unwritten_bytes: u64,
+    /// How many of those came from an earlier server, and so earn no credit.
+    pub stale_bytes: u64,
     /// Bytes that have reached the socket since credit was last returned.
     pub written_bytes: u64,
     /// It is in line for a grant of the channel's prefetch.
@@ -42,14 +59,15 @@ pub(crate) struct Subscriber {
 
 impl Subscriber {
     pub fn new(prefix: DeliverPrefix, terms: Subscription) -> Self {
-        Self { prefix, terms, detached: false, written_bytes: 0, starved: false, granted: 0 }
+        Self { prefix, terms, unwritten_bytes: 0, stale_bytes: 0, written_bytes: 0, starved: false, granted: 0 }
     }
 }
 
 impl Consumer {
     pub fn new(id: ConsumerId, place: Place, queue: Arc<Queue>, partition: Address) -> Self {
-        let (settled, outcome) = (Vec::new(), Outcome::Ack);
-        Self { id, place, queue, partition, subscriber: None, held: 0, retired: false, settled, outcome }
+        let (term, may_shift, subscriber, held, retired, settled) = Default::default();
+        let (bond, outcome) = (Bond::Attached, Outcome::Ack);
+        Self { id, place, queue, partition, term, bond, may_shift, subscriber, held, retired, settled, outcome }
     }
 
     pub fn has_settlement(&self) -> bool {
@@ -79,7 +97,10 @@ impl Consumer {
     /// Notes that records have reached the socket, and returns their credit once it comes to half of the whole.
     pub fn note_written(&mut self, bytes: u64) -> Option<Effect> {
         let subscriber = self.subscriber.as_mut().filter(|_| !self.retired)?;
-        subscriber.written_bytes += bytes;
+        let stale = subscriber.stale_bytes.min(bytes);
+        subscriber.unwritten_bytes = subscriber.unwritten_bytes.saturating_sub(bytes);
+        subscriber.stale_bytes -= stale;
+        subscriber.written_bytes += bytes - stale;
         (subscriber.written_bytes >= subscriber.terms.credit_bytes / 2).then(|| {
             let credit = Command::Credit(self.id, std::mem::take(&mut subscriber.written_bytes));
             Effect::Send(self.partition, Parcel::Command(credit))

@@ -7,14 +7,19 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use foldhash::HashMap;
 use warren_catalog::{Definitions, Queue, Request};
-use warren_proto::parcel::{Command, Operation, Parcel};
-use warren_proto::{Address, CatalogIndex, ConsumerId, FlowId, NodeId, Port, QueueId, RequestId, Timestamp};
+use warren_proto::parcel::{Command, Operation, Outcome, Parcel};
+use warren_proto::{
+    Address, CatalogIndex, ConsumerId, IdRange, NodeId, PartitionId, Port, QueueId, RequestId, Timestamp,
+};
 use warren_runtime::Budget;
 
 use crate::Config;
-use crate::consumer::Consumer;
+use crate::consumer::{Bond, Consumer};
 use crate::limits::{MAX_MESSAGE_BYTES, MAX_WINDOW_BYTES, MIN_WINDOW_BYTES};
+use crate::network::Network;
 use crate::registry::Registry;
+use crate::sieve::Sieve;
+use crate::uncommitted::{Settlement, Uncommitted};
 
 /// A connection on one shard. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,6 +58,8 @@ pub struct Seat {
     pub shards: u16,
     /// The node's memory budget.
     pub budget: Budget,
+    /// Counts the node's half-received messages and open transactions. Its own limit means nothing.
+    pub unfinished: Budget,
     /// Secret randomness, from which it makes names that cannot be guessed.
     pub seed: u128,
 }
@@ -61,9 +68,9 @@ pub struct Seat {
 #[derive(Debug)]
 pub(crate) struct Asked {
     pub by: Place,
-    pub node: NodeId,
-    /// Set if it subscribes this consumer again, so that no method waits for it.
-    pub reattaching: Option<ConsumerId>,
+    pub to: Address,
+    /// Set if it attaches this consumer again, so that no method waits for it. It has this bond if that fails.
+    pub reattaching: Option<(ConsumerId, Bond)>,
 }
 
 #[derive(Debug)]
@@ -77,6 +84,7 @@ pub(crate) struct Hub {
     pub effects: VecDeque<Effect>,
     pub timers: BTreeSet<(Timestamp, ConnectionId)>,
     pub consumers: Registry<Consumer>,
+    pub consumers_by_queue: BTreeSet<(QueueId, ConsumerId)>,
     /// Consumers with settlements that have not been sent.
     pub settling: Vec<ConsumerId>,
     pub requests: Registry<Asked>,
@@ -87,32 +95,42 @@ pub(crate) struct Hub {
     pub busy_flows: usize,
     /// Memory set aside for bodies that have been announced. Past its limit, buffers grow only as bytes arrive.
     pub set_aside: Budget,
-    /// Since when no router has been up.
-    pub routerless_since: Option<Timestamp>,
-    peers_up: BTreeSet<NodeId>,
+    pub network: Network,
+    pub sieve: Sieve,
+    pub uncommitted: Uncommitted,
+    /// Every front is known to have the changes up to this index.
+    pub confirmed: CatalogIndex,
+    /// Counts the flows that have chosen a router, so that they take turns.
+    pub router_turns: usize,
     draws: u64,
 }
 
 impl Hub {
     pub fn new(mut config: Config, seat: Seat, now: Timestamp) -> Self {
         config.max_message_bytes = config.max_message_bytes.min(MAX_MESSAGE_BYTES);
+        let (mut network, definitions) = (Network::new(seat.node), Definitions::default());
+        network.review_routers(&config.routers, &definitions, now);
         Self {
-            routerless_since: (!config.routers.contains(&seat.node)).then_some(now),
+            router_turns: usize::from(seat.shard) + usize::from(seat.node.0 as u16),
             set_aside: Budget::new(seat.budget.limit_bytes() / 2 / usize::from(seat.shards.max(1))),
             config,
             seat,
             now,
-            definitions: Definitions::default(),
+            definitions,
             leased: true,
             effects: VecDeque::new(),
             timers: BTreeSet::new(),
             consumers: Registry::default(),
+            consumers_by_queue: BTreeSet::new(),
             settling: Vec::new(),
             requests: Registry::default(),
             reply_consumers: HashMap::default(),
             stamps: BTreeMap::new(),
             busy_flows: 0,
-            peers_up: BTreeSet::new(),
+            network,
+            sieve: Sieve::default(),
+            uncommitted: Uncommitted::default(),
+            confirmed: CatalogIndex(0),
             draws: 0,
         }
     }
@@ -122,34 +140,17 @@ impl Hub {
     }
 
     pub fn is_up(&self, node: NodeId) -> bool {
-        node == self.seat.node || self.peers_up.contains(&node)
+        self.network.leaders.is_up(node)
     }
 
-    pub fn set_link(&mut self, node: NodeId, up: bool) {
-        if up {
-            self.peers_up.insert(node);
-        } else {
-            self.peers_up.remove(&node);
-            for request in self.requests.keys(|asked| asked.node == node) {
-                self.requests.remove(request);
-            }
-        }
-        let routerless = !self.config.routers.iter().any(|&router| self.is_up(router));
-        self.routerless_since = routerless.then(|| self.routerless_since.unwrap_or(self.now));
-    }
-
-    /// The router for a flow's next epoch: this shard's own, or else one of those that are up.
-    pub fn router_for(&self, flow: FlowId) -> Option<Address> {
-        let up = || self.config.routers.iter().copied().filter(|&router| self.is_up(router));
-        let spread = || up().nth(flow.serial.checked_rem(up().count() as u64)? as usize);
-        let node = up().find(|&router| router == self.seat.node).or_else(spread)?;
-        Some(Address { node, port: Port::Router(self.seat.shard) })
-    }
-
-    /// Where a queue is served, if that can be reached.
+    /// Where a queue is served, if it is and that can be reached.
     pub fn partition_of(&self, queue: &Queue) -> Option<Address> {
-        let node = self.definitions.node_of(queue.partition).filter(|&node| self.is_up(node))?;
-        Some(Address { node, port: Port::Partition(queue.partition) })
+        self.network.leaders.server(queue.partition)
+    }
+
+    /// Whether a queue's consumers may be carried over to another server.
+    pub fn may_shift(&self, queue: &Queue) -> bool {
+        queue.moving.is_some() || self.network.leaders.is_replicated(queue.partition)
     }
 
     /// The unsettled bytes that each flow may have: an equal part of half of this shard's budget.
@@ -171,17 +172,49 @@ impl Hub {
     pub fn request(
         &mut self,
         by: Place,
-        reattaching: Option<ConsumerId>,
+        reattaching: Option<(ConsumerId, Bond)>,
         to: Address,
         queue: QueueId,
         operation: Operation,
     ) {
-        let id = RequestId(self.requests.insert_with(|_| Asked { by, node: to.node, reattaching }));
+        let id = RequestId(self.requests.insert_with(|_| Asked { by, to, reattaching }));
         self.command(to, Command::Request { id, catalog: self.definitions.index(), queue, operation });
     }
 
     pub fn submit(&mut self, by: Place, request: Request) {
         self.effects.push_back(Effect::Submit(Ticket(by), request));
+    }
+
+    /// Notes what became of messages that a consumer held, and says whether it is retired and now holds none.
+    #[inline]
+    pub fn settle(&mut self, id: ConsumerId, ids: IdRange, outcome: Outcome) -> bool {
+        let Some(consumer) = self.consumers.get_mut(id.0) else { return false };
+        if !consumer.has_settlement() {
+            self.settling.push(id);
+        }
+        self.effects.extend(consumer.settle(ids, outcome));
+        // Whatever a consumer does not claim from a new server is requeued there anyway.
+        if consumer.may_shift && outcome != Outcome::Requeue {
+            let settlement = Settlement { queue: consumer.queue.id, consumer: id, outcome, ids };
+            self.uncommitted.note(consumer.queue.partition, settlement, self.now);
+        }
+        consumer.retired && consumer.held == 0
+    }
+
+    /// Sends a partition's new server the settlements that it may have missed. Nobody waits for the replies.
+    pub fn resend_settlements(&mut self, partition: PartitionId, only: Option<QueueId>) {
+        let Some(to) = self.network.leaders.server(partition) else { return };
+        for (queue, settlements) in self.uncommitted.resend(partition, only, self.now) {
+            let (id, operation) = (RequestId(u64::MAX), Operation::Reattach(Box::new(settlements)));
+            self.command(to, Command::Request { id, catalog: self.definitions.index(), queue, operation });
+        }
+    }
+
+    /// Sends a command to a partition's server, if it has one.
+    pub fn tell(&mut self, partition: PartitionId, command: Command) {
+        if let Some(to) = self.network.leaders.server(partition) {
+            self.command(to, command);
+        }
     }
 
     /// Sends one command for each consumer whose messages have been settled since the last call.

@@ -28,6 +28,10 @@ pub const HASTY_CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 pub const DEFAULT_CONSUMER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// How long a method waits for its queue's node, which is enough for a restart. Then its channel is closed.
 pub const QUEUE_NODE_WAIT: Duration = Duration::from_secs(10);
+/// How long messages wait for a partition by default, which is enough for a restart. Then they are nacked.
+pub const DEFAULT_QUEUE_NODE_WAIT: Duration = Duration::from_secs(30);
+/// How long a draining front takes to close its clients at most, so that they do not all reconnect at once.
+pub const DRAIN_TIME: Duration = Duration::from_secs(30);
 /// How long publishes wait while no router is up. Then they are nacked.
 pub const ROUTER_WAIT: Duration = Duration::from_secs(60);
 /// The longest pause between attempts to send a batch again, or to subscribe again.
@@ -42,6 +46,10 @@ pub const READ_BYTES: usize = 256 * KIB;
 pub const MAX_WINDOW_BYTES: usize = 4 * MIB;
 /// The least window, however many publishers share half of the budget.
 pub const MIN_WINDOW_BYTES: usize = 16 * KIB;
+/// What a connection sends to another node's router before its first answer, which may say that the rest is unwanted.
+pub const FIRST_FLIGHT_BYTES: usize = 64 * KIB;
+/// Memory of one shard for keys that lead nowhere. At the limit they are forgotten, and learned again.
+pub const MAX_UNWANTED_BYTES: usize = 4 * MIB;
 /// A connection's frames that lie behind waiting methods. At the limit it is not read until a wait ends.
 pub const MAX_HELD_BYTES: usize = MIB;
 /// Bodies of the largest size that a connection's half-received messages may add up to, over all of its channels.
@@ -50,6 +58,10 @@ pub const MAX_HALF_RECEIVED_BODIES: usize = 4;
 /// Bodies of the largest size that a connection's open transactions may add up to, and at least this many of the
 /// default size. The message that would pass it closes its channel.
 pub const MAX_UNCOMMITTED_BODIES: usize = 8;
+/// Bodies of the largest size, and at least of the default size, that a node's half-received messages and open
+/// transactions may add up to. The message that would pass it closes its channel, unless its connection has no more
+/// than [`READ_BYTES`] of them, so that small messages always get through.
+pub const MAX_UNFINISHED_BODIES: usize = 64;
 
 /// Bytes of messages on their way to one consumer's socket: enough to keep it full. The rest wait in their queue.
 pub const MAX_CREDIT_BYTES: usize = 512 * KIB;

@@ -23,6 +23,10 @@ impl<T> Registry<T> {
         self.len == 0
     }
 
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     /// Adds the value that `make` builds from its key.
     pub fn insert_with(&mut self, make: impl FnOnce(u64) -> T) -> u64 {
         let slot = self.free.pop().unwrap_or_else(|| {

@@ -79,6 +79,7 @@ pub(crate) struct Splitter {
 impl Splitter {
     pub(crate) fn split(&mut self, routes: &Routes, scope: Scope, batch: &Batch, budget: &Budget) {
         self.matcher.begin(scope);
+        self.matcher.confine(batch.death.as_ref().map_or(&[], |death| &death.only));
         self.parts.clear();
         self.unrouted.clear();
         let original = batch.records.bytes();

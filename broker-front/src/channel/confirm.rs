@@ -1,5 +1,7 @@
 //! What a publisher hears of its messages: returns, and then acks or nacks.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use warren_amqp::{Ack, Nack, write_return};
 use warren_proto::properties::{BCC, Properties};
@@ -11,7 +13,7 @@ use super::waiting::Step;
 use crate::fault::Fault;
 
 /// A mode is selected only while nothing is unsettled, and verdicts come in the order of publishing. So a message
-/// needs no number of its own: counting verdicts gives it.
+/// needs no number of its own: counting verdicts gives it. One that is deferred keeps the number that it got then.
 #[derive(Debug, Default)]
 pub(super) enum Mode {
     #[default]
@@ -28,6 +30,8 @@ pub(super) struct Confirms {
     told: u64,
     /// Whether those in between were refused.
     refused: bool,
+    /// The numbers of deferred messages, by batch and position. No confirm may speak for several while there are any.
+    deferred: BTreeMap<(u64, u32), u64>,
 }
 
 impl Scope<'_> {
@@ -50,6 +54,30 @@ impl Scope<'_> {
         self.note_verdict(1, true);
     }
 
+    /// Notes that the verdict on the channel's oldest message without one will come later, under this `key`.
+    pub fn note_deferred(&mut self, key: (u64, u32)) {
+        self.send_confirms();
+        if let Mode::Confirm(confirms) = &mut self.channel.mode {
+            confirms.settled += 1;
+            confirms.told = confirms.settled;
+            confirms.deferred.insert(key, confirms.settled);
+        }
+    }
+
+    /// Notes the verdict on a message that was deferred.
+    pub fn note_late(&mut self, key: (u64, u32), refused: bool) {
+        self.channel.unsettled = self.channel.unsettled.saturating_sub(1);
+        match &mut self.channel.mode {
+            Mode::Plain => {}
+            Mode::Confirm(confirms) => {
+                if let Some(tag) = confirms.deferred.remove(&key) {
+                    self.write_confirm(tag, false, refused);
+                }
+            }
+            Mode::Transaction(transaction) => transaction.failed |= refused,
+        }
+    }
+
     fn note_verdict(&mut self, count: u64, refused: bool) {
         // A channel that went with its connection has forgotten its messages.
         self.channel.unsettled = self.channel.unsettled.saturating_sub(count);
@@ -65,11 +93,19 @@ impl Scope<'_> {
 
     fn send_confirms(&mut self) {
         let Mode::Confirm(confirms) = &mut self.channel.mode else { return };
-        let (tag, count) =
-            (confirms.settled, confirms.settled - std::mem::replace(&mut confirms.told, confirms.settled));
-        if count > 0 && self.client.is_listening() {
-            let (number, multiple, out) = (self.channel.number, count > 1, self.client.output.buffer());
-            if confirms.refused {
+        let (tags, refused) = (confirms.told + 1..confirms.settled + 1, confirms.refused);
+        confirms.told = confirms.settled;
+        if tags.end - tags.start > 1 && confirms.deferred.is_empty() {
+            self.write_confirm(tags.end - 1, true, refused);
+        } else {
+            tags.for_each(|tag| self.write_confirm(tag, false, refused));
+        }
+    }
+
+    fn write_confirm(&mut self, tag: u64, multiple: bool, refused: bool) {
+        if self.client.is_listening() {
+            let (number, out) = (self.channel.number, self.client.output.buffer());
+            if refused {
                 Nack { tag, multiple, requeue: false }.write(number, out);
             } else {
                 Ack { tag, multiple }.write(number, out);

@@ -1,4 +1,4 @@
-//! Consumers' lives: consume, get and cancel, and losing and regaining their partitions.
+//! Consumers' lives: consume, get and cancel.
 
 use std::sync::Arc;
 
@@ -6,16 +6,16 @@ use warren_amqp::protocol::basic;
 use warren_amqp::types::ShortString;
 use warren_amqp::{ChannelCode, ConnectionCode, DeliverPrefix};
 use warren_catalog::{Queue, QueueKind};
-use warren_proto::parcel::{Command, Notice, Operation, Refusal, Reply, Subscription};
+use warren_proto::parcel::{Command, Notice, Operation, Subscription};
 use warren_proto::reply_to::PSEUDO_QUEUE;
 use warren_proto::table::Table;
-use warren_proto::{Address, ConsumerId, NodeId};
+use warren_proto::{Address, ConsumerId};
 
 use super::Scope;
 use super::waiting::{Awaiting, OnReply, Pending, Step};
-use crate::consumer::{Consumer, Subscriber};
+use crate::consumer::{Bond, Consumer, Subscriber};
 use crate::fault::{Fault, text};
-use crate::limits::{MAX_CREDIT_BYTES, MAX_RETRY_PAUSE, MIN_CREDIT_BYTES, SHARED_CREDIT_BYTES};
+use crate::limits::{MAX_CREDIT_BYTES, MIN_CREDIT_BYTES, SHARED_CREDIT_BYTES};
 
 fn consumer_tag(tag: &[u8]) -> ShortString {
     ShortString::truncated(text(tag))
@@ -77,15 +77,20 @@ impl Scope<'_> {
         Ok(priority)
     }
 
-    fn add_consumer(&mut self, queue: &Arc<Queue>, partition: Address) -> ConsumerId {
-        let place = self.place();
-        let make = |key| Consumer::new(ConsumerId(key), place, queue.clone(), partition);
-        let id = ConsumerId(self.hub.consumers.insert_with(make));
+    pub(super) fn add_consumer(&mut self, queue: &Arc<Queue>, partition: Address) -> ConsumerId {
+        let mut consumer = Consumer::new(ConsumerId(0), self.place(), queue.clone(), partition);
+        consumer.term = self.hub.network.leaders.tenure(queue.partition).map_or(0, |(_, term)| term);
+        consumer.may_shift = self.hub.may_shift(queue);
+        let id = ConsumerId(self.hub.consumers.insert_with(|key| {
+            consumer.id = ConsumerId(key);
+            consumer
+        }));
+        self.hub.consumers_by_queue.insert((queue.id, id));
         self.channel.consumers.insert(id);
         id
     }
 
-    fn add_subscriber(&mut self, subscriber: Subscriber) {
+    pub(super) fn add_subscriber(&mut self, subscriber: Subscriber) {
         if let Some(consumer) = self.hub.consumers.get_mut(subscriber.terms.consumer.0) {
             self.client.subscriptions += 1;
             consumer.subscriber = Some(subscriber);
@@ -108,13 +113,16 @@ impl Scope<'_> {
         let (queue, no_ack) = (self.find_queue(&get.queue)?, get.no_ack);
         if queue.settings.kind == QueueKind::Quorum && queue.settings.single_active_consumer {
             let resource = self.hub.definitions.queue_resource(queue.vhost, &queue.name);
-            let why = "basic.get operations are not supported by quorum queues with single active consumer";
+            // The brackets are in RabbitMQ's text too.
+            let why = "basic.get operations are not supported by <<\"quorum\">> queues with single active consumer";
             let detail = format_args!("cannot obtain access to locked {resource}. {why}");
             return Err(Fault::new(ChannelCode::ResourceLocked, detail));
         }
         self.ask_queue(&queue, |scope, partition| {
             let holder = scope.getter_for(&queue, partition);
-            (Operation::Get { holder, no_ack }, OnReply::Get { holder, no_ack })
+            // A message whose reply is lost in a failover must not be gone, so the front acks it on arrival.
+            let is_held = !no_ack || scope.hub.may_shift(&queue);
+            (Operation::Get { holder, no_ack: !is_held }, OnReply::Get { holder, no_ack, is_held })
         })
     }
 
@@ -144,8 +152,9 @@ impl Scope<'_> {
 
     /// Gives `None` if there is no partition to ask.
     fn ask_to_cancel(&mut self, id: ConsumerId, then: OnReply) -> Option<Awaiting> {
-        if self.subscriber(id)?.detached {
-            self.forget(id);
+        if self.hub.consumers.get_mut(id.0)?.bond != Bond::Attached {
+            self.retire(id);
+            return None;
         }
         let consumer = self.hub.consumers.get_mut(id.0)?;
         let (queue, partition) = (consumer.queue.clone(), consumer.partition);
@@ -193,9 +202,10 @@ impl Scope<'_> {
     }
 
     /// Ends a consumer here. The tags of what it held stay valid, and settling them does nothing.
-    fn forget(&mut self, id: ConsumerId) -> Option<Consumer> {
+    pub(super) fn forget(&mut self, id: ConsumerId) -> Option<Consumer> {
         self.channel.consumers.remove(&id);
         let consumer = self.hub.consumers.remove(id.0)?;
+        self.hub.consumers_by_queue.remove(&(consumer.queue.id, id));
         if let Some(subscriber) = &consumer.subscriber {
             self.client.subscriptions -= 1;
             self.channel.prefetch.granted -= u64::from(subscriber.granted);
@@ -204,22 +214,28 @@ impl Scope<'_> {
     }
 
     /// Forgets a consumer and its tag. Gives it back if the client takes it to be subscribed.
-    fn forget_subscribed(&mut self, id: ConsumerId) -> Option<(Arc<Queue>, Address, Subscriber)> {
+    pub(super) fn forget_subscribed(&mut self, id: ConsumerId) -> Option<(Arc<Queue>, Address, Subscriber)> {
         let Consumer { queue, partition, subscriber, .. } = self.forget(id)?;
         let subscriber = subscriber.filter(|known| self.channel.tags.get(known.prefix.consumer_tag()) == Some(&id))?;
         self.channel.tags.remove(subscriber.prefix.consumer_tag());
         Some((queue, partition, subscriber))
     }
 
-    pub fn handle_notice(&mut self, id: ConsumerId, notice: Notice) {
+    /// Whether a consumer exists, and was last attached at `server`.
+    pub(super) fn is_at(&mut self, id: ConsumerId, server: Address) -> bool {
+        self.hub.consumers.get_mut(id.0).is_some_and(|consumer| consumer.partition == server)
+    }
+
+    pub fn handle_notice(&mut self, from: Address, id: ConsumerId, notice: Notice) {
         match notice {
+            _ if !self.is_at(id, from) => {}
             Notice::Cancelled => self.cancelled(id),
             Notice::Starved => self.note_starved(id),
             Notice::Granted { .. } => self.note_granted(id),
         }
     }
 
-    fn cancelled(&mut self, id: ConsumerId) {
+    pub(super) fn cancelled(&mut self, id: ConsumerId) {
         if let Some((_, _, subscriber)) = self.forget_subscribed(id).filter(|_| self.client.capabilities.cancel_notify)
         {
             let consumer_tag = consumer_tag(subscriber.prefix.consumer_tag());
@@ -231,61 +247,5 @@ impl Scope<'_> {
             }
         }
         self.grant();
-    }
-
-    /// A node's partitions have released this front's consumers. Subscriptions wait under new ids for its return.
-    pub(super) fn detach_from(&mut self, node: NodeId) {
-        let is_there = |id: &ConsumerId| self.hub.consumers.get_mut(id.0).is_some_and(|at| at.partition.node == node);
-        for id in self.channel.consumers.iter().copied().filter(is_there).collect::<Vec<_>>() {
-            self.detach(id);
-        }
-        self.grant();
-    }
-
-    fn detach(&mut self, id: ConsumerId) {
-        let Some((queue, partition, Subscriber { prefix, terms, .. })) = self.forget_subscribed(id) else { return };
-        let consumer = self.add_consumer(&queue, partition);
-        self.channel.tags.insert(prefix.consumer_tag().into(), consumer);
-        self.add_subscriber(Subscriber {
-            detached: true,
-            ..Subscriber::new(prefix, Subscription { consumer, ..terms })
-        });
-        self.channel.has_detached = true;
-        self.client.wake_by(self.hub, self.hub.now + MAX_RETRY_PAUSE);
-    }
-
-    /// Subscribes detached consumers again where it can, and cancels those whose queues have been deleted meanwhile.
-    pub(super) fn reattach(&mut self) {
-        if !std::mem::take(&mut self.channel.has_detached) {
-            return;
-        }
-        for id in self.channel.tags.values().copied().collect::<Vec<_>>() {
-            let Some(consumer) = self.hub.consumers.get_mut(id.0) else { continue };
-            let Some(subscriber) = consumer.subscriber.as_ref().filter(|subscriber| subscriber.detached) else {
-                continue;
-            };
-            let (queue, terms) = (consumer.queue.clone(), subscriber.terms.clone());
-            if self.hub.definitions.queue_by_id(queue.id).is_none() {
-                self.cancelled(id);
-            } else if let Some(partition) = self.hub.partition_of(&queue) {
-                if let Some(Consumer { partition: at, subscriber: Some(subscriber), .. }) =
-                    self.hub.consumers.get_mut(id.0)
-                {
-                    (*at, subscriber.detached) = (partition, false);
-                }
-                self.hub.request(self.place(), Some(id), partition, queue.id, Operation::Subscribe(terms));
-            } else {
-                self.channel.has_detached = true;
-                self.client.wake_by(self.hub, self.hub.now + MAX_RETRY_PAUSE);
-            }
-        }
-    }
-
-    pub fn handle_reattached(&mut self, id: ConsumerId, reply: Result<Reply, Refusal>) {
-        match reply {
-            Ok(_) => {}
-            Err(Refusal::Unavailable) => self.detach(id),
-            Err(_) => self.cancelled(id),
-        }
     }
 }

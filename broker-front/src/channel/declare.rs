@@ -24,18 +24,22 @@ fn answer(nowait: bool, method: AMQPClass) -> OnVerdict {
 }
 
 impl Scope<'_> {
+    fn answer_from_view(&mut self, nowait: bool, method: AMQPClass) -> Step {
+        self.confirm_view(nowait).unwrap_or_else(|| self.answer(nowait, method))
+    }
+
     pub(super) fn declare_exchange(&mut self, declare: &exchange::Declare, arguments: Table<'_>) -> Step {
         let exchange::Declare { passive, durable, auto_delete, internal, nowait, .. } = *declare;
         let (vhost, name, ok) =
             (self.client.vhost(), bytes(&declare.exchange), method!(exchange::DeclareOk {}, Exchange));
         if passive {
             self.hub.definitions.find_exchange(vhost, &name)?;
-            return self.answer(nowait, ok);
+            return self.answer_from_view(nowait, ok);
         }
         let (kind, arguments) = (bytes(&declare.kind), Bytes::copy_from_slice(arguments.bytes()));
         let request = DeclareExchange { vhost, name, kind, durable, auto_delete, internal, arguments };
         match self.hub.definitions.check_declare_exchange(&request)? {
-            Some(_) => self.answer(nowait, ok),
+            Some(_) => self.answer_from_view(nowait, ok),
             None => self.submit(Request::DeclareExchange(request), answer(nowait, ok)),
         }
     }
@@ -46,7 +50,7 @@ impl Scope<'_> {
             (self.client.vhost(), bytes(&delete.exchange), method!(exchange::DeleteOk {}, Exchange));
         match self.hub.definitions.check_delete_exchange(vhost, &name)? {
             Some(_) => self.submit(Request::DeleteExchange { vhost, name, if_unused }, answer(nowait, ok)),
-            None => self.answer(nowait, ok),
+            None => self.answer_from_view(nowait, ok),
         }
     }
 
@@ -114,12 +118,13 @@ impl Scope<'_> {
         }
         if passive {
             let queue = self.hub.definitions.find_queue(vhost, &name, connection)?.clone();
-            return self.count(&queue, nowait, true);
+            return self.confirm_view(nowait).unwrap_or_else(|| self.count(&queue, nowait, true));
         }
         let server_named = name.is_empty();
         let name = if server_named { self.hub.random_name("amq.gen-").into() } else { name };
         let (arguments, shard) = (Bytes::copy_from_slice(arguments.bytes()), self.hub.seat.shard);
-        let candidates = Default::default();
+        let vhost_name = self.hub.definitions.vhost_name(vhost).map_or(&[][..], |name| name);
+        let candidates = self.hub.config.placement.candidates(vhost_name, &name);
         let request = DeclareQueue {
             vhost,
             name,
@@ -133,7 +138,7 @@ impl Scope<'_> {
             candidates,
         };
         match self.hub.definitions.check_declare_queue(&request)?.cloned() {
-            Some(queue) => self.count(&queue, nowait, false),
+            Some(queue) => self.confirm_view(nowait).unwrap_or_else(|| self.count(&queue, nowait, false)),
             None => {
                 self.client.owns_queues |= exclusive;
                 self.submit(Request::DeclareQueue(request), OnVerdict::DeclareQueue { nowait })
@@ -169,7 +174,7 @@ impl Scope<'_> {
         let nothing_removed = method!(queue::DeleteOk { message_count: 0 }, Queue);
         let name = strip_name(self.queue_name(&delete.queue)?);
         let Some(queue) = self.hub.definitions.queue(self.client.vhost(), &name).cloned() else {
-            return self.answer(nowait, nothing_removed);
+            return self.answer_from_view(nowait, nothing_removed);
         };
         self.hub.definitions.check_access(&queue, self.client.owner)?;
         if queue.settings.kind == QueueKind::Quorum && (if_unused || if_empty) {

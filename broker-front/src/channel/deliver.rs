@@ -1,11 +1,11 @@
 //! Records on their way to a client.
 
 use warren_amqp::{DeliverPrefix, write_get_ok};
-use warren_proto::ConsumerId;
 use warren_proto::parcel::Delivery;
 use warren_proto::properties::Properties;
 use warren_proto::record::Records;
 use warren_proto::table::Value;
+use warren_proto::{Address, ConsumerId};
 
 use super::Scope;
 use super::unacked::Run;
@@ -62,10 +62,18 @@ pub(super) fn write_deliveries(
 }
 
 impl Scope<'_> {
-    pub fn handle_delivery(&mut self, delivery: &Delivery) {
+    pub fn handle_delivery(&mut self, from: Address, delivery: &Delivery) {
         let Delivery { consumer: id, records, .. } = delivery;
-        let subscriber = self.hub.consumers.get_mut(id.0).and_then(|consumer| consumer.subscriber.as_ref());
-        let Some(subscriber) = subscriber.filter(|_| self.client.is_listening()) else { return };
+        let Some(consumer) = self.hub.consumers.get_mut(id.0) else { return };
+        let Some(subscriber) = consumer.subscriber.as_mut().filter(|_| self.client.is_listening()) else { return };
+        if from != consumer.partition {
+            // Its new server takes these for undelivered, unless they were settled as they were sent.
+            if !subscriber.terms.no_ack || consumer.retired {
+                return;
+            }
+            subscriber.stale_bytes += records.size() as u64;
+        }
+        subscriber.unwritten_bytes += records.size() as u64;
         let (start, number, last_tag) = (self.client.output.end(), self.channel.number, self.channel.last_tag);
         write_deliveries(self.client, number, &subscriber.prefix, last_tag, records, History::of(delivery));
         self.client.output.mark(start, *id, records.size() as u64);

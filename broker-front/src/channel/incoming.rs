@@ -123,6 +123,7 @@ impl Scope<'_> {
                 "the half-received messages of this connection would take more than {limit} bytes"
             )));
         }
+        self.client.check_unfinished(self.hub, size)?;
         self.client.half_received_bytes += size;
         let set_aside = (!self.hub.set_aside.is_short()).then(|| self.hub.set_aside.charge(size));
         let ahead = if set_aside.is_some() { size + READ_AHEAD_BYTES } else { 0 };

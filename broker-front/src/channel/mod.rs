@@ -19,6 +19,7 @@ mod incoming;
 mod methods;
 mod prefetch;
 mod publish;
+mod reattach;
 mod settle;
 mod transaction;
 mod unacked;
@@ -76,8 +77,10 @@ pub(crate) struct Channel {
     /// The holder of gets from the queue that was asked last.
     getter: Option<ConsumerId>,
     reply_consumer: Option<Box<ReplyConsumer>>,
-    /// Some subscription may have lost its partition.
+    /// Some consumer may have lost its partition.
     has_detached: bool,
+    /// The method that begins again has just had the view confirmed.
+    is_view_confirmed: bool,
     prefetch: Prefetch,
     last_tag: u64,
     unacked: Unacked,

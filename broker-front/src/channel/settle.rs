@@ -82,12 +82,7 @@ impl Scope<'_> {
         if run.prefetched {
             self.channel.prefetch.unsettled -= run.ids().len();
         }
-        let Some(consumer) = self.hub.consumers.get_mut(run.consumer.0) else { return };
-        if !consumer.has_settlement() {
-            self.hub.settling.push(run.consumer);
-        }
-        self.hub.effects.extend(consumer.settle(run.ids(), outcome));
-        if consumer.retired && consumer.held == 0 {
+        if self.hub.settle(run.consumer, run.ids(), outcome) {
             self.release(run.consumer);
         }
     }

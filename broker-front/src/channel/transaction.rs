@@ -50,6 +50,7 @@ impl Scope<'_> {
                 "the open transactions of this connection would take more than {limit} bytes"
             )));
         }
+        self.client.check_unfinished(self.hub, size)?;
         let transaction = self.transaction()?;
         record.write(&mut transaction.records);
         transaction.count += 1;

@@ -49,6 +49,10 @@ impl Unacked {
         self.runs.values().next()
     }
 
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.runs.values()
+    }
+
     pub fn contains(&self, tag: u64) -> bool {
         self.runs.range(tag..).next().is_some_and(|(_, run)| run.tags.start <= tag)
     }

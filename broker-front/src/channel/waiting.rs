@@ -4,17 +4,21 @@
 //! again, against the definitions and links of that moment. No wait depends on the client, so none can deadlock it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use warren_amqp::protocol::AMQPClass;
 use warren_amqp::{ChannelCode, ConnectionCode, MethodId};
 use warren_catalog::{Outcome, Queue, Request, Verdict};
-use warren_proto::parcel::{Operation, Refusal, Reply};
-use warren_proto::{Address, ConsumerId, NodeId, QueueId, Timestamp};
+use warren_proto::parcel::{self, Operation, Refusal, Reply};
+use warren_proto::{Address, CatalogIndex, ConsumerId, IdRange, QueueId, Timestamp};
 
 use super::Scope;
 use crate::fault::Fault;
 use crate::limits::QUEUE_NODE_WAIT;
+
+/// How long a method waits after a server has disowned its queue, for the news of where it is now.
+const REDIRECT_PAUSE: Duration = Duration::from_millis(20);
 
 /// How far a method has come: it is done, it waits, or it has failed.
 pub(super) type Step = Result<Option<Awaiting>, Fault>;
@@ -42,8 +46,10 @@ pub(super) enum Awaiting {
     Failure(Fault),
     /// The queue's node to come up, to begin again. After `until` it gives up, or goes to the catalog alone.
     Link { queue: Arc<Queue>, until: Timestamp, or_delete: Option<OnVerdict> },
-    /// A reply from this node about the queue of this name.
-    Reply { node: NodeId, queue: Bytes, then: OnReply },
+    /// This time, to begin again.
+    Pause { until: Timestamp },
+    /// A reply from this server about the queue of this name.
+    Reply { from: Address, queue: Bytes, then: OnReply },
     /// The catalog's verdict.
     Verdict(OnVerdict),
 }
@@ -64,6 +70,8 @@ pub(super) enum OnReply {
     Get {
         holder: ConsumerId,
         no_ack: bool,
+        /// The queue keeps the message until it is settled.
+        is_held: bool,
     },
     Consume {
         consumer: ConsumerId,
@@ -87,6 +95,8 @@ pub(super) enum OnVerdict {
     },
     /// One that had to clear its way first.
     BeginAgain,
+    /// One that answers from the view, which every front now has as far as this.
+    ViewConfirmed(CatalogIndex),
 }
 
 impl Scope<'_> {
@@ -96,7 +106,7 @@ impl Scope<'_> {
         match step {
             Ok(None) => {}
             Ok(Some(awaiting)) => {
-                if let Awaiting::Link { until, .. } = awaiting {
+                if let Awaiting::Link { until, .. } | Awaiting::Pause { until } = awaiting {
                     self.client.wake_by(self.hub, until);
                 }
                 self.channel.pending = Some(Pending { method: payload.into(), awaiting: Box::new(awaiting) });
@@ -126,6 +136,14 @@ impl Scope<'_> {
         Ok(Some(Awaiting::Verdict(then)))
     }
 
+    /// A reply promises that what it says holds on every front. So before a method is answered from the view alone,
+    /// this waits for the other fronts, if they may not have the latest change yet.
+    pub(super) fn confirm_view(&mut self, nowait: bool) -> Option<Step> {
+        let changed_at = self.hub.definitions.changed_at();
+        (!nowait && changed_at > self.hub.confirmed && !self.channel.is_view_confirmed)
+            .then(|| self.submit(Request::Confirm, OnVerdict::ViewConfirmed(changed_at)))
+    }
+
     pub(super) fn ask(
         &mut self,
         to: Address,
@@ -134,7 +152,7 @@ impl Scope<'_> {
         then: OnReply,
     ) -> Awaiting {
         self.hub.request(self.place(), None, to, queue.0, operation);
-        Awaiting::Reply { node: to.node, queue: queue.1.clone(), then }
+        Awaiting::Reply { from: to, queue: queue.1.clone(), then }
     }
 
     /// Sends a queue the request that `make` builds, or waits for its node if that is down.
@@ -169,6 +187,13 @@ impl Scope<'_> {
         let is_over = |wait: &Awaiting| matches!(wait, Awaiting::Verdict(_));
         self.resume(is_over, |scope, awaiting, method| match (awaiting, verdict?) {
             (Awaiting::Verdict(OnVerdict::BeginAgain), _) => scope.begin_again(method),
+            (Awaiting::Verdict(OnVerdict::ViewConfirmed(index)), _) => {
+                scope.hub.confirmed = scope.hub.confirmed.max(index);
+                scope.channel.is_view_confirmed = true;
+                let step = scope.begin_again(method);
+                scope.channel.is_view_confirmed = false;
+                step
+            }
             (Awaiting::Verdict(OnVerdict::Answer(answer)), _) => scope.answer_with(answer),
             (Awaiting::Verdict(OnVerdict::DeclareQueue { nowait }), Outcome::Queue { queue, created }) => {
                 scope.queue_declared(&queue, created, nowait)
@@ -180,16 +205,32 @@ impl Scope<'_> {
     pub fn handle_reply(&mut self, reply: Result<Reply, Refusal>) {
         let is_over = |wait: &Awaiting| matches!(wait, Awaiting::Reply { .. });
         self.resume(is_over, |scope, awaiting, method| {
-            let Awaiting::Reply { queue, then, .. } = awaiting else { return Ok(None) };
+            let Awaiting::Reply { from, queue, then } = awaiting else { return Ok(None) };
             match (then, reply) {
                 (OnReply::Close, _) => scope.begin_again(method),
                 (OnReply::Cancel { consumer, answer }, _) => {
                     scope.retire(consumer);
                     scope.answer_with(answer)
                 }
+                (then, Err(Refusal::NotLeader)) => {
+                    if let OnReply::Consume { consumer, .. } = then {
+                        scope.forget(consumer);
+                    }
+                    Ok(Some(Awaiting::Pause { until: scope.hub.now + REDIRECT_PAUSE }))
+                }
+                // The queue has moved meanwhile, and its new partition knows nothing of this.
+                (OnReply::Consume { consumer, .. } | OnReply::Get { holder: consumer, is_held: true, .. }, Ok(_))
+                    if !scope.is_at(consumer, from) =>
+                {
+                    scope.begin_again(method)
+                }
                 (OnReply::Consume { consumer, nowait }, Ok(Reply::Done)) => scope.subscribed(consumer, nowait),
-                (OnReply::Get { holder, no_ack }, Ok(Reply::Got { delivery, remaining })) => {
+                (OnReply::Get { holder, no_ack, is_held }, Ok(Reply::Got { delivery, remaining })) => {
                     scope.deliver_got(holder, no_ack, &delivery, clamp(remaining));
+                    if let Some(consumer) = scope.hub.consumers.get_mut(holder.0).filter(|_| no_ack && is_held) {
+                        consumer.held += 1;
+                        scope.hub.settle(holder, IdRange::new(delivery.first, 1), parcel::Outcome::Ack);
+                    }
                     Ok(None)
                 }
                 (OnReply::Get { .. }, Ok(Reply::Empty)) => scope.answer(false, method!(basic::GetEmpty {}, Basic)),
@@ -234,14 +275,11 @@ impl Scope<'_> {
         }
     }
 
-    pub fn handle_link(&mut self, node: NodeId, up: bool) {
-        if up {
-            self.reattach();
-        } else {
-            self.detach_from(node);
-        }
+    /// Goes on after links or servers have changed. `is_lost` picks those that will not answer what they were asked.
+    pub fn handle_shift(&mut self, is_lost: impl Fn(Address) -> bool) {
+        self.follow_all_queues();
         let is_over = match self.channel.pending.as_ref().map(|pending| &*pending.awaiting) {
-            Some(Awaiting::Reply { node: asked, .. }) => *asked == node && !up,
+            Some(Awaiting::Reply { from, .. }) => is_lost(*from),
             Some(Awaiting::Link { queue, .. }) => self.hub.partition_of(queue).is_some(),
             _ => false,
         };
@@ -250,17 +288,24 @@ impl Scope<'_> {
 
     /// `paused` says that the connection is not being read, so that its acks cannot arrive.
     pub fn handle_timer(&mut self, paused: bool) {
-        self.reattach();
+        if self.channel.has_detached {
+            self.follow_all_queues();
+        }
         let now = self.hub.now;
-        let is_over = |wait: &Awaiting| matches!(wait, Awaiting::Link { until, .. } if *until <= now);
+        let is_over =
+            |wait: &Awaiting| matches!(wait, Awaiting::Link { until, .. } | Awaiting::Pause { until } if *until <= now);
         self.resume(is_over, |scope, awaiting, method| match awaiting {
-            Awaiting::Link { queue, or_delete, .. } if scope.hub.definitions.queue_by_id(queue.id).is_some() => {
+            Awaiting::Link { queue, or_delete, .. }
+                if scope.hub.definitions.queue_by_id(queue.id).is_some_and(|it| it.partition == queue.partition) =>
+            {
                 let Some(then) = or_delete else { return Err(scope.node_is_down(&queue)) };
                 scope.submit(Request::DeleteQueue(queue.id), then)
             }
             _ => scope.begin_again(method),
         });
-        if let Some(Awaiting::Link { until, .. }) = self.channel.pending.as_ref().map(|pending| &*pending.awaiting) {
+        if let Some(Awaiting::Link { until, .. } | Awaiting::Pause { until }) =
+            self.channel.pending.as_ref().map(|pending| &*pending.awaiting)
+        {
             self.client.wake_by(self.hub, *until);
         }
         self.check_consumer_timeout(paused);

@@ -7,13 +7,18 @@ use warren_amqp::protocol::AMQPClass;
 use warren_amqp::{FRAME_OVERHEAD_BYTES, write_method};
 use warren_catalog::Owner;
 use warren_proto::{FlowId, Timestamp, VhostId};
+use warren_runtime::Charge;
 
 use super::ending::Ending;
 use super::output::Output;
 use super::publisher::Publisher;
 use super::timers::{Pressure, Pulse};
+use crate::fault::Fault;
 use crate::hub::{ConnectionId, Hub};
-use crate::limits::{MAX_HANDSHAKE_FRAME_BYTES, MAX_HELD_BYTES, MAX_UNSENT_ANSWER_BYTES, READ_BYTES};
+use crate::limits::{
+    DEFAULT_MESSAGE_BYTES, MAX_HANDSHAKE_FRAME_BYTES, MAX_HELD_BYTES, MAX_UNFINISHED_BODIES, MAX_UNSENT_ANSWER_BYTES,
+    READ_BYTES,
+};
 
 /// A read is at least this large, however little of the window is left.
 const MIN_READ_BYTES: usize = 4096;
@@ -70,6 +75,8 @@ pub(crate) struct Client {
     pub half_received_bytes: usize,
     /// Records in open transactions.
     pub uncommitted_bytes: usize,
+    /// Those two together, in the count of the whole node.
+    unfinished: Charge,
     /// It has been sent its last method, or is gone.
     pub(super) muted: bool,
     pub(super) phase: Phase,
@@ -98,6 +105,7 @@ impl Client {
             held_bytes: 0,
             half_received_bytes: 0,
             uncommitted_bytes: 0,
+            unfinished: hub.seat.unfinished.charge(0),
             muted: false,
             phase: Phase::Greeting(Vec::new()),
             socket: Socket::Open,
@@ -138,6 +146,28 @@ impl Client {
             tracing::error!(peer = %self.peer, %error, "closing a connection: a method could not be encoded");
             self.hang_up();
         }
+    }
+
+    /// Checks that the node has room for `size` more bytes of half-received messages and open transactions.
+    pub fn check_unfinished(&mut self, hub: &Hub, size: usize) -> Result<(), Fault> {
+        let limit = MAX_UNFINISHED_BODIES * hub.config.max_message_bytes.max(DEFAULT_MESSAGE_BYTES);
+        let is_little = self.half_received_bytes + self.uncommitted_bytes + size <= READ_BYTES;
+        if is_little {
+            return Ok(());
+        }
+        self.count_unfinished();
+        if hub.seat.unfinished.used_bytes() + size <= limit {
+            return Ok(());
+        }
+        Err(Fault::precondition(format_args!(
+            "the half-received messages and open transactions of this node would take more than {limit} bytes"
+        )))
+    }
+
+    /// Brings the node's count of those up to date.
+    #[inline]
+    pub(super) fn count_unfinished(&mut self) {
+        self.unfinished.set(self.half_received_bytes + self.uncommitted_bytes);
     }
 
     /// How many more bytes of messages the broker would take from it.

@@ -4,9 +4,11 @@ mod client;
 mod confirms;
 mod ending;
 mod handshake;
+mod outages;
 mod output;
 mod publisher;
 mod reader;
+mod report;
 mod timers;
 
 use std::net::SocketAddr;
@@ -16,7 +18,7 @@ use client::{Phase, Socket};
 pub(crate) use output::BY_REFERENCE_BYTES;
 use reader::Reader;
 use warren_amqp::{ConnectionCode, Frame, FrameKind};
-use warren_proto::{FlowId, NodeId};
+use warren_proto::{Address, FlowId, PartitionId};
 
 use crate::channel::{Channel, Scope};
 use crate::fault::Fault;
@@ -150,9 +152,10 @@ impl Connection {
         }
     }
 
-    pub fn handle_link(&mut self, hub: &mut Hub, node: NodeId, up: bool) {
-        self.client.publisher.start_over(hub);
-        self.with_each_channel(hub, |scope| scope.handle_link(node, up));
+    /// Goes on after links have changed, or the servers of the `shifted` partitions.
+    pub fn handle_shift(&mut self, hub: &mut Hub, shifted: &[PartitionId], is_lost: impl Fn(Address) -> bool) {
+        self.client.publisher.start_over(hub, shifted);
+        self.with_each_channel(hub, |scope| scope.handle_shift(&is_lost));
     }
 
     /// Goes on with whatever waited for the lease.
@@ -183,15 +186,22 @@ impl Connection {
 
     /// Ends every event: sends what has gathered, moves an ending along, and wakes the driver if it has work.
     pub fn follow_up(&mut self, hub: &mut Hub) {
-        if self.client.is_ending() {
-            self.go_on_ending(hub);
+        loop {
+            if self.client.is_ending() {
+                self.go_on_ending(hub);
+            }
+            hub.send_settlements();
+            self.client.publisher.seal(hub);
+            if !self.client.publisher.send(hub) {
+                break;
+            }
+            self.take_verdicts(hub);
         }
         let client = &mut self.client;
-        hub.send_settlements();
-        client.publisher.seal(hub);
-        if let Some(retry_at) = client.publisher.send(hub) {
-            client.wake_by(hub, retry_at);
+        if let Some(due) = client.publisher.due(hub) {
+            client.wake_by(hub, due);
         }
+        client.count_unfinished();
         client.note_pressure(hub);
         let has_work = match client.socket {
             Socket::Open => client.output.unsent_bytes() > 0 || (self.paused && client.read_bytes(hub) > 0),

@@ -3,30 +3,21 @@
 use std::collections::btree_map::Entry;
 use std::time::Duration;
 
-use warren_proto::flow::{Flow, Verdict};
-use warren_proto::parcel::{Batch, Parcel};
+use warren_proto::flow::Flow;
+use warren_proto::parcel::{Batch, Deferred, Parcel, Settled};
 use warren_proto::record::{Record, Records};
-use warren_proto::{Address, CatalogIndex, Epoch, FlowId, Timestamp, VhostId};
+use warren_proto::{Address, CatalogIndex, Epoch, FlowId, PartitionId, Port, Timestamp, VhostId};
 
+use super::outages::Outages;
+use super::report::{Origin, Report, Run};
 use crate::hub::Hub;
-use crate::limits::{MAX_RETRY_PAUSE, MAX_WINDOW_BYTES, READ_BYTES, ROUTER_WAIT};
+use crate::limits::{FIRST_FLIGHT_BYTES, MAX_RETRY_PAUSE, MAX_WINDOW_BYTES, READ_BYTES, ROUTER_WAIT};
 
 /// The pause before the second attempt to send again. It doubles with each further one.
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(5);
 
-/// Consecutive records of a batch that came from one channel.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Run {
-    pub channel: u16,
-    pub count: u32,
-}
-
-/// What the front needs back with a batch's verdict.
-#[derive(Debug)]
-pub(crate) struct Origin {
-    pub(super) runs: Vec<Run>,
-    catalog: CatalogIndex,
-}
+/// After a link had no room, what is sent ahead grows again by one part in this many of what gets through.
+const REGROWTH: usize = 16;
 
 #[derive(Debug)]
 pub(crate) struct Publisher {
@@ -39,18 +30,46 @@ pub(crate) struct Publisher {
     runs: Vec<Run>,
     /// The router of this epoch, once it has sent anything.
     router: Option<Address>,
-    /// How much of what is unsettled has been sent in this epoch.
-    sent_bytes: usize,
-    /// Epochs that have failed since a batch was last settled.
+    /// Picks among the routers. It moves on when one fails.
+    turn: Option<usize>,
+    batches: u64,
+    /// Some batch has been answered for.
+    has_answer: bool,
+    /// What it sends ahead of its answers, as far as links have had room.
+    ahead_bytes: usize,
+    /// Epochs that have failed since the oldest batch was last settled.
     failures: u32,
     retry_at: Timestamp,
+    outages: Outages,
+    /// This router does not get through to a partition that this front reaches. Once what has been sent is answered
+    /// for, the next router is tried.
+    is_detouring: bool,
+    /// When some deferred messages will have waited too long.
+    review_at: Option<Timestamp>,
+    /// The timer has fired, and it has not been checked yet whether the oldest batch is lost.
+    may_abandon: bool,
 }
 
 impl Publisher {
     pub fn new(flow: FlowId, source: Address) -> Self {
-        let (vhost, checked, open, runs, retry_at) = Default::default();
-        let flow = Flow::new(flow, source);
-        Self { flow, vhost, checked, open, runs, router: None, sent_bytes: 0, failures: 0, retry_at }
+        Self {
+            flow: Flow::new(flow, source),
+            vhost: VhostId::default(),
+            checked: Default::default(),
+            open: Vec::new(),
+            runs: Vec::new(),
+            router: None,
+            turn: None,
+            batches: 0,
+            has_answer: false,
+            ahead_bytes: MAX_WINDOW_BYTES,
+            failures: 0,
+            retry_at: Timestamp::default(),
+            outages: Outages::default(),
+            is_detouring: false,
+            review_at: None,
+            may_abandon: false,
+        }
     }
 
     /// Makes room for records of this size in all, so that one read takes one allocation.
@@ -98,30 +117,83 @@ impl Publisher {
         let catalog = hub.definitions.index();
         *hub.stamps.entry(catalog).or_default() += 1;
         hub.busy_flows += usize::from(self.flow.is_settled());
-        self.flow.push(Batch { vhost: self.vhost, records, death: None }, catalog, Origin { runs, catalog });
+        self.batches += 1;
+        let origin = Origin { runs, catalog, serial: self.batches, sealed_at: hub.now, sifted: None, owed: Vec::new() };
+        self.flow.push(Batch { vhost: self.vhost, records, death: None }, catalog, origin);
     }
 
-    /// Sends what is waiting. If that has to be put off, says until when.
+    /// Sends what is waiting, and says whether some of it turned out to be unwanted and so has its verdict.
     ///
     /// Verdicts of a failed epoch are void, so a flow that overfilled a link at every attempt would never get
     /// anywhere. Each failure therefore halves what it sends ahead of its verdicts, down to one batch.
     #[inline]
-    pub fn send(&mut self, hub: &mut Hub) -> Option<Timestamp> {
-        if self.sent_bytes == self.flow.unsettled_bytes() {
-            return None;
+    pub fn send(&mut self, hub: &mut Hub) -> bool {
+        if self.is_detouring && self.flow.unanswered_bytes() == 0 {
+            self.ahead_bytes /= 2;
+            self.fail(hub, self.flow.epoch());
         }
-        if hub.now < self.retry_at {
-            return Some(self.retry_at);
+        if !self.flow.has_unsent() || self.is_detouring || hub.now < self.retry_at {
+            return false;
         }
-        self.router = self.router.or_else(|| hub.router_for(self.flow.id()));
-        let Some(router) = self.router else { return Some(hub.now + MAX_RETRY_PAUSE) };
-        while self.sent_bytes <= MAX_WINDOW_BYTES.unbounded_shr(self.failures)
-            && let Some(publish) = self.flow.poll_send()
+        let Some(router) = self.router.or_else(|| self.choose_router(hub)) else { return false };
+        let is_first_flight = !self.has_answer && router.node != hub.seat.node;
+        let ahead = if is_first_flight { FIRST_FLIGHT_BYTES } else { self.ahead_bytes };
+        while self.flow.unanswered_bytes() <= ahead.min(MAX_WINDOW_BYTES.unbounded_shr(self.failures))
+            && let Some(publish) = self.flow.poll_send_sifted(|batch, origin| {
+                origin.sifted = hub.sieve.sift(batch, origin.catalog, &hub.seat.budget);
+            })
         {
-            self.sent_bytes += publish.batch.records.size();
             hub.send(router, Parcel::Publish(publish));
         }
-        None
+        hub.leased && self.flow.answered().is_some()
+    }
+
+    fn choose_router(&mut self, hub: &mut Hub) -> Option<Address> {
+        let turn = *self.turn.get_or_insert_with(|| {
+            hub.router_turns += 1;
+            hub.router_turns
+        });
+        let port = Port::Router(hub.seat.shard);
+        self.router = hub.network.router(turn, self.failures).map(|node| Address { node, port });
+        self.router
+    }
+
+    /// When it next has something to do, unless news comes first.
+    #[inline]
+    pub fn due(&self, hub: &Hub) -> Option<Timestamp> {
+        if self.flow.is_settled() {
+            return None;
+        }
+        let is_stuck = hub.network.routerless_since.or(hub.network.cut_off_since).is_some();
+        let retry_at = (hub.now < self.retry_at).then_some(self.retry_at);
+        [retry_at, self.review_at, is_stuck.then(|| hub.now + MAX_RETRY_PAUSE)].into_iter().flatten().min()
+    }
+
+    pub fn handle_timer(&mut self, now: Timestamp) {
+        self.may_abandon = true;
+        if self.review_at.take_if(|at| *at <= now).is_some() {
+            self.flow.unpark();
+        }
+    }
+
+    #[inline]
+    pub fn handle_settled(&mut self, from: Address, settled: Settled) {
+        if let Port::Partition(partition) = from.port {
+            self.outages.end(partition);
+        }
+        self.flow.handle_settled(from, settled);
+    }
+
+    pub fn handle_deferred(&mut self, hub: &Hub, deferred: Deferred) {
+        if deferred.epoch != self.flow.epoch() {
+            return;
+        }
+        self.outages.note(hub, deferred.partition);
+        // Once its messages are being nacked, another router is worth a try only now and then.
+        let is_patient = self.outages.deadline(hub, deferred.partition).is_none_or(|deadline| hub.now < deadline);
+        self.is_detouring |= hub.network.leaders.server(deferred.partition).is_some()
+            && (is_patient || hub.now.since(self.retry_at) >= MAX_RETRY_PAUSE);
+        self.flow.handle_deferred(deferred);
     }
 
     /// Fails `epoch`, if it is the current one. The first retry is at once, and later ones back off.
@@ -129,37 +201,74 @@ impl Publisher {
         if self.flow.fail(epoch) {
             let pause = self.failures.checked_sub(1).map(|doublings| FIRST_RETRY_PAUSE * (1 << doublings.min(16)));
             self.retry_at = hub.now + pause.unwrap_or_default().min(MAX_RETRY_PAUSE);
-            (self.router, self.sent_bytes, self.failures) = (None, 0, self.failures.saturating_add(1));
+            self.turn = self.turn.map(|turn| turn + 1);
+            (self.router, self.is_detouring, self.failures) = (None, false, self.failures.saturating_add(1));
         }
     }
 
-    /// Sends every unsettled batch again at once, since any change of links may have lost or freed one.
-    pub fn start_over(&mut self, hub: &Hub) {
-        if !self.flow.is_settled() {
+    /// Sends every unsettled batch again at once, since any change of links or servers may have lost or freed one.
+    /// Also leaves a router that is no longer among the nearest.
+    pub fn start_over(&mut self, hub: &Hub, shifted: &[PartitionId]) {
+        shifted.iter().for_each(|&partition| self.outages.end(partition));
+        if !self.flow.is_settled() || self.router.is_some_and(|router| !hub.network.is_nearest(router.node)) {
             self.failures = 0;
             self.fail(hub, self.flow.epoch());
         }
     }
 
-    /// The oldest batch, once it is settled or has waited too long for any router to be up.
-    pub fn poll_verdict(&mut self, hub: &mut Hub) -> Option<Verdict<Origin>> {
-        let verdict = if let Some(verdict) = self.flow.poll_settled() {
-            self.sent_bytes = self.sent_bytes.saturating_sub(verdict.batch.records.size());
-            self.failures = 0;
-            verdict
-        } else {
-            hub.routerless_since.filter(|&since| hub.now.since(since) >= ROUTER_WAIT)?;
-            self.start_over(hub);
-            self.flow.abandon_oldest()?
-        };
-        if let Entry::Occupied(mut stamps) = hub.stamps.entry(verdict.context.catalog) {
+    /// What can be said of the next batch that has been answered for, or of the oldest if it is given up.
+    #[inline]
+    pub(super) fn poll_report(&mut self, hub: &mut Hub) -> Option<Report> {
+        let Some(verdict) = self.flow.answered() else { return self.abandon(hub) };
+        self.has_answer = true;
+        verdict.deferred.retain_mut(|(partition, positions)| {
+            let deadline = self.outages.deadline(hub, *partition);
+            let is_late = deadline.is_some_and(|deadline| deadline <= hub.now);
+            if is_late {
+                verdict.refused.append(positions);
+            } else {
+                self.review_at = self.review_at.into_iter().chain(deadline).min();
+            }
+            !is_late
+        });
+        let report = Report::on(verdict);
+        match self.flow.poll_settled() {
+            Some(verdict) => {
+                if self.flow.oldest_context().is_none_or(|oldest| oldest.serial > verdict.context.serial) {
+                    self.failures = 0;
+                }
+                self.ahead_bytes = MAX_WINDOW_BYTES.min(self.ahead_bytes + verdict.batch.records.size() / REGROWTH);
+                self.forget(hub, &verdict.context);
+            }
+            None => self.flow.park(),
+        }
+        Some(report)
+    }
+
+    /// Gives up on the oldest batch if no router is up, or if its verdict may have no way back, and that has lasted.
+    fn abandon(&mut self, hub: &mut Hub) -> Option<Report> {
+        let sealed_at = std::mem::take(&mut self.may_abandon).then(|| self.flow.oldest_context())??.sealed_at;
+        let is_routerless = hub.network.routerless_since.is_some_and(|since| hub.now.since(since) >= ROUTER_WAIT);
+        let wait = hub.config.queue_node_wait;
+        if !is_routerless && hub.network.cut_off_since.is_none_or(|since| hub.now.since(since.max(sealed_at)) < wait) {
+            return None;
+        }
+        self.may_abandon = true;
+        self.start_over(hub, &[]);
+        let mut verdict = self.flow.abandon_oldest()?;
+        self.forget(hub, &verdict.context);
+        Some(Report::on(&mut verdict))
+    }
+
+    /// Takes a batch that has left the flow out of the shard's counts.
+    fn forget(&self, hub: &mut Hub, origin: &Origin) {
+        if let Entry::Occupied(mut stamps) = hub.stamps.entry(origin.catalog) {
             *stamps.get_mut() -= 1;
             if *stamps.get() == 0 {
                 stamps.remove();
             }
         }
         hub.busy_flows -= usize::from(self.flow.is_settled());
-        Some(verdict)
     }
 
     /// Tells whoever keeps state for the flow that it is over.

@@ -61,6 +61,7 @@ impl Connection {
         }
         let paused = client.read_bytes(hub) == 0;
         client.beat(hub, paused);
+        client.publisher.handle_timer(hub.now);
         self.take_verdicts(hub);
         self.with_each_channel(hub, |scope| scope.handle_timer(paused));
     }

@@ -5,13 +5,17 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use tokio::io::DuplexStream;
-use tokio::sync::mpsc;
-use warren_runtime::{Phase, Shard};
+use tokio::net::TcpSocket;
+use tokio::sync::{mpsc, watch};
+use warren_runtime::{Budget, Phase, Shard};
 
 /// Accepted sockets that wait for one shard. At the limit, the rest wait in the kernel's backlog.
 const MAX_WAITING_SOCKETS: usize = 256;
 /// How long to stop accepting after a failure, such as running out of descriptors. Clients wait in the backlog.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Connections that may wait to be accepted after a drain has been called off. The kernel may lower it.
+const BACKLOG: u32 = 16_384;
 
 type Accepted = (Socket, SocketAddr);
 
@@ -23,16 +27,27 @@ pub(super) enum Socket {
 
 /// Where one shard's front gets its sockets.
 #[derive(Debug)]
-pub struct Door(pub(super) mpsc::Receiver<Accepted>);
+pub struct Door {
+    pub(super) sockets: mpsc::Receiver<Accepted>,
+    pub(super) is_draining: watch::Sender<bool>,
+    /// See [`crate::Seat::unfinished`].
+    pub(super) unfinished: Budget,
+}
 
 /// Deals the sockets of a listener to the doors. Clone it for each listener.
 #[derive(Clone, Debug)]
-pub struct Acceptor(Vec<mpsc::Sender<Accepted>>);
+pub struct Acceptor {
+    doors: Vec<mpsc::Sender<Accepted>>,
+    is_draining: watch::Sender<bool>,
+}
 
 /// A node's acceptor, and a door for each of its shards, in order.
 pub fn entrance(shards: u16) -> (Acceptor, Vec<Door>) {
     let (senders, doors): (_, Vec<_>) = (0..shards).map(|_| mpsc::channel(MAX_WAITING_SOCKETS)).unzip();
-    (Acceptor(senders), doors.into_iter().map(Door).collect())
+    let (is_draining, unfinished) = (watch::Sender::new(false), Budget::new(usize::MAX));
+    let door = |sockets| Door { sockets, is_draining: is_draining.clone(), unfinished: unfinished.clone() };
+    let doors = doors.into_iter().map(door).collect();
+    (Acceptor { doors: senders, is_draining }, doors)
 }
 
 impl Acceptor {
@@ -41,16 +56,34 @@ impl Acceptor {
         listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(listener)?;
         tokio::select! {
-            () = shard.shutdown().reached(Phase::Draining) => {}
-            () = self.accept(&shard, &listener) => {}
+            () = shard.shutdown().reached(Phase::Draining) => Ok(()),
+            ended = self.listen(&shard, listener) => ended,
         }
-        Ok(())
+    }
+
+    /// The port is closed while the node is being drained, so that clients and load balancers go elsewhere.
+    async fn listen(&self, shard: &Shard, mut listener: tokio::net::TcpListener) -> io::Result<()> {
+        let (address, mut is_draining) = (listener.local_addr()?, self.is_draining.subscribe());
+        loop {
+            tokio::select! {
+                () = self.accept(shard, &listener) => return Ok(()),
+                _ = is_draining.wait_for(|&is_draining| is_draining) => {}
+            }
+            drop(listener);
+            tracing::info!("this node is being drained, so it takes no more clients");
+            _ = is_draining.wait_for(|&is_draining| !is_draining).await;
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            listener = socket.listen(BACKLOG)?;
+            tracing::info!("taking clients again");
+        }
     }
 
     /// Connects a client in this process to a shard, through buffers of `buffer_bytes`. `None` if no front runs there.
     pub async fn connect(&self, shard: u16, buffer_bytes: usize) -> Option<DuplexStream> {
         let (near, far) = tokio::io::duplex(buffer_bytes);
-        self.0.get(usize::from(shard))?.send((Socket::Memory(far), (Ipv4Addr::LOCALHOST, 0).into())).await.ok()?;
+        self.doors.get(usize::from(shard))?.send((Socket::Memory(far), (Ipv4Addr::LOCALHOST, 0).into())).await.ok()?;
         Some(near)
     }
 
@@ -60,7 +93,7 @@ impl Acceptor {
             match listener.accept().await.and_then(|(stream, peer)| Ok((Socket::Tcp(stream.into_std()?), peer))) {
                 Ok(accepted) => {
                     failing = false;
-                    let Some(door) = self.0.get(usize::from(shard.place_connection())) else { return };
+                    let Some(door) = self.doors.get(usize::from(shard.place_connection())) else { return };
                     if door.send(accepted).await.is_err() {
                         return;
                     }

@@ -16,10 +16,10 @@ use std::task::{Context, Poll, Waker};
 use entrance::Socket;
 pub use entrance::{Acceptor, Door, entrance};
 use foldhash::HashMap;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep_until};
-use warren_catalog::{Client, Cursor, HorizonPin};
+use warren_catalog::{Client, Cursor, HorizonPin, Report, Reporter};
 use warren_proto::parcel::Parcel;
 use warren_proto::{Port, Timestamp};
 use warren_runtime::{Phase, Shard};
@@ -38,6 +38,10 @@ struct Driver {
     catalog: Client,
     cursor: Cursor,
     horizon: HorizonPin,
+    /// What was last reported of a drain, and where to.
+    draining_clients: Option<usize>,
+    reporter: Reporter,
+    is_draining: watch::Sender<bool>,
     /// The front's time is that of day at the start, plus what a clock that never goes back has counted since.
     started: (Instant, Timestamp),
     sockets: HashMap<ConnectionId, Waker>,
@@ -96,6 +100,11 @@ impl Driver {
             }
         }
         self.horizon.set(self.front.oldest_catalog());
+        let clients = self.front.draining_clients();
+        if std::mem::replace(&mut self.draining_clients, clients) != clients {
+            self.is_draining.send_replace(clients.is_some());
+            self.reporter.set(clients.into_iter().map(|count| Report::Clients(count as u64)).collect());
+        }
         let is_sooner = self.front.next_timer().is_some_and(|next| self.watch.timer.is_none_or(|set| next < set));
         if is_sooner || (self.watch.emptiness && self.front.is_empty()) {
             self.look_again.notify_one();
@@ -173,8 +182,8 @@ pub async fn run(
 ) {
     // The standard hasher's keys come from the operating system's randomness.
     let [high, low] = [0, 1].map(|half| u128::from(RandomState::new().hash_one(half)));
-    let (budget, seed) = (shard.budget().clone(), high << 64 | low);
-    let seat = Seat { node: shard.node(), shard: shard.index(), shards: shard.count(), budget, seed };
+    let (budget, unfinished, seed) = (shard.budget().clone(), door.unfinished, high << 64 | low);
+    let seat = Seat { node: shard.node(), shard: shard.index(), shards: shard.count(), budget, unfinished, seed };
     let (started, lease) = ((Instant::now(), warren_runtime::now()), catalog.lease().clone());
     let look_again = Rc::new(Notify::new());
     let shared = Rc::new(RefCell::new(Driver {
@@ -182,6 +191,9 @@ pub async fn run(
         port: Port::Front(shard.index()),
         outbox,
         horizon: catalog.pin(),
+        draining_clients: None,
+        reporter: catalog.reporter(),
+        is_draining: door.is_draining,
         catalog,
         cursor,
         started,
@@ -208,7 +220,7 @@ pub async fn run(
         shared.borrow_mut().watch = Watch { timer, lease: lapsed, emptiness: draining };
         let due = async { sleep_until(started.0 + timer.unwrap_or_default().since(started.1)).await };
         tokio::select! {
-            Some((socket, peer)) = door.0.recv(), if !draining => {
+            Some((socket, peer)) = door.sockets.recv(), if !draining => {
                 if let Err(error) = admit(&shared, &shard, socket, peer) {
                     tracing::warn!(%peer, %error, "could not set up a connection");
                 }

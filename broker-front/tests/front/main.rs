@@ -14,5 +14,8 @@ macro_rules! method {
 
 mod connections;
 mod consuming;
+mod failover;
+mod outages;
 mod publishing;
 mod rig;
+mod unwanted;

@@ -11,12 +11,6 @@ use warren_proto::parcel::{Operation, Parcel, Publish, Reply, Settled, Share};
 
 use crate::rig::*;
 
-const NOTHING: [&str; 0] = [];
-
-fn bodies(batches: &[Publish]) -> Vec<Vec<u8>> {
-    batches.iter().flat_map(|publish| publish.batch.records.iter().map(|record| record.body.to_vec())).collect()
-}
-
 fn fail(rig: &mut Rig, publish: &Publish) {
     rig.give(Parcel::EpochFailed(publish.stamp.flow, publish.stamp.epoch));
 }
@@ -31,7 +25,7 @@ proptest! {
     ) {
         let sent: Vec<Vec<u8>> = sizes.iter().map(|&size| (0..size).map(|n| (n % 251) as u8).collect()).collect();
         let stream: Vec<u8> = sent.iter().flat_map(|body| publish(1, "", body)).collect();
-        let (mut rig, mut rest) = (Rig::new(), &stream[..]);
+        let (mut rig, mut rest) = (Rig::new().past_first_flight(), &stream[..]);
         for read in reads.into_iter().chain([5000]).cycle() {
             let mut take = |limit: usize| rest.split_off(..read.min(limit).min(rest.len())).unwrap();
             if let Some((record, limit)) = rig.front.body_buffer(rig.id) {
@@ -77,7 +71,7 @@ fn a_method_waits_for_its_own_channels_publishes_and_holds_up_no_other_channel()
 
 #[test]
 fn frames_behind_a_waiting_method_pause_reading_at_their_limit() {
-    let mut rig = Rig::new();
+    let mut rig = Rig::new().past_first_flight();
     rig.call(1, method!(Queue, queue::Purge, queue: "a".into()));
     let mut held = 0;
     while !rig.is_paused() {
@@ -131,7 +125,7 @@ fn a_failed_epoch_is_sent_again_at_once_and_then_after_a_pause() {
 
 #[test]
 fn a_flow_that_keeps_overfilling_a_link_sends_less_ahead_until_it_gets_through() {
-    let mut rig = Rig::confirming();
+    let mut rig = Rig::confirming().past_first_flight();
     (0..20).for_each(|_| rig.write(&publish(1, "", &[0; 100_000])));
     let mut batches = rig.batches();
     for _ in 0..8 {
@@ -157,7 +151,7 @@ fn publishes_are_nacked_after_waiting_in_vain_for_a_router() {
 
 #[test]
 fn a_publisher_at_its_window_is_paused_and_told_so_but_not_dropped_for_its_silence() {
-    let mut rig = Rig::with_heartbeat(1);
+    let mut rig = Rig::with_heartbeat(1).past_first_flight();
     while !rig.is_paused() {
         rig.write(&publish(1, "", &[0; 100_000]));
     }
@@ -223,4 +217,23 @@ fn open_transactions_are_capped_and_give_their_memory_back() {
     let refusal =
         "1 PRECONDITION_FAILED - the open transactions of this connection would take more than 134217728 bytes";
     assert_eq!((rig.heard(), rig.sent(), rig.budget.used_bytes()), (vec![refusal.into()], vec![], 0));
+}
+
+#[test]
+fn a_node_that_is_full_of_unfinished_messages_refuses_large_ones_only() {
+    let mut rig = Rig::new();
+    let others = rig.unfinished.charge(MAX_UNFINISHED_BODIES * DEFAULT_MESSAGE_BYTES - 2 * READ_BYTES);
+    let head = |channel, size| publish(channel, "", &vec![0; size])[..publish(channel, "", b"").len()].to_vec();
+    rig.write(&head(1, 2 * READ_BYTES));
+    assert_eq!(rig.unfinished.used_bytes(), MAX_UNFINISHED_BODIES * DEFAULT_MESSAGE_BYTES);
+    rig.write(&head(2, 1));
+    assert!(rig.heard()[0].starts_with("2 PRECONDITION_FAILED - the half-received messages and open transactions"));
+    drop(others);
+    rig.front.handle_disconnect(rig.id);
+    assert_eq!(rig.unfinished.used_bytes(), 0);
+
+    let mut rig = Rig::new();
+    let _others = rig.unfinished.charge(MAX_UNFINISHED_BODIES * DEFAULT_MESSAGE_BYTES);
+    rig.write(&publish(1, "", &vec![0; READ_BYTES]));
+    assert_eq!((rig.heard(), rig.batches().len()), (vec![], 1));
 }

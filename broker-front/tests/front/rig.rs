@@ -15,6 +15,7 @@ use warren_runtime::Budget;
 
 pub const ROUTER: NodeId = NodeId(2);
 pub const PARTITION: Address = Address { node: NodeId(3), port: Port::Partition(PartitionId(0)) };
+pub const NOTHING: [&str; 0] = [];
 pub const VHOST: VhostId = VhostId(1);
 
 pub struct Rig {
@@ -22,6 +23,10 @@ pub struct Rig {
     pub id: ConnectionId,
     pub budget: Budget,
     pub submitted: Vec<(Ticket, Request)>,
+    /// The receivers of what [`Rig::sent`] last gave.
+    pub receivers: Vec<Address>,
+    pub unfinished: Budget,
+    pub index: CatalogIndex,
     now: Timestamp,
 }
 
@@ -66,9 +71,13 @@ pub fn frame(channel: u16, method: AMQPClass) -> Vec<u8> {
 }
 
 pub fn publish(channel: u16, exchange: &str, body: &[u8]) -> Vec<u8> {
+    publish_to(channel, (exchange, "a"), false, body)
+}
+
+pub fn publish_to(channel: u16, (exchange, key): (&str, &str), mandatory: bool, body: &[u8]) -> Vec<u8> {
     let (mut address, mut bytes) = (Vec::new(), Vec::new());
-    write_address(exchange.as_bytes(), b"a", &mut address);
-    warren_amqp::Publish { address: &address, mandatory: false, immediate: false }.write(channel, &mut bytes);
+    write_address(exchange.as_bytes(), key.as_bytes(), &mut address);
+    warren_amqp::Publish { address: &address, mandatory, immediate: false }.write(channel, &mut bytes);
     write_content(channel, &[0, 0], body, 131_064, &mut bytes);
     bytes
 }
@@ -83,14 +92,35 @@ pub fn records(count: u32, body: &[u8]) -> Records {
 impl Rig {
     /// A socket that has said nothing yet.
     pub fn accepted(peer: &str) -> Self {
+        Self::accepted_with(peer, vec![ROUTER])
+    }
+
+    fn accepted_with(peer: &str, routers: Vec<NodeId>) -> Self {
+        let unfinished = Budget::new(usize::MAX);
         let (budget, now) = (Budget::new(32 << 20), Timestamp(1000));
-        let seat = Seat { node: NodeId(1), shard: 0, shards: 1, budget: budget.clone(), seed: 7 };
-        let mut front = Front::new(Config { routers: vec![ROUTER], ..Config::default() }, seat, now);
+        let seat = Seat {
+            node: NodeId(1),
+            shard: 0,
+            shards: 1,
+            budget: budget.clone(),
+            unfinished: unfinished.clone(),
+            seed: 7,
+        };
+        let mut front = Front::new(Config { routers, ..Config::default() }, seat, now);
         front.handle_update(&definitions());
         front.handle_link(ROUTER, true);
         front.handle_link(PARTITION.node, true);
         let id = front.handle_accept(FlowId { session: SessionId(1), serial: 1 }, peer.parse().unwrap());
-        Self { front, id, budget, submitted: Vec::new(), now }
+        Self {
+            front,
+            id,
+            budget,
+            submitted: Vec::new(),
+            receivers: Vec::new(),
+            unfinished,
+            index: CatalogIndex(1),
+            now,
+        }
     }
 
     pub fn log_in(&mut self) {
@@ -111,7 +141,11 @@ impl Rig {
 
     /// A connection with channels 1 and 2 open.
     pub fn with_heartbeat(heartbeat: u16) -> Self {
-        let mut rig = Self::accepted("127.0.0.1:1");
+        Self::opened(heartbeat, vec![ROUTER])
+    }
+
+    pub fn opened(heartbeat: u16, routers: Vec<NodeId>) -> Self {
+        let mut rig = Self::accepted_with("127.0.0.1:1", routers);
         rig.log_in();
         rig.call(0, method!(Connection, connection::TuneOk, channel_max: 9, frame_max: 131_072, heartbeat: heartbeat));
         rig.call(0, method!(Connection, connection::Open, virtual_host: "/".into()));
@@ -130,6 +164,19 @@ impl Rig {
         let mut rig = Self::new();
         rig.call(1, method!(Confirm, confirm::Select, nowait: true));
         rig
+    }
+
+    /// Gets a first answer for the connection, so that it may use its whole window.
+    pub fn past_first_flight(mut self) -> Self {
+        self.write(&publish(2, "", b""));
+        let batches = self.batches();
+        self.accept(&batches);
+        self
+    }
+
+    pub fn update(&mut self, changes: Vec<Change>) {
+        self.index.0 += 1;
+        self.front.handle_update(&Update::new(self.index, changes));
     }
 
     pub fn write(&mut self, bytes: &[u8]) {
@@ -189,9 +236,13 @@ impl Rig {
     /// The parcels that have been sent since the last call.
     pub fn sent(&mut self) -> Vec<Parcel> {
         let mut parcels = Vec::new();
+        self.receivers.clear();
         while let Some(effect) = self.front.poll_effect() {
             match effect {
-                Effect::Send(_, parcel) => parcels.push(parcel),
+                Effect::Send(to, parcel) => {
+                    self.receivers.push(to);
+                    parcels.push(parcel);
+                }
                 Effect::Submit(ticket, request) => self.submitted.push((ticket, request)),
                 Effect::Wake(_) => {}
             }
@@ -239,6 +290,10 @@ impl Rig {
         let delivery = Delivery { consumer, first: MessageId(first), redelivered: false, returns: 0, records };
         self.give(Parcel::Deliveries(vec![delivery]));
     }
+}
+
+pub fn bodies(batches: &[Publish]) -> Vec<Vec<u8>> {
+    batches.iter().flat_map(|publish| publish.batch.records.iter().map(|record| record.body.to_vec())).collect()
 }
 
 fn describe(payload: &[u8]) -> String {

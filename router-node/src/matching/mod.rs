@@ -60,6 +60,8 @@ pub(crate) struct Matcher {
     /// Its hits, if `targets` is still what they stand for.
     hits: Option<Vec<Hit>>,
     barred: Vec<QueueId>,
+    /// Unless it is empty, no other queue is a target.
+    only: Vec<QueueId>,
     /// Sorted, so that they do not depend on the order in which this router learnt of its bindings.
     targets: Vec<Target>,
     spare_targets: Vec<Target>,
@@ -80,6 +82,14 @@ impl Matcher {
     pub(crate) fn bar(&mut self, queues: &[QueueId]) {
         if queues != self.barred {
             queues.clone_into(&mut self.barred);
+            self.forget();
+        }
+    }
+
+    /// Keeps the targets to these queues, which must be sorted, from now on. With none, any will do.
+    pub(crate) fn confine(&mut self, queues: &[QueueId]) {
+        if queues != self.only {
+            queues.clone_into(&mut self.only);
             self.forget();
         }
     }
@@ -142,6 +152,9 @@ impl Matcher {
         }
         if !self.barred.is_empty() {
             targets.retain(|target| self.barred.binary_search(&target.queue).is_err());
+        }
+        if !self.only.is_empty() {
+            targets.retain(|target| self.only.binary_search(&target.queue).is_ok());
         }
         std::mem::swap(&mut self.targets, targets);
         self.targets != *targets

@@ -143,3 +143,15 @@ fn a_dead_letter_with_nowhere_to_go_is_accepted() {
     let sent = Rig::new().kill(&flagged("", "q", Flags::MANDATORY), "q", Rejected, ("missing", None));
     assert_eq!(verdict(&sent).map(|verdict| verdict.refused.len() + verdict.unrouted.len()), Some(0));
 }
+
+#[test]
+fn a_retry_goes_only_to_the_queues_that_lack_it() {
+    let mut rig = Rig::new();
+    let fanout = rig.exchange("f", ExchangeKind::Fanout);
+    ["a", "b"].iter().for_each(|name| _ = rig.bound_queue(name, &fanout, ""));
+    let only = vec![arrivals(&rig.to("b"))[0].1];
+    let death = Death { reason: Rejected, queue: text("q"), at: rig.now, exchange: text("f"), routing_key: None, only };
+    let sent = rig.send_as_of(rig.index, Batch { death: Some(Box::new(death)), ..batch(&[message("", "q")]) });
+    assert_eq!(rig.names(&sent), "b");
+    assert_eq!(rig.route(message("f", "q")), "a b");
+}

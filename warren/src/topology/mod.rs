@@ -35,7 +35,7 @@ const MAX_FILE_BYTES: u64 = 512 * 1024;
 pub(crate) const AMQP_PORT: u16 = 5672;
 
 /// How long publishers wait for a lost queue node unless the topology says otherwise: enough for it to restart.
-pub(crate) const QUEUE_NODE_WAIT: Duration = Duration::from_secs(30);
+pub(crate) const QUEUE_NODE_WAIT: Duration = warren_front::limits::DEFAULT_QUEUE_NODE_WAIT;
 
 /// A job that a node may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,16 +1,19 @@
 //! One shard's front: every way in and out of the logic.
 
+mod shifts;
+
 use std::io::IoSlice;
 use std::net::SocketAddr;
 
 use foldhash::HashMap;
-use warren_catalog::{Update, Verdict};
+use warren_catalog::Verdict;
 use warren_proto::parcel::{Command, Operation, Parcel, Refusal, Reply, Routed};
-use warren_proto::{Address, CatalogIndex, ConsumerId, Epoch, FlowId, NodeId, RequestId, Timestamp};
+use warren_proto::{Address, CatalogIndex, ConsumerId, Epoch, FlowId, Port, RequestId, Timestamp};
 
 use crate::Config;
 use crate::channel::Scope;
 use crate::connection::{Connection, Needs};
+use crate::drain::Drain;
 use crate::hub::{ConnectionId, Effect, Hub, Place, Seat, Ticket};
 use crate::registry::Registry;
 use crate::reply_flows::ReplyFlows;
@@ -44,13 +47,14 @@ pub struct Front {
     connections: Registry<Box<Connection>>,
     flows: HashMap<FlowId, ConnectionId>,
     reply_flows: ReplyFlows,
+    drain: Option<Drain>,
 }
 
 impl Front {
     /// A front with no connections, no definitions and no peers. It takes its lease to hold.
     pub fn new(config: Config, seat: Seat, now: Timestamp) -> Self {
         let (connections, flows, reply_flows) = Default::default();
-        Self { hub: Hub::new(config, seat, now), connections, flows, reply_flows }
+        Self { hub: Hub::new(config, seat, now), connections, flows, reply_flows, drain: None }
     }
 
     /// Sets the time for the calls that follow. It must not go back.
@@ -67,7 +71,8 @@ impl Front {
 
     /// When [`Front::handle_timers`] is next due.
     pub fn next_timer(&self) -> Option<Timestamp> {
-        self.hub.timers.first().map(|&(at, _)| at)
+        let drain = self.drain.as_ref().and_then(|drain| drain.due);
+        [self.hub.timers.first().map(|&(at, _)| at), self.hub.uncommitted.due, drain].into_iter().flatten().min()
     }
 
     /// The lowest catalog index that a batch of this front bears, now or later.
@@ -85,11 +90,18 @@ impl Front {
         self.connections.is_empty()
     }
 
+    /// How many connections it still has, if its node is being drained. Then it should be given no more.
+    #[inline]
+    pub fn draining_clients(&self) -> Option<usize> {
+        self.drain.as_ref().map(|_| self.connections.len())
+    }
+
     /// Takes in a new socket. `flow` is unique to it, and also names it as the owner of exclusive queues.
     pub fn handle_accept(&mut self, flow: FlowId, peer: SocketAddr) -> ConnectionId {
         let connection = |key| Box::new(Connection::new(ConnectionId(key), flow, peer, &mut self.hub));
         let id = ConnectionId(self.connections.insert_with(connection));
         self.flows.insert(flow, id);
+        self.drain.iter_mut().for_each(|drain| drain.go_on(self.hub.now));
         id
     }
 
@@ -138,11 +150,21 @@ impl Front {
             Parcel::EpochFailed(flow, epoch) => self.handle_undelivered(from, Undelivered::Batch(flow, epoch)),
             Parcel::Deliveries(deliveries) => {
                 for delivery in deliveries {
-                    self.with_consumer(delivery.consumer, |scope| scope.handle_delivery(&delivery));
+                    self.with_consumer(delivery.consumer, |scope| scope.handle_delivery(from, &delivery));
                 }
             }
-            Parcel::Notice(id, notice) => self.with_consumer(id, |scope| scope.handle_notice(id, notice)),
+            Parcel::Notice(id, notice) => self.with_consumer(id, |scope| scope.handle_notice(from, id, notice)),
             Parcel::Reply(id, reply) => self.handle_reply(id, reply),
+            Parcel::Deferred(deferred) => {
+                self.with_flow(deferred.flow, |connection, hub| connection.handle_deferred(hub, deferred));
+            }
+            Parcel::Unwanted(unwanted) => self.hub.sieve.learn(unwanted),
+            Parcel::Leading { term, serving } => self.handle_leading(from, term, serving),
+            Parcel::Committed(barrier) => {
+                if let Port::Partition(partition) = from.port {
+                    self.hub.uncommitted.handle_committed(partition, barrier, self.hub.now);
+                }
+            }
             Parcel::Routed(routed) => self.handle_direct_replies(&routed),
             Parcel::FlowEnded(flow) => self.reply_flows.end(flow),
             // Another front asks whether a direct reply-to consumer is still here.
@@ -166,17 +188,6 @@ impl Front {
             // The `Down` that follows makes its asker try again.
             Undelivered::Request(_) => {}
         }
-    }
-
-    /// Notes that the link to a node has come up or gone down.
-    pub fn handle_link(&mut self, node: NodeId, up: bool) {
-        self.hub.set_link(node, up);
-        self.with_each_connection(|connection, hub| connection.handle_link(hub, node, up));
-    }
-
-    /// Takes in the catalog's next update.
-    pub fn handle_update(&mut self, update: &Update) {
-        self.hub.definitions.apply(update);
     }
 
     /// Takes in the verdict that an [`Effect::Submit`] asked for.
@@ -212,12 +223,29 @@ impl Front {
             self.hub.timers.remove(&(at, id));
             self.with_connection(id, Connection::handle_timer);
         }
+        let now = self.hub.now;
+        if self.hub.uncommitted.due.is_some_and(|due| due <= now) {
+            for (partition, barrier) in self.hub.uncommitted.barriers() {
+                self.hub.tell(partition, Command::Barrier(barrier));
+            }
+        }
+        if let Some(drain) = &mut self.drain
+            && drain.due.take_if(|due| *due <= now).is_some()
+        {
+            let (open, count) = (self.connections.keys(|it| !it.client.is_ending()), drain.step_clients);
+            if open.len() > count {
+                drain.go_on(now);
+            }
+            for key in open.into_iter().take(count) {
+                self.with_connection(ConnectionId(key), |connection, hub| connection.client.shut_down(hub));
+            }
+        }
     }
 
     fn handle_reply(&mut self, id: RequestId, reply: Result<Reply, Refusal>) {
         let Some(asked) = self.hub.requests.remove(id.0) else { return };
         self.with_channel(asked.by, |scope| match asked.reattaching {
-            Some(consumer) => scope.handle_reattached(consumer, reply),
+            Some(consumer) => scope.handle_reattached(asked.to, consumer, reply),
             None => scope.handle_reply(reply),
         });
     }
