@@ -53,7 +53,7 @@ pub(super) struct Group {
     pub staging: Arc<Mutex<Option<Staging>>>,
     /// A snapshot that is whole, and waits for Raft to be stopped.
     pub replacement: Cell<Option<Replacement>>,
-    /// On a leader, the wanted nodes that have not caught up.
+    /// On a leader, the wanted nodes whose replicas are not voters that have caught up.
     pub behind: RefCell<Vec<NodeId>>,
     pub bell: Bell,
     /// Has the steward look again before its next tick.
@@ -109,9 +109,11 @@ impl Group {
     }
 
     pub fn status(&self) -> Status {
-        let Some(member) = self.member() else { return Status::default() };
+        let Some(member) = self.member().filter(|it| it.log.lock().trouble().is_none()) else {
+            return Status::default();
+        };
         let mut state = member.log.lock();
-        let is_fit = state.trouble().is_none() && !state.is_suspect && self.phase.get() == Phase::Running;
+        let is_fit = !state.is_suspect && self.phase.get() == Phase::Running;
         let Ok(store) = state.store() else { return Status::default() };
         let (ledger, low) = (store.ledger(), store.is_low());
         let willing = is_fit && !low && self.index.get() >= ledger.catalog;

@@ -101,7 +101,7 @@ impl Replica {
         self.group.nudge.notify_one();
     }
 
-    /// On a leader, the nodes whose replicas have not caught up.
+    /// On a leader, the nodes whose replicas are not voters that have caught up.
     pub fn behind(&self) -> Vec<NodeId> {
         self.group.behind.borrow().clone()
     }

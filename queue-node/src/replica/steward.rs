@@ -114,6 +114,8 @@ impl<'a> Steward<'a> {
             return Ok(self.lead(term, last.index, &scene).await);
         }
         self.tenure = None;
+        // Should it be elected before the next tick, it knows nothing of the others.
+        group.behind.replace(scene.plan.replicas.clone());
         let founds = last.index == 0 && scene.plan.founder == Some(group.around.node);
         if founds || group.is_cautious(member) {
             self.others(scene.plan.hosts()).for_each(|node| group.calls.enquire(node));
@@ -121,7 +123,7 @@ impl<'a> Steward<'a> {
         if founds {
             self.found(&scene).await?;
         }
-        Ok(self.replace_lost_leader(&scene).await || founds || group.is_cautious(member))
+        Ok(self.replace_lost_leader(&scene).await || scene.plan.founder.is_some() || group.is_cautious(member))
     }
 
     fn check_for_end(&self) -> Result<(), Ending> {
@@ -233,6 +235,8 @@ impl<'a> Steward<'a> {
             self.others(plan.replicas.iter().copied()).filter(|node| membership.nodes().all(|it| it.1 != node));
         strangers.for_each(|node| group.calls.enquire(node));
 
+        let committed = self.member.raft.server_metrics().borrow_watched().committed_membership_config.clone();
+        let seated = if let [voters] = &**committed.get_joint_config() { voters } else { &BTreeSet::new() };
         let mut state = self.member.log.lock();
         let followers = statuses.iter().filter_map(|(node, status)| Some((*node, status.id?)));
         let present: BTreeMap<_, _> = followers.chain([(group.around.node, leader)]).collect();
@@ -240,7 +244,7 @@ impl<'a> Steward<'a> {
         let ready: BTreeSet<_> = present.values().copied().filter(is_ready).collect();
         let is_member = |node: &NodeId| membership.nodes().any(|it| it.1 == node);
         state.follower_is_low = statuses.iter().any(|(node, status)| status.low && is_member(node));
-        let lags = |node: &NodeId| !present.get(node).is_some_and(|id| ready.contains(id));
+        let lags = |node: &NodeId| !present.get(node).is_some_and(|id| ready.contains(id) && seated.contains(id));
         group.behind.replace(plan.replicas.iter().copied().filter(lags).collect());
         Roster { leader, membership, wanted: &plan.replicas, present, ready }
     }
