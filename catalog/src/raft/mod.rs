@@ -18,7 +18,7 @@ pub(crate) use disk::{Disk, RowKey, Rows};
 pub(crate) use machine::{Machine, Replica};
 pub(crate) use network::{Peers, member_service};
 use openraft::{Config, SnapshotPolicy};
-pub(crate) use roster::{Seat, admit, bootstrap, dismiss, report_roster, seats};
+pub(crate) use roster::{Seat, admit, bootstrap, dismiss, report_roster, seats, until_gone};
 
 #[allow(missing_docs, clippy::all, reason = "generated")]
 mod pb {

@@ -34,7 +34,8 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    pub(super) fn dial(&self, address: &str) -> Option<MemberClient<Channel>> {
+    pub(super) fn dial(&self, name: &str, address: &str) -> Option<MemberClient<Channel>> {
+        let address = self.addresses.get(name).map_or(address, String::as_str);
         Some(MemberClient::new(Dialer { key: self.key.clone()?, address: address.into() }.channel()))
     }
 }
@@ -44,7 +45,7 @@ impl RaftNetworkFactory<Types> for Peers {
 
     /// Each call makes a connection of its own, so heartbeats never wait behind entries or a snapshot.
     async fn new_client(&mut self, id: u64, node: &NodeInfo) -> Peer {
-        Peer { id, client: self.dial(self.addresses.get(&node.data).unwrap_or(&node.raft_addr)) }
+        Peer { id, client: self.dial(&node.data, &node.raft_addr) }
     }
 }
 

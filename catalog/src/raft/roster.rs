@@ -49,7 +49,7 @@ pub(crate) async fn bootstrap<M: Machine>(
     'asking: while !raft.is_initialized().await? {
         let mut members = BTreeMap::from([(id, NodeInfo::new(address, name))]);
         for (name, address) in &peers.addresses {
-            let mut peer = peers.dial(address).ok_or("there is no key")?;
+            let mut peer = peers.dial(name, address).ok_or("there is no key")?;
             match peer.identify(pb::Nothing {}).await.map(tonic::Response::into_inner) {
                 Ok(peer) if peer.initialized => return Ok(()),
                 Ok(peer) => _ = members.insert(peer.id, NodeInfo::new(address, name)),
@@ -66,6 +66,14 @@ pub(crate) async fn bootstrap<M: Machine>(
         }
     }
     Ok(())
+}
+
+/// Returns when a member cannot be reached.
+pub(crate) async fn until_gone(peers: &Peers, seat: &Seat) {
+    let Some(mut peer) = peers.dial(&seat.name, &seat.address) else { return };
+    while peer.identify(pb::Nothing {}).await.is_ok() {
+        tokio::time::sleep(ASK_EVERY).await;
+    }
 }
 
 /// On the leader: makes member `id` the voter for node `name`, in place of any earlier one, once it has caught up.

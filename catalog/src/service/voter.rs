@@ -22,8 +22,8 @@ use crate::{Command, RENEW_EVERY, Registration, State};
 /// The pause before a leader that has no quorum tries again to take office.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-/// How long a leader that is stopping waits for its successor. After that the others hold an election.
-const HAND_OVER_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a leader that is stopping waits for its successor, which is enough for an ordinary election too.
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// How long one change of the voters may take before the others get their turn. It is tried again later.
 const ROSTER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -179,15 +179,18 @@ impl Voter {
         else {
             return;
         };
-        if self.raft.trigger().transfer_leader(heir.id).await.is_ok() {
-            let mut standing = self.clerk.standing.subscribe();
-            let successor =
-                timeout(HAND_OVER_TIMEOUT, standing.wait_for(|it| matches!(it, Standing::Following(_)))).await;
-            if let Ok(Ok(standing)) = successor
-                && let Standing::Following(name) = &*standing
-            {
-                tracing::info!("handed the catalog over to {name:?}");
+        if self.raft.trigger().transfer_leader(heir.id).await.is_err() {
+            return;
+        }
+        let mut standing = self.clerk.standing.subscribe();
+        tokio::select! {
+            Ok(standing) = standing.wait_for(|it| matches!(it, Standing::Following(_))) => {
+                if let Standing::Following(name) = &*standing {
+                    tracing::info!("handed the catalog over to {name:?}");
+                }
             }
+            // The whole cluster may be stopping.
+            _ = timeout(HAND_OVER_TIMEOUT, raft::until_gone(&self.peers, heir)) => {}
         }
     }
 }

@@ -17,21 +17,23 @@ pub(super) struct Entrance {
     pub(super) acceptor: Acceptor,
     pub(super) reachable: watch::Receiver<BTreeSet<NodeId>>,
     pub(super) cursor: Cursor,
-    /// For each role that a front needs and this node lacks, the nodes that have it.
-    pub(super) needs: Vec<Vec<NodeId>>,
+    pub(super) own: NodeId,
+    /// The only routers that it may use, if there are any.
+    pub(super) routers: Vec<NodeId>,
 }
 
 impl Entrance {
-    /// Waits for the node's lease, and for a node of each role that is linked and that the catalog knows. A queue cannot
-    /// be placed on a node that has not registered.
+    /// Waits for the node's lease, and for a router and a queue node that are linked and that the catalog knows to be up.
     pub(super) async fn can_serve(&mut self, catalog: Client) {
         let mut definitions = Definitions::default();
         loop {
             catalog.lease().held().await;
             definitions.catch_up(&mut self.cursor);
             let linked = self.reachable.borrow_and_update().clone();
-            let is_there = |node: &NodeId| linked.contains(node) && definitions.node(*node).is_some();
-            if self.needs.iter().all(|nodes| nodes.iter().any(is_there)) {
+            let there =
+                || definitions.nodes().filter(|node| node.live && (node.id == self.own || linked.contains(&node.id)));
+            let may_route = |node: &NodeId| self.routers.is_empty() || self.routers.contains(node);
+            if there().any(|node| node.roles.router && may_route(&node.id)) && there().any(|node| node.roles.queue) {
                 return;
             }
             tokio::select! {

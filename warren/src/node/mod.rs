@@ -56,12 +56,6 @@ pub struct Cluster {
     pub members: Vec<Member>,
 }
 
-impl Cluster {
-    fn with(&self, role: Role) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(move |member| member.node.has(role))
-    }
-}
-
 impl Node {
     /// Runs the node, on threads of its own, until `stop` completes, it is removed, or it fails. Then it closes its
     /// clients, lets their batches settle, and syncs.

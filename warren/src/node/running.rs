@@ -52,10 +52,6 @@ impl Running {
                 wiring.clone().start_router(&mut tasks, index);
             }
         }
-        let nodes_with = |role| match &cluster {
-            Some(cluster) => cluster.with(role).map(Member::id).collect(),
-            None => vec![id],
-        };
         let reachable = watch::Sender::default();
         let entrance = amqp.map(|port| {
             let config = front_config(node, cluster.as_ref());
@@ -63,14 +59,8 @@ impl Running {
             for (index, door) in (0..).zip(doors) {
                 wiring.clone().start_front(&mut tasks, index, door, config.clone());
             }
-            let needs = [Role::Router, Role::Queue].into_iter().filter(|&role| !node.has(role)).map(nodes_with);
-            Entrance {
-                port,
-                acceptor,
-                reachable: reachable.subscribe(),
-                cursor: wiring.cursor.clone(),
-                needs: needs.collect(),
-            }
+            let (reachable, cursor) = (reachable.subscribe(), wiring.cursor.clone());
+            Entrance { port, acceptor, reachable, cursor, own: id, routers: config.routers }
         });
         if let Some((cluster, listener)) = cluster.zip(link_listener) {
             let (directory, cursor) = (Peers::new(&node.name, &cluster), wiring.cursor);

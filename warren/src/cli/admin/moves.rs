@@ -11,6 +11,7 @@ use crate::Error;
 use crate::cli::say;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub(in crate::cli) struct Move {
     /// The queues to move
     #[arg(value_name = "QUEUE", required_unless_present = "all")]

@@ -28,6 +28,7 @@ What only the lost nodes had is lost: confirmed messages, and declares, bindings
 move is lost goes with its messages. Acknowledged messages may come again. A lost node must never start with its old data.";
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub(in crate::cli) struct Recover {
     /// A stopped node that has survived, whose data folder is on this machine
     #[arg(value_name = "SURVIVOR")]
