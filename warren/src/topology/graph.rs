@@ -77,20 +77,23 @@ impl Topology {
         dot + "}\n"
     }
 
-    /// Those that it names, or else its own, those of its site, or any.
+    /// Its own if it may use that, or else those that it names, those of its site, or any.
     fn routers_of(&self, front: &Member) -> Vec<&Member> {
         let named: BTreeSet<_> = front.routers.iter().collect();
         let allowed = self.with(Role::Router).filter(|router| named.is_empty() || named.contains(&router.node.name));
-        let distance = |router: &Member| (router.node.name != front.node.name, router.site != front.site);
+        let distance =
+            |router: &Member| (router.node.name != front.node.name, named.is_empty() && router.site != front.site);
         let nearest = allowed.clone().map(distance).min();
         allowed.filter(|router| Some(distance(router)) == nearest).collect()
     }
 
-    /// The queue nodes of its site, and the routers of the other sites that have any.
+    /// The queue nodes that it sends to itself, and the routers of the other sites that have several.
     fn targets_of(&self, router: &Member) -> (Vec<&Member>, Vec<&Member>) {
-        let (near, far): (Vec<_>, Vec<_>) = self.with(Role::Queue).partition(|queue| queue.site == router.site);
-        let sites: BTreeSet<_> = far.into_iter().map(|queue| &queue.site).collect();
-        (near, self.with(Role::Router).filter(|relay| sites.contains(&relay.site)).collect())
+        let mut counts = BTreeMap::new();
+        self.with(Role::Queue).for_each(|queue| *counts.entry(&queue.site).or_insert(0) += 1);
+        let is_relayed = |node: &&Member| node.site != router.site && counts.get(&node.site) > Some(&1);
+        let queues = self.with(Role::Queue).filter(|queue| !is_relayed(queue));
+        (queues.collect(), self.with(Role::Router).filter(is_relayed).collect())
     }
 
     fn holders(&self, candidates: &Candidates) -> String {
