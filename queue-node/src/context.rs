@@ -40,22 +40,25 @@ pub(crate) enum Stall {
 /// A queue's inputs and effects.
 pub(crate) struct Context<S> {
     pub store: S,
+    /// Another leader may have to carry on from what the store holds.
+    pub replicated: bool,
     pub now: Timestamp,
     pub out: Outbound,
     /// Where each consumer is.
     pub consumers: HashMap<ConsumerKey, (QueueId, Slot)>,
     /// The queues that the catalog has yet to delete, with the replies that wait for that.
     pub deleting: BTreeMap<QueueId, Vec<(Asker, Response)>>,
-    /// Those of `deleting` that the catalog has not been asked about.
+    /// Those of `deleting` that were doomed in this round.
     pub unrequested: Vec<QueueId>,
     /// How many more runs or ranges the running queue may handle.
     pub steps: u64,
 }
 
 impl<S: Store> Context<S> {
-    pub fn new(store: S, now: Timestamp) -> Self {
+    pub fn new(store: S, replicated: bool, now: Timestamp) -> Self {
         Self {
             store,
+            replicated,
             now,
             out: Outbound::default(),
             consumers: HashMap::default(),

@@ -14,7 +14,7 @@ mod service;
 #[cfg(test)]
 mod tests;
 
-pub use partition::{Identity, Partition, refuse};
+pub use partition::{Identity, Neighbours, Partition, refuse};
 pub use replica::make_sole_replica;
 pub use rules::{DeadLetterRoute, Kind, Overflow, Rules};
 pub use service::{CLUSTER_FILE, CloseError, Volume, VolumeError, is_partition_folder, run};

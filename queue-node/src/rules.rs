@@ -1,6 +1,7 @@
 //! How one queue behaves.
 
 use bytes::Bytes;
+use warren_catalog::Move;
 use warren_proto::VhostId;
 
 /// A queue's settings. The default is a plain, transient queue.
@@ -26,6 +27,8 @@ pub struct Rules {
     pub overflow: Overflow,
     /// Where messages go that leave it unconsumed. Without a route they are dropped.
     pub dead_letters: Option<Box<DeadLetterRoute>>,
+    /// Its way to or from the partition, while it is on one. Only this ever changes.
+    pub moving: Option<Box<Move>>,
 }
 
 /// Which of RabbitMQ's two sets of rules a queue follows.

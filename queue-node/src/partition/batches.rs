@@ -6,11 +6,12 @@ use std::ops::Range;
 use foldhash::HashMap;
 use warren_proto::flow::{Admission, Chain, FLOW_IDLE_LIMIT, Mark};
 use warren_proto::parcel::{Parcel, Routed, Settled, Span, Stamp};
-use warren_proto::{Address, CatalogIndex, Epoch, FlowId, MessageId, QueueId, Timestamp};
+use warren_proto::{Address, Epoch, FlowId, MessageId, QueueId, Timestamp};
 use warren_store::{Commit, Run, Store};
 
 use super::{Partition, Timer};
 use crate::outbound::Outbound;
+use crate::queue::Mode;
 
 /// How many batches that waited for room are taken in one round. The others wait for the next.
 const WAITING_BATCHES_PER_ROUND: usize = 64;
@@ -27,40 +28,28 @@ struct Inflow {
     witnessed: bool,
     heard: Timestamp,
     timer: Timestamp,
-    /// Batches that wait for room. The source's window bounds them.
+    /// Batches that wait for room, or for a queue. The source's window bounds them.
     waiting: VecDeque<Routed>,
-    /// It is in a line of [`Inflows::stalled`].
+    /// It is in a line of [`Inflows::stalled`], or in [`Inflows::held`].
     stalled: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Inflows {
     flows: HashMap<FlowId, Inflow>,
     /// The flows whose batches wait for room, taking turns: those of publishers, and those of dead letters.
     stalled: [VecDeque<FlowId>; 2],
+    /// The flows whose next batch waits for one of its queues.
+    held: Vec<FlowId>,
     /// Verdicts that wait for this round's commit.
     uncommitted: Vec<(Address, Settled)>,
     /// Verdicts that wait for their commit to be safe, oldest first.
     unsafe_yet: VecDeque<(Commit, Address, Settled)>,
-    /// Batches up to this catalog index may have been sent to an earlier run of the partition.
-    since: CatalogIndex,
-    opened: Timestamp,
     /// Scratch space for a span's destinations.
     targets: Vec<(QueueId, MessageId)>,
 }
 
 impl Inflows {
-    pub fn new(since: CatalogIndex, opened: Timestamp) -> Self {
-        Self {
-            flows: HashMap::default(),
-            stalled: Default::default(),
-            uncommitted: Vec::new(),
-            unsafe_yet: VecDeque::new(),
-            since,
-            opened,
-            targets: Vec::new(),
-        }
-    }
-
     pub fn release_verdicts(&mut self, commit: Commit, safe: Commit, out: &mut Outbound) {
         self.unsafe_yet.extend(self.uncommitted.drain(..).map(|(source, verdict)| (commit, source, verdict)));
         while let Some((_, source, verdict)) = self.unsafe_yet.pop_front_if(|(commit, ..)| *commit <= safe) {
@@ -80,6 +69,22 @@ impl Inflows {
         epochs.dedup();
         epochs.into_iter().for_each(|(source, flow, epoch)| out.send(source, Parcel::EpochFailed(flow, epoch)));
     }
+}
+
+/// What [`Span::position`] says of each of a span's records.
+pub(super) fn extent(span: &Span) -> Range<u32> {
+    span.position..span.position.saturating_add(span.records.count())
+}
+
+/// Turns ranges of what [`Span::position`] says into positions in the batch, given [`Routed::positions`].
+pub(super) fn in_batch(ranges: Vec<Range<u32>>, positions: &[u32]) -> Vec<Range<u32>> {
+    if positions.is_empty() {
+        return ranges;
+    }
+    let mut found: Vec<_> = ranges.into_iter().flatten().filter_map(|at| positions.get(at as usize).copied()).collect();
+    found.sort_unstable();
+    let stretches = found.chunk_by(|this, next| next - this <= 1);
+    stretches.map(|stretch| stretch[0]..stretch[stretch.len() - 1].saturating_add(1)).collect()
 }
 
 impl<S: Store> Partition<S> {
@@ -121,6 +126,7 @@ impl<S: Store> Partition<S> {
     pub(super) fn handle_routed(&mut self, routed: Routed) {
         let (stamp, line) = (routed.stamp, usize::from(routed.dead_letters));
         let has_room = self.inflows.stalled[line].is_empty() && self.cx.store.has_room(routed.dead_letters);
+        let can_go = has_room && !self.is_held(&routed);
         let flow = self.hear_from(stamp.flow);
         if stamp.epoch > flow.epoch {
             // The new epoch brings them again.
@@ -132,12 +138,32 @@ impl<S: Store> Partition<S> {
             Admission::Stale => return,
             Admission::Gap => return self.cx.out.send(stamp.source, Parcel::EpochFailed(stamp.flow, stamp.epoch)),
         }
-        if flow.waiting.is_empty() && (has_room || flow.mark.duplicate(stamp.batch).is_some()) {
+        if flow.waiting.is_empty() && (can_go || flow.mark.duplicate(stamp.batch).is_some()) {
             return self.take_batch(routed);
         }
         flow.waiting.push_back(routed);
         if !std::mem::replace(&mut flow.stalled, true) {
             self.inflows.stalled[line].push_back(stamp.flow);
+        }
+    }
+
+    /// Whether a queue that a batch is for cannot take it yet.
+    #[inline]
+    fn is_held(&self, routed: &Routed) -> bool {
+        let holds = |id| self.roster.entries.get(id).is_some_and(|entry| entry.queue.holds_batches());
+        !(self.moves.is_empty() && self.gatherings.is_empty()) && routed.queues.iter().any(holds)
+    }
+
+    fn next_batch(&self, id: FlowId) -> Option<&Routed> {
+        self.inflows.flows.get(&id)?.waiting.front()
+    }
+
+    pub(super) fn release_held_flows(&mut self) {
+        for id in std::mem::take(&mut self.inflows.held) {
+            match self.next_batch(id).map(|routed| (self.is_held(routed), usize::from(routed.dead_letters))) {
+                Some((true, _)) => self.inflows.held.push(id),
+                next => self.inflows.stalled[next.map_or(0, |(_, line)| line)].push_back(id),
+            }
         }
     }
 
@@ -155,20 +181,24 @@ impl<S: Store> Partition<S> {
 
     pub(super) fn admit_waiting(&mut self) {
         for _ in 0..WAITING_BATCHES_PER_ROUND {
-            let Some(line) = self.line_with_room().map(|line| &mut self.inflows.stalled[line]) else { return };
-            let Some(id) = line.pop_front() else { return };
+            let Some(line) = self.line_with_room() else { return };
+            let Some(id) = self.inflows.stalled[line].pop_front() else { return };
+            if self.next_batch(id).is_some_and(|routed| self.is_held(routed)) {
+                self.inflows.held.push(id);
+                continue;
+            }
             let Some(flow) = self.inflows.flows.get_mut(&id) else { continue };
             let routed = flow.waiting.pop_front();
             flow.heard = self.cx.now;
             flow.stalled = !flow.waiting.is_empty();
-            line.extend(flow.stalled.then_some(id));
+            self.inflows.stalled[line].extend(flow.stalled.then_some(id));
             routed.into_iter().for_each(|routed| self.take_batch(routed));
         }
     }
 
-    fn take_batch(&mut self, Routed { stamp, share, dead_letters, spans, queues, .. }: Routed) {
+    fn take_batch(&mut self, Routed { stamp, share, dead_letters, spans, queues, positions }: Routed) {
         let mut verdict = Settled::accepting(&stamp, share);
-        let distrusted = self.is_distrusted(&stamp);
+        let (distrusted, too_late) = (self.is_distrusted(&stamp), self.is_too_late(&stamp, &queues));
         let Some(flow) = self.inflows.flows.get_mut(&stamp.flow) else { return };
         flow.witnessed |= !stamp.resent;
         if let Some(refused) = flow.mark.duplicate(stamp.batch) {
@@ -176,17 +206,27 @@ impl<S: Store> Partition<S> {
             // The original may not be safe yet.
             let logged = flow.logged;
             return self.answer(stamp.source, verdict, logged);
+        } else if too_late {
+            // The rest of the epoch shows as a gap. A router refuses the next, once it knows of the horizon too.
+            flow.chain = Chain::default();
+            flow.waiting.clear();
+            return self.cx.out.send(stamp.source, Parcel::EpochFailed(stamp.flow, stamp.epoch));
         }
         let doubtful = distrusted && !flow.witnessed;
-        let mut logged = false;
+        let (mut logged, mut stranded) = (false, Vec::new());
         for span in spans {
             let destinations = queues.get(span.queues.start as usize..span.queues.end as usize).unwrap_or_default();
+            if !self.moves.is_empty() && destinations.iter().any(|id| self.mode_of(id) == Some(Mode::Stranded)) {
+                stranded.push(extent(&span));
+            }
             logged |= self.take_span(span, destinations, doubtful, &mut verdict.refused);
         }
         if dead_letters {
             // A full queue drops a dead letter. To its source a refusal means that it must be sent again.
             verdict.refused.clear();
         }
+        verdict.refused.append(&mut stranded);
+        verdict.refused = in_batch(verdict.refused, &positions);
         if let Some(flow) = self.inflows.flows.get_mut(&stamp.flow) {
             flow.mark.advance(&stamp, &verdict.refused);
             if logged {
@@ -198,7 +238,17 @@ impl<S: Store> Partition<S> {
     }
 
     fn is_distrusted(&self, stamp: &Stamp) -> bool {
-        stamp.resent && stamp.catalog <= self.inflows.since && self.cx.now < self.inflows.opened + FLOW_IDLE_LIMIT
+        stamp.resent && stamp.catalog <= self.identity.since && self.cx.now < self.opened + FLOW_IDLE_LIMIT
+    }
+
+    /// Whether a batch is for a queue that may have been handed over. Only a source that has lost its lease sends one.
+    fn is_too_late(&self, stamp: &Stamp, queues: &[QueueId]) -> bool {
+        let has_left = |id| self.mode_of(id).is_none_or(|mode| mode == Mode::Leaving);
+        stamp.catalog < self.neighbours.horizon && queues.iter().any(has_left)
+    }
+
+    fn mode_of(&self, id: &QueueId) -> Option<Mode> {
+        self.roster.entries.get(id).filter(|entry| !entry.queue.is_deleted()).map(|entry| entry.queue.mode())
     }
 
     /// Gives a span to those of its queues that still exist, and says whether anything was logged.
@@ -207,7 +257,10 @@ impl<S: Store> Partition<S> {
         let mut logged = false;
         targets.clear();
         for &id in queues {
-            let Some(entry) = self.roster.touch(id).filter(|entry| !entry.queue.is_deleted()) else { continue };
+            let Some(entry) = self.roster.touch(id).filter(|it| !it.queue.is_deleted() && !it.queue.is_arriving())
+            else {
+                continue;
+            };
             match entry.queue.accept(&span.records, doubtful, cx) {
                 Some(first) => targets.push((id, first)),
                 None => logged |= entry.queue.accept_part((span.position, span.records.clone()), doubtful, refused, cx),

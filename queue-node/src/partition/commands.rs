@@ -1,7 +1,7 @@
 //! Commands from fronts.
 
-use warren_proto::parcel::{Command, Notice, Operation, Refusal, Reply};
-use warren_proto::{Address, ConsumerId, NodeId};
+use warren_proto::parcel::{Command, Notice, Operation, Outcome, Reattachment, Refusal, Reply};
+use warren_proto::{Address, CatalogIndex, ConsumerId, NodeId, QueueId};
 use warren_store::Store;
 
 use super::Partition;
@@ -9,16 +9,20 @@ use crate::context::{Asker, ConsumerKey, Context, Slot};
 use crate::queue::Queue;
 
 impl<S: Store> Partition<S> {
+    #[inline]
     pub(super) fn handle_command(&mut self, front: Address, command: Command) {
+        if self.parked.is_empty() && !matches!(command, Command::Request { .. }) {
+            self.obey(front, command);
+        } else {
+            self.obey_or_park(front, command);
+        }
+    }
+
+    pub(super) fn obey(&mut self, front: Address, command: Command) {
         let key = |id: ConsumerId| ConsumerKey { front, id };
         match command {
-            Command::Request { id, queue, operation, .. } => {
-                let asker = Asker { front, request: id };
-                match (self.roster.touch(queue), operation) {
-                    (Some(entry), operation) => entry.queue.request(asker, operation, &mut self.cx),
-                    (None, Operation::Cancel(_)) => self.cx.reply_after_deletion(queue, asker, Ok(Reply::Done)),
-                    (None, _) => self.cx.reply_after_deletion(queue, asker, Err(Refusal::NoQueue)),
-                }
+            Command::Request { id, catalog, queue, operation } => {
+                self.request(Asker { front, request: id }, catalog, queue, operation);
             }
             Command::Settle { consumer, outcome, ids } => {
                 self.with_consumer(key(consumer), |queue, slot, cx| queue.settle(slot, outcome, &ids, cx));
@@ -35,15 +39,37 @@ impl<S: Store> Partition<S> {
                     self.cx.out.notify(key(id), Notice::Granted { unused: count });
                 }
             }
-            Command::Reattached(_) | Command::Barrier(_) => {}
             Command::Release(id) => {
                 self.with_consumer(key(id), Queue::release);
+            }
+            Command::Reattached(index) => self.gatherings.note(front, index),
+            Command::Barrier(number) => self.handle_barrier(front, number),
+        }
+    }
+
+    fn request(&mut self, asker: Asker, catalog: CatalogIndex, queue: QueueId, operation: Operation) {
+        let Some(entry) = self.roster.touch(queue) else {
+            let response = match operation {
+                Operation::Cancel(_) => Ok(Reply::Done),
+                _ if catalog < self.moves.last_switch => Err(Refusal::NotLeader),
+                _ => Err(Refusal::NoQueue),
+            };
+            return self.cx.reply_after_deletion(queue, asker, response);
+        };
+        entry.queue.request(asker, &operation, &mut self.cx);
+        if let Operation::Reattach(claim) = operation {
+            let Reattachment { consumer, acked, rejected, .. } = *claim;
+            for (outcome, ids) in [(Outcome::Ack, acked), (Outcome::Reject, rejected)] {
+                self.obey_or_park(asker.front, Command::Settle { consumer, outcome, ids });
             }
         }
     }
 
     /// Releases the consumers of a node's fronts.
     pub(super) fn release_node(&mut self, node: NodeId) {
+        self.parked.forget(node);
+        self.gatherings.forget(node);
+        self.forget_barriers(node);
         let mut keys: Vec<_> = self.cx.consumers.keys().copied().filter(|key| key.front.node == node).collect();
         keys.sort_unstable();
         for key in keys {

@@ -3,17 +3,26 @@
 mod batches;
 mod commands;
 mod dead_letters;
+mod dues;
+mod gathering;
+mod moves;
+mod parking;
 mod roster;
 mod stopping;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use warren_proto::parcel::Parcel;
-use warren_proto::{Address, CatalogIndex, FlowId, NodeId, QueueId, Timestamp};
+use warren_proto::{Address, CatalogIndex, FlowId, NodeId, PartitionId, QueueId, Timestamp};
 use warren_store::{Contents, Store};
 
 use self::batches::Inflows;
 use self::dead_letters::Outflow;
+use self::dues::{Due, Dues};
+use self::gathering::{Cause, Gatherings};
+use self::moves::Moves;
+use self::parking::Parked;
 use self::roster::{Listing, Roster};
 pub use self::stopping::refuse;
 use crate::context::{Context, Stall};
@@ -36,21 +45,46 @@ pub struct Identity {
     /// The catalog's index when this run began. A resent batch with no later index may have been delivered and then
     /// lost by an earlier run, so it is delivered as `redelivered`.
     pub since: CatalogIndex,
+    /// It is one leader's term, and takes over the consumers of the last.
+    pub replicated: bool,
+}
+
+/// What a partition must know of the rest of the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Neighbours {
+    /// The routers that dead letters can be sent to, nearest first. While there is none they wait.
+    pub routers: Vec<Address>,
+    /// The nodes that have each partition.
+    pub hosts: BTreeMap<PartitionId, Vec<NodeId>>,
+    /// No source has a batch that is stamped below this any more.
+    pub horizon: CatalogIndex,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
     Queue(QueueId),
     IdleFlow(FlowId),
-    ResendDeadLetters,
+    SilentDeadLetters,
+    Moves,
+    /// The flush that follows sees for itself that a wait is over.
+    Wake,
 }
 
 /// The queues of one partition, with the flows into them and out of them.
 pub struct Partition<S> {
+    identity: Identity,
+    opened: Timestamp,
+    neighbours: Arc<Neighbours>,
     cx: Context<S>,
     roster: Roster,
     inflows: Inflows,
     outflow: Outflow,
+    moves: Moves,
+    gatherings: Gatherings,
+    parked: Parked,
+    dues: Dues,
+    /// The queues that the catalog can now be asked to delete.
+    deletions: Vec<QueueId>,
     timers: BTreeSet<(Timestamp, Timer)>,
 }
 
@@ -65,13 +99,23 @@ impl<S: Store> Partition<S> {
         now: Timestamp,
     ) -> Self {
         let mut partition = Self {
-            cx: Context::new(store, now),
+            identity,
+            opened: now,
+            neighbours: Arc::default(),
+            cx: Context::new(store, identity.replicated, now),
             roster: Roster::default(),
-            inflows: Inflows::new(identity.since, now),
+            inflows: Inflows::default(),
             outflow: Outflow::new(identity),
+            moves: Moves::default(),
+            gatherings: Gatherings::default(),
+            parked: Parked::default(),
+            dues: Dues::default(),
+            deletions: Vec::new(),
             timers: BTreeSet::new(),
         };
-        for (id, rules) in queues {
+        let mut plans = Vec::new();
+        for (id, mut rules) in queues {
+            plans.extend(rules.moving.take().map(|plan| (id, *plan)));
             partition.handle_declared(id, rules, now);
         }
         for held in &contents.queues {
@@ -81,7 +125,21 @@ impl<S: Store> Partition<S> {
             }
         }
         partition.recover_marks(contents.marks);
+        if identity.replicated {
+            partition.gather(Cause::Failover, partition.roster.ids(), None);
+        } else {
+            partition.roster.entries.values_mut().for_each(|entry| entry.queue.renumber(now));
+        }
+        plans.into_iter().for_each(|(id, plan)| partition.follow_move(id, Some(plan)));
         partition
+    }
+
+    /// Replaces what it knows of the cluster. Cheap when that has not changed.
+    #[inline]
+    pub fn set_neighbours(&mut self, neighbours: &Arc<Neighbours>) {
+        if !Arc::ptr_eq(&self.neighbours, neighbours) {
+            self.neighbours = neighbours.clone();
+        }
     }
 
     /// Its store, for whoever drives that.
@@ -89,19 +147,23 @@ impl<S: Store> Partition<S> {
         &mut self.cx.store
     }
 
-    /// The catalog has a queue in this partition.
-    pub fn handle_declared(&mut self, id: QueueId, rules: Rules, now: Timestamp) {
+    /// The catalog has a queue in this partition, or on its way to or from it. It says so again when its move changes.
+    pub fn handle_declared(&mut self, id: QueueId, mut rules: Rules, now: Timestamp) {
+        self.cx.now = now;
+        let plan = rules.moving.take().map(|plan| *plan);
         if self.roster.touch(id).is_none() {
             self.cx.store.create(id, rules.durable);
             self.roster.insert(id, Queue::new(id, rules, now));
         }
+        self.follow_move(id, plan);
     }
 
-    /// The catalog no longer has a queue.
+    /// The catalog no longer has a queue here.
     pub fn handle_removed(&mut self, id: QueueId) {
         if let Some(entry) = self.roster.touch(id) {
             entry.queue.delete(&mut self.cx);
         }
+        self.moves.forget(id);
     }
 
     /// The queues that it knows, in order.
@@ -111,7 +173,7 @@ impl<S: Store> Partition<S> {
 
     /// A queue that the catalog must be asked to delete, until [`Partition::handle_deleted`] can be called.
     pub fn poll_deletion(&mut self) -> Option<QueueId> {
-        self.cx.unrequested.pop()
+        self.deletions.pop()
     }
 
     /// The catalog has deleted a queue as it was asked to, and every front knows.
@@ -136,6 +198,8 @@ impl<S: Store> Partition<S> {
             Parcel::Command(command) => self.handle_command(from, command),
             Parcel::Settled(settled) => self.handle_settled(from, settled),
             Parcel::EpochFailed(flow, epoch) => self.handle_epoch_failed(flow, epoch),
+            Parcel::Deferred(deferred) => self.handle_deferred(from, deferred),
+            Parcel::Transfer(envelope) => self.handle_transfer(from, envelope),
             _ => {}
         }
     }
@@ -159,6 +223,14 @@ impl<S: Store> Partition<S> {
     pub fn flush(&mut self, catalog: CatalogIndex, now: Timestamp) -> impl Iterator<Item = (Address, Parcel)> + '_ {
         self.cx.now = now;
         self.fire_timers();
+        self.pay_dues();
+        if !(self.parked.is_empty() && self.gatherings.is_empty()) {
+            // Those who reattach come first, and then whoever has waited for them.
+            self.unpark();
+            self.end_gatherings();
+            self.unpark();
+        }
+        self.release_held_flows();
         self.admit_waiting();
         while let Some(id) = self.roster.touched.pop_front() {
             self.run_queue(id, Listing::Touched);
@@ -169,7 +241,13 @@ impl<S: Store> Partition<S> {
             }
         }
         self.send_dead_letters(catalog);
+        self.advance_moves();
+        self.release_held_flows();
+        while let Some(id) = self.cx.unrequested.pop() {
+            if self.identity.replicated { self.dues.push(Due::Deletion(id)) } else { self.deletions.push(id) }
+        }
         let commit = self.cx.store.commit();
+        self.dues.commit(commit);
         self.inflows.release_verdicts(commit, self.cx.store.safe(), &mut self.cx.out);
         self.cx.out.drain()
     }
@@ -177,7 +255,8 @@ impl<S: Store> Partition<S> {
     /// When it next needs a flush, if nothing else happens. A time that has passed means at once.
     pub fn deadline(&self) -> Option<Timestamp> {
         let unfinished = !self.roster.touched.is_empty() || !self.roster.busy.is_empty() || self.can_admit();
-        if unfinished { Some(Timestamp(0)) } else { self.timers.first().map(|(at, _)| *at) }
+        let is_wait_over = self.has_dues() || self.unparkable().next().is_some() || self.ripe_gathering().is_some();
+        if unfinished || is_wait_over { Some(Timestamp(0)) } else { self.timers.first().map(|(at, _)| *at) }
     }
 
     fn fire_timers(&mut self) {
@@ -191,8 +270,9 @@ impl<S: Store> Partition<S> {
                     }
                 }
                 Timer::IdleFlow(flow) => self.check_idle_flow(flow),
-                // The flush that follows sees that the pause is over.
-                Timer::ResendDeadLetters => {}
+                Timer::SilentDeadLetters => self.check_silence(),
+                Timer::Moves => self.tick_moves(),
+                Timer::Wake => {}
             }
         }
     }
@@ -203,9 +283,10 @@ impl<S: Store> Partition<S> {
         if entry.queue.run(&mut self.cx) == Err(Stall::Yielded) && entry.list(Listing::Busy) {
             self.roster.busy.push_back(id);
         }
-        if entry.queue.condemned().is_some_and(|condemned| condemned.is_due(self.cx.now))
-            && entry.list(Listing::Mourning)
-        {
+        if self.identity.replicated {
+            entry.queue.update_memo(&mut self.cx);
+        }
+        if entry.queue.is_mourning(self.cx.now) && entry.list(Listing::Mourning) {
             self.roster.mourning.push_back(id);
         }
         // A timer is only ever moved forward. One that fires early costs a run that finds nothing to do.

@@ -1,10 +1,11 @@
 //! The two ends of a partition: in good order, or because its store has failed.
 
-use warren_proto::parcel::{Command, Parcel, Refusal, Routed, Settled};
-use warren_proto::{Address, MessageId, QueueId};
+use warren_proto::parcel::{Command, Deferred, Parcel, Refusal, Routed, Settled};
+use warren_proto::{Address, MessageId, PartitionId, QueueId};
 use warren_store::Store;
 
 use super::Partition;
+use super::batches::{extent, in_batch};
 
 impl<S: Store> Partition<S> {
     /// Ends it after a flush. Returns the store, and for each sub-queue the id from which nothing was delivered.
@@ -22,6 +23,7 @@ impl<S: Store> Partition<S> {
     /// parcels.
     pub fn abort(mut self) -> (S, Vec<(Address, Parcel)>) {
         self.inflows.fail_all(&mut self.cx.out);
+        self.refuse_parked();
         for (asker, _) in std::mem::take(&mut self.cx.deleting).into_values().flatten() {
             self.cx.out.reply(asker, Err(Refusal::Unavailable));
         }
@@ -36,12 +38,17 @@ impl<S: Store> Partition<S> {
 }
 
 /// The answer of a partition that has stopped, and where it goes, if `parcel` needs one.
-pub fn refuse(from: Address, parcel: &Parcel) -> Option<(Address, Parcel)> {
+pub fn refuse(partition: PartitionId, from: Address, parcel: &Parcel) -> Option<(Address, Parcel)> {
     match parcel {
-        Parcel::Routed(Routed { stamp, share, spans, .. }) => {
-            let positions = spans.iter().map(|span| span.position..span.position.saturating_add(span.records.count()));
-            let verdict = Settled { refused: positions.collect(), ..Settled::accepting(stamp, *share) };
-            Some((stamp.source, Parcel::Settled(verdict)))
+        Parcel::Routed(Routed { stamp, share, dead_letters, spans, queues, positions }) => {
+            let (positions, share) = (in_batch(spans.iter().map(extent).collect(), positions), *share);
+            let answer = if *dead_letters {
+                let (flow, epoch, batch, queues) = (stamp.flow, stamp.epoch, stamp.batch, queues.clone());
+                Parcel::Deferred(Deferred { flow, epoch, batch, share, partition, positions, queues })
+            } else {
+                Parcel::Settled(Settled { refused: positions, ..Settled::accepting(stamp, share) })
+            };
+            Some((stamp.source, answer))
         }
         Parcel::Command(Command::Request { id, .. }) => Some((from, Parcel::Reply(*id, Err(Refusal::Unavailable)))),
         _ => None,

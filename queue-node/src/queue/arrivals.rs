@@ -7,11 +7,21 @@ use warren_proto::parcel::DeathReason;
 use warren_proto::record::Records;
 use warren_store::{Run, Store};
 
-use super::Queue;
+use super::{Mode, Queue};
 use crate::context::Context;
 use crate::rules::REFUSED;
 
 impl Queue {
+    /// Whether batches for it have to wait.
+    pub fn holds_batches(&self) -> bool {
+        match self.mode {
+            Mode::Arriving => true,
+            // What becomes of a new message would depend on consumers that are not back yet.
+            Mode::Gathering if self.rules.is_limited() || self.rules.message_ttl_ms == Some(0) => true,
+            _ => self.trail.as_ref().is_some_and(|trail| trail.holds_back_publishers()),
+        }
+    }
+
     /// Takes all of a span and gives the id under which the caller must store it, or takes none of it if a limit is in
     /// the way. `doubtful` messages are delivered as `redelivered`.
     #[inline]
@@ -32,6 +42,9 @@ impl Queue {
         self.timed |= first.ttl_ms.is_some();
         if let Some(scale) = &mut self.scale {
             scale.add(records);
+        }
+        if let Some(trail) = &mut self.trail {
+            trail.add(ids, records.size());
         }
         if doubtful {
             self.ready.doubt(ids);
@@ -70,6 +83,7 @@ impl Queue {
             if self.rules.keeps_refused() {
                 let ids = self.ready.push(REFUSED, count.into());
                 self.ready.pop_from_lane(ids);
+                self.trail.iter_mut().for_each(|trail| trail.add(ids, run.records.size()));
                 logged |= cx.store.append(&run, &[(self.id, ids.start)]);
                 self.kill(ids, DeathReason::MaxLength, cx);
             }

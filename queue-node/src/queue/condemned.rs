@@ -2,75 +2,136 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use warren_proto::parcel::{Batch, Death, DeathReason};
 use warren_proto::record::Records;
-use warren_proto::{IdRange, IdSet, Timestamp};
+use warren_proto::{IdRange, IdSet, QueueId, Timestamp};
 use warren_store::Store;
 
-use super::Queue;
+use super::{Mode, Queue};
 use crate::context::Context;
 
 /// Short runs are gathered into one batch until it has this size. The message that reaches it is the last.
 const BATCH_BYTES: usize = 64 * 1024;
 
-/// The pause after a destination was unavailable. It doubles each time, since every attempt gives the destinations
-/// that are available another copy.
-const FIRST_PAUSE: Duration = Duration::from_secs(5);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10 * 60);
+/// The pause before dead letters are sent again to a destination that was unavailable. It doubles each time, since
+/// every attempt reads them all.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5 * 60);
+
+/// The counts of returns above this stand for [`CAUSES`], where a death must outlast a failover or a move.
+pub(super) const MAX_RETURNS: u32 = u32::MAX - 16;
+const CAUSES: [DeathReason; 4] =
+    [DeathReason::Rejected, DeathReason::Expired, DeathReason::MaxLength, DeathReason::DeliveryLimit];
+
+pub(super) fn mark_of_death(reason: DeathReason) -> u32 {
+    MAX_RETURNS + 1 + CAUSES.iter().take_while(|cause| **cause != reason).count() as u32
+}
+
+pub(super) fn cause_of_death(returns: u32) -> Option<DeathReason> {
+    CAUSES.get(returns.checked_sub(MAX_RETURNS + 1)? as usize).copied()
+}
+
+/// Consecutive messages that died in the same way.
+#[derive(Clone, Debug)]
+pub(crate) struct Letters {
+    ids: IdRange,
+    reason: DeathReason,
+    /// Once they have been sent in vain: the queues that lack them, or none if that is not known.
+    owed_to: Option<Arc<[QueueId]>>,
+}
+
+/// The part of a batch of dead letters that did not get through.
+#[derive(Debug, Default)]
+pub(crate) struct Shortfall {
+    pub positions: Vec<Range<u32>>,
+    /// Where they were bound for. If this is empty, it may have been anywhere.
+    pub queues: Vec<QueueId>,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Condemned {
     /// Those that wait their turn, in the order of their deaths.
-    waiting: VecDeque<(IdRange, DeathReason)>,
-    batches_in_flight: u32,
-    /// Those that came back because a destination was unavailable. Nothing is sent until `retry_at`.
-    bounced: Vec<(IdRange, DeathReason)>,
+    waiting: VecDeque<Letters>,
+    in_flight: VecDeque<IdRange>,
+    /// Those for which a destination was unavailable. They wait until `retry_at`, and hold up no others.
+    bounced: VecDeque<Letters>,
     retry_at: Option<Timestamp>,
     pause: Duration,
 }
 
+fn append(line: &mut VecDeque<Letters>, next: Letters) {
+    match line.back_mut() {
+        Some(last)
+            if last.ids.end == next.ids.start && (last.reason, &last.owed_to) == (next.reason, &next.owed_to) =>
+        {
+            last.ids.end = next.ids.end;
+        }
+        _ => line.push_back(next),
+    }
+}
+
 impl Condemned {
     pub(super) fn push(&mut self, ids: IdRange, reason: DeathReason) {
-        match self.waiting.back_mut() {
-            Some((last, same)) if last.end == ids.start && *same == reason => last.end = ids.end,
-            _ => self.waiting.push_back((ids, reason)),
-        }
+        append(&mut self.waiting, Letters { ids, reason, owed_to: None });
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.waiting.is_empty() && self.bounced.is_empty() && self.batches_in_flight == 0
+        self.waiting.is_empty() && self.bounced.is_empty() && self.in_flight.is_empty()
+    }
+
+    pub(super) fn has_any_in_flight(&self) -> bool {
+        !self.in_flight.is_empty()
+    }
+
+    /// Those that are not in flight, oldest first.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = (IdRange, DeathReason)> {
+        self.bounced.iter().chain(&self.waiting).map(|letters| (letters.ids, letters.reason))
+    }
+
+    pub(super) fn ranges(&self) -> impl Iterator<Item = IdRange> {
+        self.waiting().map(|(ids, _)| ids).chain(self.in_flight.iter().copied())
     }
 
     pub(super) fn retry_at(&self) -> Option<Timestamp> {
         self.retry_at
     }
 
-    /// Whether there is something to send now.
-    pub fn is_due(&mut self, now: Timestamp) -> bool {
-        if self.retry_at.is_some_and(|at| at <= now) {
-            self.resume();
-        }
-        self.retry_at.is_none() && !self.waiting.is_empty()
-    }
-
-    /// Ends a pause.
-    pub fn resume(&mut self) {
+    fn retry(&mut self) {
         self.retry_at = None;
         self.bounced.drain(..).rev().for_each(|letters| self.waiting.push_front(letters));
     }
 }
 
 impl Queue {
-    /// The next batch of dead letters with their ids, unless there are none or the store has to load them.
-    pub fn next_dead_letters<S: Store>(&mut self, cx: &mut Context<S>) -> Option<(Batch, IdRange)> {
-        let (condemned, route) = (self.condemned.as_mut()?, self.rules.dead_letters.as_ref()?);
-        if !condemned.is_due(cx.now) {
+    /// Whether it has dead letters to send now.
+    #[inline]
+    pub fn is_mourning(&mut self, now: Timestamp) -> bool {
+        let Some(condemned) = &mut self.condemned else { return false };
+        if condemned.retry_at.is_some_and(|at| at <= now) {
+            condemned.retry();
+        }
+        !condemned.waiting.is_empty() && matches!(self.mode, Mode::Serving | Mode::Gathering) && !self.is_weighing()
+    }
+
+    /// Ends a pause, since a destination may have come back.
+    pub fn retry_dead_letters(&mut self) {
+        if let Some(condemned) = &mut self.condemned {
+            condemned.pause = Duration::ZERO;
+            condemned.retry();
+        }
+    }
+
+    /// The next batch of dead letters, unless there are none or the store has to load them.
+    pub fn next_dead_letters<S: Store>(&mut self, cx: &mut Context<S>) -> Option<(Batch, Letters)> {
+        if !self.is_mourning(cx.now) {
             return None;
         }
-        let (rest, reason) = condemned.waiting.front_mut()?;
-        let (first, reason) = (rest.start, *reason);
+        let (condemned, route) = (self.condemned.as_mut()?, self.rules.dead_letters.as_ref()?);
+        let mut letters = condemned.waiting.front()?.clone();
+        let rest = &mut condemned.waiting.front_mut()?.ids;
         let mut read = |size: usize| {
             let wanted = Some(*rest).filter(|rest| !rest.is_empty() && size < BATCH_BYTES)?;
             let count = u32::try_from(wanted.len()).unwrap_or(u32::MAX);
@@ -88,41 +149,45 @@ impl Queue {
             }
             records = Records::new(bytes.into(), count);
         }
-        condemned.waiting.pop_front_if(|(rest, _)| rest.is_empty());
-        condemned.batches_in_flight += 1;
-        let (queue, exchange, routing_key) = (route.queue.clone(), route.exchange.clone(), route.routing_key.clone());
-        let death = Some(Box::new(Death { reason, queue, at: cx.now, exchange, routing_key, only: Vec::new() }));
-        let ids = IdRange::new(first, records.count().into());
-        Some((Batch { vhost: route.vhost, records, death }, ids))
+        letters.ids.end = rest.start;
+        condemned.waiting.pop_front_if(|rest| rest.ids.is_empty());
+        condemned.in_flight.push_back(letters.ids);
+        let death = Death {
+            reason: letters.reason,
+            queue: route.queue.clone(),
+            at: cx.now,
+            exchange: route.exchange.clone(),
+            routing_key: route.routing_key.clone(),
+            only: letters.owed_to.as_deref().unwrap_or_default().to_vec(),
+        };
+        Some((Batch { vhost: route.vhost, records, death: Some(Box::new(death)) }, letters))
     }
 
-    /// Drops the dead letters of a settled batch, but for those at the `bounced` positions, which are tried again.
-    pub fn dead_letters_settled<S: Store>(
-        &mut self,
-        (ids, reason): (IdRange, DeathReason),
-        bounced: &[Range<u32>],
-        cx: &mut Context<S>,
-    ) {
-        let Some(condemned) = &mut self.condemned else { return };
-        condemned.batches_in_flight -= 1;
-        if bounced.is_empty() {
-            condemned.pause = Duration::ZERO;
-            return cx.store.remove(self.id, ids);
+    /// Drops the dead letters of a settled batch, but for its shortfall, which is tried again.
+    pub fn dead_letters_settled<S: Store>(&mut self, letters: Letters, shortfall: Shortfall, cx: &mut Context<S>) {
+        let Letters { ids, reason, owed_to } = letters;
+        // The queue may have moved away and back meanwhile.
+        let Some(condemned) = self.condemned.as_mut().filter(|it| it.in_flight.front() == Some(&ids)) else { return };
+        condemned.in_flight.pop_front();
+        if shortfall.positions.is_empty() {
+            if owed_to.is_some() && condemned.bounced.is_empty() {
+                condemned.pause = Duration::ZERO;
+            }
+            return self.remove(ids, cx);
         }
         let at = |position: u32| ids.start.plus(position.into());
-        let bounced: IdSet =
-            bounced.iter().map(|range| IdRange { start: at(range.start), end: at(range.end) }.intersect(ids)).collect();
-        let mut next = ids.start;
-        for again in bounced.ranges().chain([IdRange::new(ids.end, 0)]) {
-            if next < again.start {
-                cx.store.remove(self.id, IdRange { start: next, end: again.start });
-            }
-            next = again.end;
+        let range = |positions: &Range<u32>| IdRange { start: at(positions.start), end: at(positions.end) };
+        let bounced: IdSet = shortfall.positions.iter().map(|positions| range(positions).intersect(ids)).collect();
+        let owed_to = owed_to.filter(|_| shortfall.queues.is_empty()).or_else(|| Some(shortfall.queues.into()));
+        for ids in bounced.ranges() {
+            append(&mut condemned.bounced, Letters { ids, reason, owed_to: owed_to.clone() });
         }
-        condemned.bounced.extend(bounced.ranges().map(|again| (again, reason)));
         if condemned.retry_at.is_none() {
             condemned.pause = (condemned.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
             condemned.retry_at = Some(cx.now + condemned.pause);
         }
+        let mut done = IdSet::from_iter([ids]);
+        bounced.ranges().for_each(|ids| _ = done.remove(ids));
+        done.ranges().for_each(|ids| self.remove(ids, cx));
     }
 }

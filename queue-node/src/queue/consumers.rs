@@ -128,6 +128,25 @@ impl Consumers {
         self.table.get(slot)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Consumer> {
+        self.table.iter().map(|(_, consumer)| consumer)
+    }
+
+    /// The single active consumer.
+    pub fn active(&self) -> Option<ConsumerKey> {
+        self.active.map(|slot| self.table[slot].key)
+    }
+
+    /// Makes a subscribed consumer the single active one, in place of whoever came first.
+    pub fn activate(&mut self, slot: Slot) {
+        if self.table[slot].subscribed
+            && let Some(before) = self.active.replace(slot)
+        {
+            self.file(slot);
+            self.update(before, |_| {});
+        }
+    }
+
     /// Changes a consumer, and moves it to the line where it then belongs.
     #[inline]
     pub fn update<T>(&mut self, slot: Slot, change: impl FnOnce(&mut Consumer) -> T) -> T {

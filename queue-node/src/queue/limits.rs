@@ -1,8 +1,8 @@
 //! Length and byte limits. Only ready messages count.
 
-use warren_proto::IdRange;
 use warren_proto::parcel::DeathReason;
 use warren_proto::record::Records;
+use warren_proto::{IdRange, IdSet};
 use warren_store::Store;
 
 use super::Queue;
@@ -19,6 +19,10 @@ pub(super) struct Scale {
     pub ready_bytes: u64,
     /// The sizes of held messages, so that a requeue needs no read.
     held: RangeMap,
+    /// Messages that were taken back unread, and so are still counted as ready.
+    pub unweighed: IdSet,
+    /// Those of them that nobody holds.
+    pub dead: IdSet,
 }
 
 fn body_sizes(records: &Records) -> impl Iterator<Item = u64> {
@@ -40,7 +44,12 @@ impl Scale {
     pub fn let_go(&mut self, ids: IdRange) -> u64 {
         let size = self.held.sum(ids);
         self.held.clear(ids);
+        self.unweighed.remove(ids);
         size
+    }
+
+    pub fn ready_and_held_bytes(&self) -> u64 {
+        self.ready_bytes + self.held.iter().map(|(ids, size)| ids.len() * u64::from(size)).sum::<u64>()
     }
 }
 
@@ -53,6 +62,28 @@ impl Queue {
             let size = body_sizes(records).take(ids.len() as usize).sum();
             scale.ready_bytes = if self.ready.is_empty() { 0 } else { scale.ready_bytes.saturating_sub(size) };
         }
+    }
+
+    /// Whether it has yet to read messages to know how full it is. Nothing may remove them meanwhile.
+    #[inline]
+    pub fn is_weighing(&self) -> bool {
+        self.scale.as_ref().is_some_and(|scale| !scale.unweighed.is_empty())
+    }
+
+    #[inline]
+    pub(super) fn weigh<S: Store>(&mut self, cx: &mut Context<S>) -> Result<(), Stall> {
+        while let Some(scale) = &mut self.scale
+            && let Some(ids) = scale.unweighed.first()
+        {
+            let records = cx.read(self.id, ids.start)?.records.take(u32::try_from(ids.len()).unwrap_or(u32::MAX));
+            let ids = IdRange::new(ids.start, records.count().into());
+            scale.unweighed.remove(ids);
+            scale.ready_bytes = scale.ready_bytes.saturating_sub(body_sizes(&records).sum());
+            scale.hold(ids, &records);
+            scale.dead.within(ids).for_each(|dead| scale.held.clear(dead));
+            scale.dead.remove(ids);
+        }
+        Ok(())
     }
 
     /// The number and the size of the ready messages.

@@ -5,7 +5,7 @@ use warren_proto::parcel::Notice;
 use warren_store::Store;
 
 use super::consumers::Meter;
-use super::{Life, Queue};
+use super::{Life, Mode, Queue};
 use crate::context::{Context, Slot};
 
 /// How long a message is kept for a consumer that has been asked for a grant. A channel that is full does not answer,
@@ -84,7 +84,7 @@ impl Queue {
             *reserved = Reservations { count: 0, until: Timestamp(cx.now.0.saturating_add(PATIENCE_MS)) };
         }
         while reserved.count < self.ready.len()
-            && self.life == Life::Open
+            && (self.life, self.mode) == (Life::Open, Mode::Serving)
             && let Some(slot) = self.consumers.hungry_in_front()
         {
             self.consumers.update(slot, |consumer| consumer.meter = Meter::Asked);

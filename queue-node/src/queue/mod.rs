@@ -10,27 +10,34 @@ mod consumers;
 mod dealing;
 mod expiry;
 mod limits;
+mod memo;
 mod metering;
+mod moving;
 mod range_map;
 mod ready;
 mod requests;
+mod resuming;
 mod settling;
 
 use std::collections::VecDeque;
 
 use warren_proto::parcel::{DeathReason, Notice, Refusal};
 use warren_proto::{IdRange, IdSet, MessageId, QueueId, Timestamp};
-use warren_store::{QueueContents, Store};
+use warren_store::Store;
 
-pub(crate) use self::condemned::Condemned;
+use self::condemned::{Condemned, mark_of_death};
+pub(crate) use self::condemned::{Letters, Shortfall};
 use self::consumers::Consumers;
 use self::limits::Scale;
+use self::memo::Memo;
 use self::metering::Reservations;
+use self::moving::Trail;
+pub(crate) use self::moving::{Fact, Handover, Topic};
 use self::range_map::RangeMap;
 use self::ready::Ready;
 use self::requests::Waiting;
 use crate::context::{Asker, Context, Slot, Stall};
-use crate::rules::{REFUSED, Rules};
+use crate::rules::Rules;
 
 /// How many runs or ranges a queue handles at a go, on top of one for each message that has just arrived. It keeps a
 /// go near a millisecond. A queue with more to do yields, and goes on in a later round.
@@ -45,11 +52,26 @@ enum Life {
     Deleted,
 }
 
+/// Whether a queue acts by itself. Only one that is serving delivers, expires, trims or has itself deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Serving,
+    /// Another partition is copying it here. Batches and commands wait.
+    Arriving,
+    /// The same, but that partition has fallen silent, so they are refused.
+    Stranded,
+    /// Its consumers are reattaching.
+    Gathering,
+    /// The catalog has switched it to another partition. It still takes older batches, and settlements.
+    Leaving,
+}
+
 #[derive(Debug)]
 pub(crate) struct Queue {
     id: QueueId,
     rules: Rules,
     life: Life,
+    mode: Mode,
     ready: Ready,
     consumers: Consumers,
     /// Requests that wait for the disk, or for one that does.
@@ -68,6 +90,14 @@ pub(crate) struct Queue {
     /// The message that was last seen at the head, and when it expires.
     head_expiry: Option<(MessageId, Option<Timestamp>)>,
     last_used: Timestamp,
+    /// It is deleted for want of consumers, and has had one.
+    consumed: bool,
+    /// Until then it is not, since they may be on their way back.
+    spared_until: Timestamp,
+    /// It is the source of a move. Its consumers may have gone on to the target, so it is not deleted then either.
+    is_departing: bool,
+    trail: Option<Box<Trail>>,
+    memo: Option<Box<Memo>>,
     /// Messages that came since the last run, and the sub-queue of the last of them.
     arrivals: u64,
     arrivals_in: u8,
@@ -82,6 +112,7 @@ impl Queue {
         Self {
             id,
             life: Life::Open,
+            mode: Mode::Serving,
             ready: Ready::new(rules.is_quorum()),
             consumers: Consumers::new(&rules),
             requests: VecDeque::new(),
@@ -93,6 +124,11 @@ impl Queue {
             timed: rules.message_ttl_ms.is_some(),
             head_expiry: None,
             last_used: now,
+            consumed: false,
+            spared_until: Timestamp(0),
+            is_departing: false,
+            trail: None,
+            memo: None,
             arrivals: 0,
             arrivals_in: 0,
             overfilled: false,
@@ -101,29 +137,13 @@ impl Queue {
         }
     }
 
-    /// Takes up what the store held. Everything in it is ready again, but for messages that were refused.
-    pub fn recover<S: Store>(&mut self, contents: &QueueContents, cx: &mut Context<S>) {
-        self.ready.recover(contents);
-        self.timed |= !contents.live.is_empty();
-        contents.returns.iter().for_each(|&(ids, returns)| self.returns.set(ids, returns));
-        if let Some(scale) = &mut self.scale {
-            scale.ready_bytes = contents.body_bytes.unwrap_or(0);
-        }
-        if self.rules.keeps_refused() {
-            for ids in contents.live.from(MessageId::first_in(REFUSED)) {
-                self.ready.pop_from_lane(ids);
-                self.kill(ids, DeathReason::MaxLength, cx);
-            }
-        }
-    }
-
     /// Answers requests, delivers, expires and trims, as far as the store and its steps allow.
     pub fn run<S: Store>(&mut self, cx: &mut Context<S>) -> Result<(), Stall> {
         cx.steps = STEPS_PER_RUN + std::mem::take(&mut self.arrivals);
         let progress = self.work(cx);
         match progress {
-            Ok(()) => self.review_fullness(),
-            Err(_) => self.head_expiry = None,
+            Ok(()) if self.mode == Mode::Serving => self.review_fullness(),
+            _ => self.head_expiry = None,
         }
         self.close_grants(progress.is_ok(), cx);
         self.ask_for_grants(cx);
@@ -131,9 +151,11 @@ impl Queue {
     }
 
     fn work<S: Store>(&mut self, cx: &mut Context<S>) -> Result<(), Stall> {
-        if self.unused_at().is_some_and(|at| at <= cx.now) {
-            self.doom(cx);
+        self.weigh(cx)?;
+        if self.mode != Mode::Serving {
+            return Ok(());
         }
+        self.doom_if_unused(cx);
         self.answer_requests(cx)?;
         if self.life != Life::Open {
             return Ok(());
@@ -170,36 +192,52 @@ impl Queue {
 
     /// When it will have been unused for too long.
     fn unused_at(&self) -> Option<Timestamp> {
-        let expires_ms = self.rules.expires_ms.filter(|_| self.life == Life::Open && self.consumers.count() == 0)?;
-        Some(Timestamp(self.last_used.0.saturating_add(expires_ms).saturating_add(1)))
+        if self.consumers.count() > 0 || self.life != Life::Open || self.mode != Mode::Serving || self.is_departing {
+            return None;
+        }
+        let expiry = self.rules.expires_ms.map(|ms| Timestamp(self.last_used.0.saturating_add(ms).saturating_add(1)));
+        let abandoned = (self.rules.auto_delete && self.consumed).then_some(Timestamp(0));
+        abandoned.or(expiry).map(|at| at.max(self.spared_until))
+    }
+
+    #[inline]
+    fn doom_if_unused<S: Store>(&mut self, cx: &mut Context<S>) {
+        if self.unused_at().is_some_and(|at| at <= cx.now) {
+            self.doom(cx);
+        }
     }
 
     /// Has the catalog delete it.
     fn doom<S: Store>(&mut self, cx: &mut Context<S>) {
         if self.life == Life::Open {
             self.life = Life::Doomed;
-            cx.deleting.insert(self.id, Vec::new());
+            cx.deleting.entry(self.id).or_default();
             cx.unrequested.push(self.id);
         }
     }
 
     /// Ends its requests and consumers, and gives the messages that those held.
     pub fn dismiss<S: Store>(&mut self, refusal: Refusal, cx: &mut Context<S>) -> Vec<IdSet> {
-        for (asker, _) in std::mem::take(&mut self.requests) {
-            cx.reply_after_deletion(self.id, asker, Err(refusal));
-        }
+        self.refuse_requests(refusal, cx);
         let dismiss = |consumer: consumers::Consumer| {
             cx.consumers.remove(&consumer.key);
-            cx.out.notify(consumer.key, Notice::Cancelled);
+            // Its front carries it over to the next partition.
+            if self.mode != Mode::Leaving {
+                cx.out.notify(consumer.key, Notice::Cancelled);
+            }
             consumer.held
         };
         self.consumers.remove_all().map(dismiss).collect()
     }
 
-    /// Follows its deletion from the catalog. Messages that have died already still go to their exchange.
+    /// Follows its removal from the partition. If it has not moved, messages that have died still go to their exchange.
     pub fn delete<S: Store>(&mut self, cx: &mut Context<S>) {
         self.life = Life::Deleted;
         let held = self.dismiss(Refusal::NoQueue, cx);
+        if !matches!(std::mem::replace(&mut self.mode, Mode::Serving), Mode::Serving | Mode::Gathering) {
+            self.condemned = None;
+        }
+        (self.scale, self.trail) = (None, None);
         if !self.is_finished() {
             for ids in held.iter().flat_map(IdSet::ranges).chain(self.ready.clear()) {
                 self.discard(ids, cx);
@@ -221,15 +259,31 @@ impl Queue {
         self.is_deleted() && self.condemned.as_ref().is_none_or(|condemned| condemned.is_empty())
     }
 
-    pub fn condemned(&mut self) -> Option<&mut Condemned> {
-        self.condemned.as_deref_mut()
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    pub fn is_arriving(&self) -> bool {
+        matches!(self.mode, Mode::Arriving | Mode::Stranded)
+    }
+
+    pub fn ready_count(&self) -> u64 {
+        self.ready.len()
     }
 
     /// Drops messages that are neither ready nor held any more.
     #[inline]
     fn discard<S: Store>(&mut self, ids: IdRange, cx: &mut Context<S>) {
         self.returns.clear(ids);
+        self.remove(ids, cx);
+    }
+
+    #[inline]
+    fn remove<S: Store>(&mut self, ids: IdRange, cx: &mut Context<S>) {
         cx.store.remove(self.id, ids);
+        if let Some(trail) = &mut self.trail {
+            trail.remove(ids);
+        }
     }
 
     /// Dead-letters messages that are neither ready nor held any more, or drops them if there is no route.
@@ -237,5 +291,8 @@ impl Queue {
         let Some(condemned) = &mut self.condemned else { return self.discard(ids, cx) };
         condemned.push(ids, reason);
         self.returns.clear(ids);
+        if cx.replicated {
+            cx.store.set_returns(self.id, ids, mark_of_death(reason));
+        }
     }
 }

@@ -27,6 +27,11 @@ impl RangeMap {
         (IdRange { start: ids.start, end: end.min(ids.end) }, number)
     }
 
+    /// The ranges that have been set, in order.
+    pub fn iter(&self) -> impl Iterator<Item = (IdRange, u32)> {
+        self.entries.iter().map(|(&end, &(start, number))| (IdRange { start, end }, number))
+    }
+
     /// The sum of the numbers of `ids`.
     pub fn sum(&self, mut ids: IdRange) -> u64 {
         let mut sum = 0;

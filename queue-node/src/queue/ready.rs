@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use warren_proto::{IdRange, IdSet, MessageId};
+use warren_proto::{IdRange, IdSet, MessageId, Timestamp};
 use warren_store::QueueContents;
 
 use crate::rules::{HIGH, NORMAL};
@@ -14,11 +14,18 @@ const HIGH_TURNS: u64 = 2;
 /// message counts as older than it is, and gets its turn a little early.
 const MAX_ALTERNATIONS: usize = 1024;
 
+/// After a restart, numbers go on from the time in milliseconds, with this many bits to spare. The earlier run would
+/// have had to give out 16 million a second to get there.
+const NUMBER_BITS_PER_MS: u32 = 14;
+const TIME_BITS: u32 = 42;
+
 #[derive(Debug, Default)]
 pub(super) struct Ready {
     /// The sub-queues that have been used, highest first.
     lanes: Vec<Lane>,
     len: u64,
+    /// The number of a new sub-queue's first message.
+    first_number: u64,
     /// Messages that an earlier run of the partition may have delivered before it lost them.
     doubtful: IdSet,
     quorum: Option<Box<QuorumOrder>>,
@@ -35,13 +42,13 @@ struct Lane {
 }
 
 #[derive(Debug, Default)]
-struct QuorumOrder {
+pub(super) struct QuorumOrder {
     /// Requeued messages, which go first.
-    returned: VecDeque<IdRange>,
+    pub returned: VecDeque<IdRange>,
     /// Messages taken from the lanes, modulo one more than [`HIGH_TURNS`].
-    turn: u64,
+    pub turn: u64,
     /// A normal message, and the first high-priority id that came after it.
-    alternations: VecDeque<(MessageId, MessageId)>,
+    pub alternations: VecDeque<(MessageId, MessageId)>,
 }
 
 impl Lane {
@@ -66,12 +73,79 @@ impl Ready {
             (lane.fresh, lane.undelivered) = (IdRange::new(next, 0), next);
         }
         for &undelivered in &contents.undelivered {
-            self.lane(undelivered.sub_queue()).undelivered = undelivered;
+            self.set_undelivered(undelivered);
         }
         for ids in contents.live.ranges() {
             self.lane(ids.start.sub_queue()).older.insert(ids);
         }
         self.len = contents.live.len();
+    }
+
+    pub fn set_undelivered(&mut self, first: MessageId) {
+        self.lane(first.sub_queue()).undelivered = first;
+    }
+
+    /// Gives out no id below `next` in its sub-queue, which has had no new message yet.
+    pub fn skip_to(&mut self, next: MessageId) {
+        let lane = self.lane(next.sub_queue());
+        lane.fresh = IdRange::new(lane.fresh.end.max(next), 0);
+    }
+
+    /// The same for every sub-queue, with a number that depends on the time.
+    pub fn start_numbers_at(&mut self, now: Timestamp) {
+        self.first_number = (now.0 % (1 << TIME_BITS)) << NUMBER_BITS_PER_MS;
+        for sub_queue in self.lanes.iter().map(Lane::sub_queue).collect::<Vec<_>>() {
+            self.skip_to(MessageId::first_in(sub_queue).plus(self.first_number));
+        }
+    }
+
+    /// For each sub-queue, the next id to give out.
+    pub fn next_ids(&self) -> impl Iterator<Item = MessageId> {
+        self.lanes.iter().map(|lane| lane.fresh.end)
+    }
+
+    pub fn quorum_order(&self) -> Option<&QuorumOrder> {
+        self.quorum.as_deref()
+    }
+
+    /// Takes up the order that another partition had, after [`Ready::recover`].
+    pub fn restore_quorum_order(
+        &mut self,
+        returned: impl Iterator<Item = IdRange>,
+        alternations: impl Iterator<Item = (MessageId, MessageId)>,
+        turn: u64,
+    ) {
+        let Some(order) = &mut self.quorum else { return };
+        (order.alternations, order.turn) = (alternations.collect(), turn);
+        for ids in returned {
+            self.take_back(IdSet::from_iter([ids]), |_| false).ranges().for_each(|ids| self.requeue(ids));
+        }
+    }
+
+    /// Takes out those of `wanted` that are here and may have been delivered. `has_returned` says whether any of a
+    /// range can be among a quorum queue's requeued messages, which take a search.
+    pub fn take_back(&mut self, mut wanted: IdSet, has_returned: impl Fn(IdRange) -> bool) -> IdSet {
+        let mut taken = IdSet::default();
+        for lane in &mut self.lanes {
+            for ids in wanted.ranges().flat_map(|ids| lane.older.within(ids)).collect::<Vec<_>>() {
+                lane.older.remove(ids);
+                lane.undelivered = lane.undelivered.max(ids.end);
+                wanted.remove(ids);
+                taken.insert(ids);
+            }
+        }
+        if let Some(order) = self.quorum.as_mut().filter(|_| wanted.ranges().any(has_returned)) {
+            for mut rest in std::mem::take(&mut order.returned) {
+                for ids in wanted.within(rest) {
+                    order.returned.extend(Some(IdRange { end: ids.start, ..rest }).filter(|kept| !kept.is_empty()));
+                    taken.insert(ids);
+                    rest.start = ids.end;
+                }
+                order.returned.extend(Some(rest).filter(|kept| !kept.is_empty()));
+            }
+        }
+        self.len -= taken.len();
+        taken
     }
 
     pub fn len(&self) -> u64 {
@@ -184,12 +258,24 @@ impl Ready {
         })
     }
 
+    /// For each sub-queue whose newest message has not been delivered, the id from which none has.
+    #[inline]
+    pub fn backlogs(&self) -> impl Iterator<Item = MessageId> {
+        self.lanes.iter().filter(|lane| lane.undelivered < lane.fresh.end).map(|lane| lane.undelivered)
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = IdRange> {
+        let returned = self.quorum.iter().flat_map(|order| order.returned.iter().copied());
+        let lanes = self.lanes.iter().flat_map(|lane| lane.older.ranges().chain([lane.fresh]));
+        returned.chain(lanes).filter(|ids| !ids.is_empty())
+    }
+
     /// Takes out everything.
     pub fn clear(&mut self) -> Vec<IdRange> {
-        let mut all = self.quorum.as_mut().map_or_else(Vec::new, |order| std::mem::take(&mut **order).returned.into());
+        let all = self.ranges().collect();
+        self.quorum.iter_mut().for_each(|order| **order = QuorumOrder::default());
         for lane in &mut self.lanes {
-            all.extend(std::mem::take(&mut lane.older).ranges());
-            all.extend(lane.head());
+            lane.older = IdSet::default();
             lane.fresh.start = lane.fresh.end;
         }
         (self.len, self.doubtful) = (0, IdSet::default());
@@ -199,7 +285,7 @@ impl Ready {
     #[inline]
     fn lane(&mut self, sub_queue: u8) -> &mut Lane {
         let place = self.lanes.binary_search_by(|lane| sub_queue.cmp(&lane.sub_queue())).unwrap_or_else(|place| {
-            let first = MessageId::first_in(sub_queue);
+            let first = MessageId::first_in(sub_queue).plus(self.first_number);
             self.lanes.reserve_exact(1);
             self.lanes
                 .insert(place, Lane { older: IdSet::default(), fresh: IdRange::new(first, 0), undelivered: first });

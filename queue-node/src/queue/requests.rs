@@ -6,7 +6,7 @@ use warren_store::Store;
 use super::consumers::Line;
 use super::dealing::{Appetite, ids_of};
 use super::expiry::Occasion;
-use super::{Life, Queue};
+use super::{Life, Mode, Queue};
 use crate::context::{Asker, ConsumerKey, Context, Response, Slot, Stall};
 
 /// A request that keeps its order with the others.
@@ -19,14 +19,16 @@ pub(super) enum Waiting {
 }
 
 impl Queue {
-    pub fn request<S: Store>(&mut self, asker: Asker, operation: Operation, cx: &mut Context<S>) {
+    pub fn request<S: Store>(&mut self, asker: Asker, operation: &Operation, cx: &mut Context<S>) {
         // Whatever came first, or is overdue, has its effect first. A stall is met again at the flush.
         let _ = self.run(cx);
-        let waiting = match operation {
+        let waiting = match *operation {
             Operation::Cancel(id) => return self.cancel(asker, ConsumerKey { front: asker.front, id }, cx),
             _ if self.life != Life::Open => return cx.reply_after_deletion(self.id, asker, Err(Refusal::NoQueue)),
-            Operation::Subscribe(terms) => {
-                let response = self.subscribe(ConsumerKey { front: asker.front, id: terms.consumer }, &terms, cx);
+            _ if self.mode == Mode::Leaving => return cx.out.reply(asker, Err(Refusal::NotLeader)),
+            _ if self.mode == Mode::Stranded => return cx.out.reply(asker, Err(Refusal::Unavailable)),
+            Operation::Subscribe(ref terms) => {
+                let response = self.subscribe(ConsumerKey { front: asker.front, id: terms.consumer }, terms, cx);
                 return cx.out.reply(asker, response);
             }
             Operation::Get { holder, no_ack } => {
@@ -43,7 +45,10 @@ impl Queue {
                 self.last_used = cx.now;
                 Waiting::Inspect
             }
-            Operation::Reattach(_) => return cx.out.reply(asker, Err(Refusal::Unavailable)),
+            Operation::Reattach(ref claim) => {
+                let response = self.reattach(asker.front, claim, cx);
+                return cx.out.reply(asker, response);
+            }
             Operation::Purge => Waiting::Purge,
             Operation::Delete { if_unused, if_empty } => Waiting::Delete { if_unused, if_empty },
         };
@@ -58,7 +63,18 @@ impl Queue {
         }
     }
 
-    fn subscribe<S: Store>(&mut self, key: ConsumerKey, terms: &Subscription, cx: &mut Context<S>) -> Response {
+    pub(super) fn refuse_requests<S: Store>(&mut self, refusal: Refusal, cx: &mut Context<S>) {
+        for (asker, _) in std::mem::take(&mut self.requests) {
+            cx.reply_after_deletion(self.id, asker, Err(refusal));
+        }
+    }
+
+    pub(super) fn subscribe<S: Store>(
+        &mut self,
+        key: ConsumerKey,
+        terms: &Subscription,
+        cx: &mut Context<S>,
+    ) -> Response {
         // RabbitMQ's quorum queues ignore the flag.
         let exclusive = terms.exclusive && !self.rules.is_quorum();
         if !self.consumers.admits(exclusive) {
@@ -67,6 +83,7 @@ impl Queue {
             return Err(Refusal::InUse);
         }
         cx.consumers.insert(key, (self.id, self.consumers.subscribe(key, terms, exclusive)));
+        self.consumed = self.rules.auto_delete || self.rules.expires_ms.is_some();
         Ok(Reply::Done)
     }
 

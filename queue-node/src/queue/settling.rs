@@ -5,6 +5,7 @@ use warren_proto::parcel::{DeathReason, Outcome};
 use warren_store::Store;
 
 use super::Queue;
+use super::condemned::MAX_RETURNS;
 use crate::context::{Context, Slot};
 use crate::rules::Kind;
 
@@ -51,9 +52,7 @@ impl Queue {
         self.end_reservation(slot);
         if self.consumers.unsubscribe(slot) && self.consumers.count() == 0 {
             self.last_used = cx.now;
-            if self.rules.auto_delete {
-                self.doom(cx);
-            }
+            self.doom_if_unused(cx);
         }
     }
 
@@ -64,7 +63,7 @@ impl Queue {
         }
     }
 
-    fn conclude<S: Store>(&mut self, ids: IdRange, outcome: Outcome, cx: &mut Context<S>) {
+    pub(super) fn conclude<S: Store>(&mut self, ids: IdRange, outcome: Outcome, cx: &mut Context<S>) {
         match (outcome, self.rules.kind) {
             (Outcome::Ack, _) => {
                 self.let_go(ids);
@@ -85,7 +84,7 @@ impl Queue {
     fn count_return<S: Store>(&mut self, mut rest: IdRange, delivery_limit: Option<u32>, cx: &mut Context<S>) {
         while !rest.is_empty() {
             let (ids, before) = self.returns.first(rest);
-            let returns = before.saturating_add(1);
+            let returns = MAX_RETURNS.min(before + 1);
             rest.start = ids.end;
             if delivery_limit.is_some_and(|limit| returns > limit) {
                 self.let_go(ids);

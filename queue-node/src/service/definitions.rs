@@ -18,6 +18,7 @@ impl Service {
     pub(super) fn follow_catalog(&mut self, now: Timestamp) {
         while let Some(update) = self.cursor.try_next() {
             let first = self.index.replace(update.index).is_none();
+            update.snapshot.iter().for_each(|snapshot| self.neighbourhood.start_snapshot(snapshot.horizon));
             match &update.snapshot {
                 Some(snapshot) if first => (self.since, self.cluster) = (update.index, snapshot.cluster),
                 Some(snapshot) if snapshot.cluster == self.cluster => self.forget_what_is_missing(&update),
@@ -27,8 +28,13 @@ impl Service {
             update.changes.iter().for_each(|change| self.apply(change, now));
         }
         let Some(index) = self.index else { return };
-        let round = Round { shard: &self.shard, data: &self.data, cluster: self.cluster, index, now };
-        self.hosts.values_mut().for_each(|host| host.advance(&round));
+        let round =
+            Round { shard: &self.shard, data: &self.data, askers: &self.askers, cluster: self.cluster, index, now };
+        let neighbours = self.neighbourhood.neighbours(&self.shard, &self.outbox);
+        for host in self.hosts.values_mut() {
+            host.advance(&round);
+            host.running().into_iter().for_each(|partition| partition.set_neighbours(neighbours));
+        }
     }
 
     /// Stops every partition and keeps its messages, because the catalog that defined them has been replaced.
@@ -41,13 +47,12 @@ impl Service {
 
     /// A snapshot is complete, so what it leaves out is gone.
     fn forget_what_is_missing(&mut self, snapshot: &Update) {
-        self.routers.clear();
         let mut placed: BTreeMap<PartitionId, foldhash::HashSet<_>> = BTreeMap::new();
         for change in &snapshot.changes {
-            if let Change::QueueAdded(queue) = change
-                && self.hosts.contains_key(&queue.partition)
-            {
-                placed.entry(queue.partition).or_default().insert(queue.id);
+            if let Change::QueueAdded(queue) = change {
+                for partition in keepers(queue).filter(|partition| self.hosts.contains_key(partition)) {
+                    placed.entry(partition).or_default().insert(queue.id);
+                }
             }
         }
         for (id, host) in &mut self.hosts {
@@ -72,29 +77,39 @@ impl Service {
                 catalog: self.catalog.clone(),
             };
             let replica = partition.is_replicated().then(|| Replica::start(partition.clone(), around()));
-            let identity = Identity { address, flow: self.shard.next_flow(), since: self.since };
+            let identity =
+                Identity { address, flow: self.shard.next_flow(), since: self.since, replicated: replica.is_some() };
             self.hosts.insert(partition.id, Host::new(partition.id, identity, replica));
         }
     }
 
     fn apply(&mut self, change: &Change, now: Timestamp) {
-        match change {
-            Change::NodeSet(node) if node.roles.router => drop(self.routers.insert(node.id)),
-            Change::NodeSet(node) => drop(self.routers.remove(&node.id)),
-            Change::PartitionSet(partition) => self.place(partition),
-            Change::QueueAdded(queue) => {
-                if let Some(host) = self.hosts.get_mut(&queue.partition) {
+        self.neighbourhood.apply(change);
+        let (before, after) = match change {
+            Change::PartitionSet(partition) => return self.place(partition),
+            Change::QueueAdded(queue) => (None, Some(queue)),
+            Change::QueueChanged { before, after } => (Some(before), Some(after)),
+            Change::QueueRemoved(queue) => (Some(queue), None),
+            _ => return,
+        };
+        if let Some(queue) = before {
+            for partition in keepers(queue).filter(|&old| !after.is_some_and(|it| keepers(it).any(|new| new == old))) {
+                self.hosts.get_mut(&partition).into_iter().for_each(|host| host.remove(queue.id));
+            }
+        }
+        if let Some(queue) = after {
+            for partition in keepers(queue) {
+                if let Some(host) = self.hosts.get_mut(&partition) {
                     host.declare(queue.id, Rules::from(&**queue), now);
                 }
             }
-            Change::QueueRemoved(queue) => {
-                if let Some(host) = self.hosts.get_mut(&queue.partition) {
-                    host.remove(queue.id);
-                }
-            }
-            _ => {}
         }
     }
+}
+
+/// The partitions that keep a queue: its own, or both ends of its move.
+fn keepers(queue: &catalog::Queue) -> impl Iterator<Item = PartitionId> {
+    std::iter::once(queue.moving.map_or(queue.partition, |plan| plan.from)).chain(queue.moving.map(|plan| plan.to))
 }
 
 impl From<&catalog::Queue> for Rules {
@@ -126,6 +141,7 @@ impl From<&catalog::Queue> for Rules {
                 (catalog::Overflow::DropHead | catalog::Overflow::RejectPublishDlx, _) => Overflow::DropHead,
             },
             dead_letters: settings.dead_letter_exchange.clone().map(route).map(Box::new),
+            moving: queue.moving.map(Box::new),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The life of one partition on its shard. An unreplicated one opens, runs, and stops if its store fails. A replicated
 //! one runs afresh in each term in which this node leads it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use foldhash::HashSet;
 use tokio::task::JoinHandle;
 use warren_catalog::{ClusterId, Report};
 use warren_proto::parcel::{Command, Parcel, Refusal, Routed};
-use warren_proto::{Address, CatalogIndex, NodeId, PartitionId, QueueId, Timestamp};
+use warren_proto::{Address, CatalogIndex, NodeId, PartitionId, Port, QueueId, Timestamp};
 use warren_runtime::{Shard, unblock};
 use warren_store::{Contents, LogStore, StoreError};
 
@@ -50,6 +50,7 @@ enum State {
 pub(super) struct Round<'a> {
     pub shard: &'a Shard,
     pub data: &'a Arc<dyn Volume>,
+    pub askers: &'a BTreeMap<PartitionId, BTreeSet<Address>>,
     pub cluster: ClusterId,
     pub index: CatalogIndex,
     pub now: Timestamp,
@@ -86,6 +87,10 @@ impl Host {
         })
     }
 
+    pub fn move_reports(&self) -> &[Report] {
+        if let State::Running(partition) = &self.state { partition.move_reports() } else { &[] }
+    }
+
     pub fn declare(&mut self, id: QueueId, rules: Rules, now: Timestamp) {
         if let Some(partition) = self.running() {
             partition.handle_declared(id, rules.clone(), now);
@@ -114,7 +119,7 @@ impl Host {
                 None
             }
             (_, Some(_)) => redirect(from, &parcel),
-            (_, None) => refuse(from, &parcel),
+            (_, None) => refuse(self.id, from, &parcel),
         }
     }
 
@@ -184,6 +189,11 @@ impl Host {
             self.news.push(Parcel::Leading { term: office.term(), serving: true });
             self.state = self.start(Backing::Replicated(store), contents, round.now);
             self.office = Some(office);
+            let askers = round.askers.get(&self.id).into_iter().flatten().copied();
+            let fronts = askers.filter(|asker| matches!(asker.port, Port::Front(_)));
+            if let Some(partition) = self.running() {
+                partition.await_fronts(fronts.collect());
+            }
         }
     }
 

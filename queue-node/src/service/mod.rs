@@ -3,6 +3,7 @@
 mod backing;
 mod definitions;
 mod host;
+mod neighbourhood;
 mod ownership;
 mod volume;
 
@@ -17,12 +18,13 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep};
 use warren_catalog::{Client, ClusterId, Cursor, HorizonPin, Report, Reporter, Request};
 use warren_proto::parcel::{Command, Parcel};
-use warren_proto::{Address, CatalogIndex, Epoch, FlowId, NodeId, PartitionId, Port, QueueId, Timestamp};
+use warren_proto::{Address, CatalogIndex, Epoch, FlowId, PartitionId, Port, QueueId, Timestamp};
 use warren_runtime::{Phase, Shard, now};
 use warren_store::StoreError;
 use warren_transport::{Event, Inbox, Outbox};
 
 use self::host::Host;
+use self::neighbourhood::Neighbourhood;
 pub use self::ownership::CLUSTER_FILE;
 pub(crate) use self::volume::folder as partition_folder;
 pub use self::volume::{Volume, VolumeError, is_partition_folder};
@@ -32,8 +34,8 @@ use crate::replica::refuse_call;
 /// How many events make a round at most. Then the round is flushed, and the shard's other tasks get their turn.
 const EVENTS_PER_ROUND: usize = 256;
 
-/// The pause before the catalog is asked again to delete a queue.
-const DELETION_RETRY: Duration = Duration::from_secs(1);
+/// The pause before the catalog is asked again for something that it has refused.
+const REQUEST_RETRY: Duration = Duration::from_secs(1);
 
 /// The longest sleep, which bounds how late a timer is after the time of day has been set forward.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -72,13 +74,14 @@ pub async fn run(
         index: None,
         since: CatalogIndex(0),
         cluster: ClusterId::default(),
-        routers: BTreeSet::new(),
+        neighbourhood: Neighbourhood::default(),
         hosts: BTreeMap::new(),
         askers: BTreeMap::new(),
         early: BTreeMap::new(),
         parcels: Vec::new(),
         lost_verdicts: BTreeMap::new(),
         deletions: JoinSet::new(),
+        move_requests: JoinSet::new(),
         alarm: Box::pin(tokio::time::sleep(Duration::ZERO)),
         alarm_at: None,
     };
@@ -105,8 +108,7 @@ struct Service {
     /// The index of that snapshot, and the catalog that it was of.
     since: CatalogIndex,
     cluster: ClusterId,
-    /// The nodes that have the router role.
-    routers: BTreeSet<NodeId>,
+    neighbourhood: Neighbourhood,
     hosts: BTreeMap<PartitionId, Host>,
     /// Who wants to know who leads each replicated partition, until its link goes down.
     askers: BTreeMap<PartitionId, BTreeSet<Address>>,
@@ -118,6 +120,7 @@ struct Service {
     /// Flows whose source could not be reached with a verdict. It may have seen its link come up before this end did.
     lost_verdicts: BTreeMap<(Address, FlowId), (PartitionId, Epoch)>,
     deletions: JoinSet<(PartitionId, QueueId)>,
+    move_requests: JoinSet<()>,
     alarm: Pin<Box<Sleep>>,
     /// When the alarm rings, if it is set.
     alarm_at: Option<Timestamp>,
@@ -202,6 +205,7 @@ impl Service {
             }
             Event::Parcel { .. } => {}
             Event::Up(node) => {
+                self.neighbourhood.handle_link();
                 let lost = self.lost_verdicts.extract_if(.., |(source, _), _| source.node == node);
                 for ((source, flow), (id, epoch)) in lost {
                     // If the link has broken again, the source sees that for itself.
@@ -210,6 +214,7 @@ impl Service {
                 self.hosts.values_mut().filter_map(Host::running).for_each(|partition| partition.handle_up(now));
             }
             Event::Down(node) => {
+                self.neighbourhood.handle_link();
                 self.early.retain(|(_, from), _| from.node != node || !matches!(from.port, Port::Front(_)));
                 self.askers.values_mut().for_each(|askers| askers.retain(|asker| asker.node != node));
                 self.hosts.values_mut().for_each(|host| host.handle_down(node, now));
@@ -243,7 +248,7 @@ impl Service {
     fn dispatch(&mut self, id: PartitionId, from: Address, parcel: Parcel, now: Timestamp) {
         let refusal = match self.hosts.get_mut(&id) {
             Some(host) => host.handle_parcel(from, parcel, now),
-            None => refuse(from, &parcel),
+            None => refuse(id, from, &parcel),
         };
         if let Some((to, answer)) = refusal {
             // The sender learns of a broken link for itself.
@@ -251,19 +256,12 @@ impl Service {
         }
     }
 
-    /// This shard's own router if the node has one, or else one of those that can be reached.
-    fn router(&self) -> Option<Address> {
-        let own = self.routers.get(&self.shard.node());
-        let node = *own.or_else(|| self.routers.iter().find(|node| self.outbox.is_up(**node)))?;
-        Some(Address { node, port: Port::Router(self.shard.index()) })
-    }
-
     fn flush(&mut self, now: Timestamp) {
         let Some(index) = self.index else { return };
-        let (router, mut oldest) = (self.router(), index);
+        let (neighbours, mut oldest) = (self.neighbourhood.neighbours(&self.shard, &self.outbox), index);
         for (&id, host) in &mut self.hosts {
             let port = Port::Partition(id);
-            host.running().into_iter().for_each(|partition| partition.set_router(router));
+            host.running().into_iter().for_each(|partition| partition.set_neighbours(neighbours));
             host.flush((index, now), self.askers.get(&id).into_iter().flatten(), &mut self.parcels);
             let mut unsent = None;
             for (to, parcel) in self.parcels.drain(..) {
@@ -286,10 +284,16 @@ impl Service {
             while let Some(queue) = partition.poll_deletion() {
                 self.deletions.spawn(delete(self.catalog.clone(), id, queue));
             }
+            while let Some(request) = partition.poll_move_request() {
+                while self.move_requests.try_join_next().is_some() {}
+                self.move_requests.spawn(insist(self.catalog.clone(), request));
+            }
             oldest = oldest.min(partition.oldest_catalog().unwrap_or(index));
         }
         self.pin.set(oldest);
-        let reports = || self.hosts.values().filter_map(Host::report);
+        let reports = || {
+            self.hosts.values().flat_map(|host| host.report().into_iter().chain(host.move_reports().iter().cloned()))
+        };
         if !reports().eq(self.reported.iter().cloned()) {
             self.reported = reports().collect();
             self.reporter.set(self.reported.clone());
@@ -321,9 +325,13 @@ impl Service {
 }
 
 async fn delete(catalog: Client, partition: PartitionId, queue: QueueId) -> (PartitionId, QueueId) {
-    while let Err(refusal) = catalog.submit(Request::DeleteQueue(queue)).await {
-        tracing::debug!("the catalog did not delete queue {queue}, and is asked again: {refusal}");
-        tokio::time::sleep(DELETION_RETRY).await;
-    }
+    insist(catalog, Request::DeleteQueue(queue)).await;
     (partition, queue)
+}
+
+async fn insist(catalog: Client, request: Request) {
+    while let Err(refusal) = catalog.submit(request.clone()).await {
+        tracing::debug!("the catalog has refused {request:?}, and is asked again: {refusal}");
+        tokio::time::sleep(REQUEST_RETRY).await;
+    }
 }

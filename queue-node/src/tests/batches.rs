@@ -173,6 +173,17 @@ fn a_stopped_partition_confirms_nothing_and_leaves_nobody_waiting() {
     assert_eq!((&last.0[0], last.verdicts()), (&Parcel::EpochFailed(FLOW, Epoch(1)), vec![]));
     assert_eq!(last.replies(), [Err(Refusal::Unavailable)]);
     assert!(last.notices().contains(&(1, Notice::Cancelled)));
-    let (to, verdict) = refuse(ROUTER, &Parcel::Routed(resent(&batch, None))).unwrap();
+    let (to, verdict) = refuse(id_of(HERE), ROUTER, &Parcel::Routed(resent(&batch, None))).unwrap();
     assert_eq!((to, Sent(vec![verdict]).verdicts()), (FRONT, vec![(1, vec![0, 1])]));
+}
+
+#[test]
+fn refusals_of_regrouped_records_name_their_positions_in_the_batch() {
+    let mut rig = Rig::new(Rules { max_length: Some(1), overflow: Overflow::RejectPublish, ..durable() });
+    let mut routed = Routed { positions: vec![1, 0, 2, 3, 7], ..rig.batch(&plain(0..4), &[QUEUE]) };
+    routed.spans[0].position = 1;
+    let (_, refusal) = refuse(id_of(HERE), ROUTER, &Parcel::Routed(routed.clone())).unwrap();
+    assert_eq!(Sent(vec![refusal]).verdicts(), [(1, vec![0, 2, 3, 7])]);
+    assert_eq!(rig.route(routed.clone()).finish().verdicts(), [(1, vec![2, 3, 7])]);
+    assert_eq!(rig.crash().route(resent(&routed, None)).finish().verdicts(), [(1, vec![2, 3, 7])]);
 }

@@ -1,6 +1,7 @@
 //! A dead letter is never lost between its two queues.
 
 use warren_proto::parcel::*;
+use warren_proto::{Address, NodeId, QueueId};
 
 use super::rig::*;
 use crate::{Overflow, Rules};
@@ -36,9 +37,9 @@ fn a_failed_epoch_is_sent_again_at_once_and_then_after_a_pause() {
 #[test]
 fn dead_letters_wait_for_a_router() {
     let mut rig = Rig::new(Rules { max_length: Some(0), ..with_dead_letters() });
-    rig.partition.set_router(None);
+    rig.learn(|neighbours| neighbours.routers.clear());
     assert_eq!(rig.publish(&plain(0..1)).finish().dead(), []);
-    rig.partition.set_router(Some(ROUTER));
+    rig.learn(|neighbours| neighbours.routers.push(ROUTER));
     assert_eq!(rig.finish().dead(), [(0, DeathReason::MaxLength)]);
 }
 
@@ -47,10 +48,10 @@ fn a_dead_letter_for_an_unavailable_queue_is_tried_again_later_or_when_a_node_re
     let (mut rig, batch) = after_rejection();
     assert_eq!(rig.answer(&batch, Some(1..2)).finish().0, []);
     assert_eq!(rig.stored(), [1]);
-    let sent = rig.pass(5000).finish();
+    let sent = rig.pass(1000).finish();
     assert_eq!(sent.dead(), [(1, DeathReason::Rejected)]);
     rig.answer(&sent.batches()[0], Some(0..1)).finish();
-    assert_eq!(rig.pass(5000).finish().0, []);
+    assert_eq!(rig.pass(1999).finish().0, []);
     rig.partition.handle_up(rig.now);
     assert_eq!(rig.finish().dead(), [(1, DeathReason::Rejected)]);
 }
@@ -91,4 +92,52 @@ fn dead_letters_beyond_the_window_wait_in_the_store() {
         rig.answer(&batch, None);
     }
     assert!(first.dead().iter().chain(&rig.flush().dead()).map(|(number, _)| *number).eq(0..10_000));
+}
+
+#[test]
+fn a_destination_that_is_down_holds_up_no_other_and_is_the_only_one_to_get_the_retry() {
+    const DOWN: QueueId = QueueId(8);
+    let defer = |rig: &mut Rig, Publish { stamp, .. }: &Publish| {
+        let routed = Routed { stamp: *stamp, dead_letters: true, ..Rig::new(durable()).batch(&plain(0..2), &[DOWN]) };
+        rig.give(ROUTER, crate::refuse(id_of(THERE), ROUTER, &Parcel::Routed(routed)).unwrap().1).finish()
+    };
+    let (mut rig, batch) = after_rejection();
+    // Those that have it know the same batch for a duplicate.
+    let again = defer(&mut rig, &batch).batches().remove(0);
+    assert_eq!((&again.batch, again.stamp.batch), (&batch.batch, batch.stamp.batch));
+    assert_eq!((defer(rig.pass(3000), &again).0, rig.stored()), (vec![], vec![0, 1]));
+    assert_eq!(rig.partition.oldest_catalog(), None);
+
+    let seen = rig.publish(&plain(3..4)).finish().seen();
+    let sent = rig.settle(Outcome::Reject, &seen).finish();
+    assert_eq!(sent.dead(), [(3, DeathReason::Rejected)]);
+    let retry = rig.answer(&sent.batches()[0], None).pass(1000).finish().batches().remove(0);
+    assert_eq!((numbers(&retry.batch.records), &retry.batch.death.as_ref().unwrap().only), (vec![0, 1], &vec![DOWN]));
+    rig.answer(&retry, None).finish();
+    assert_eq!(rig.stored(), []);
+}
+
+#[test]
+fn the_next_router_is_tried_when_the_nearest_keeps_failing_or_says_nothing() {
+    let farther = Address { node: NodeId(9), ..ROUTER };
+    let (mut rig, mut batch) = after_rejection();
+    rig.learn(|neighbours| neighbours.routers.push(farther));
+    let mut next = |rig: &mut Rig, pause: u64, fail: bool| {
+        if fail {
+            rig.give(ROUTER, Parcel::EpochFailed(batch.stamp.flow, batch.stamp.epoch));
+        }
+        let now = rig.pass(pause).now;
+        let sent: Vec<_> = rig.partition.flush(INDEX, now).collect();
+        let [(to, Parcel::Publish(publish))] = &sent[..] else { return None };
+        batch = publish.clone();
+        Some(*to)
+    };
+    assert_eq!([0, 10].map(|pause| next(&mut rig, pause, true)), [Some(ROUTER), Some(farther)]);
+    assert_eq!([9_999, 1, 20].map(|pause| next(&mut rig, pause, false)), [None, None, Some(ROUTER)]);
+}
+
+#[test]
+fn an_unfinished_dead_letter_is_marked_redelivered_after_a_crash() {
+    let seen = after_rejection().0.crash().subscribe(terms(2)).finish().seen();
+    assert!(seen.iter().map(|seen| (seen.number, seen.redelivered)).eq((0..3).map(|number| (number, true))));
 }

@@ -1,9 +1,12 @@
 mod batches;
 mod consumers;
 mod dead_letters;
+mod failover;
 mod group;
 mod lifetimes;
 mod model;
+mod moves;
+mod moves_under_faults;
 mod properties;
 mod replication;
 mod rig;

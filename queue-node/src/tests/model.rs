@@ -16,6 +16,8 @@ pub struct Entry {
     returns: u32,
     /// When it came back to a quorum queue.
     returned: Option<u64>,
+    /// It was there at a failover, which forgets how it stood to messages of the other priority.
+    recovered: bool,
 }
 
 pub struct Holder {
@@ -61,7 +63,8 @@ impl Model {
         let returned = places().filter(|p| self.ready[*p].returned.is_some()).min_by_key(|p| self.ready[*p].returned);
         let oldest = places().min_by_key(|p| message(p).number);
         let high = places().filter(|p| message(p).priority > 4).min_by_key(|p| message(p).number);
-        returned.or(high.filter(|_| self.dequeues % 3 != 2)).or(oldest)
+        let normal = places().filter(|p| message(p).priority <= 4).min_by_key(|p| message(p).number);
+        returned.or(high.filter(|_| self.dequeues % 3 != 2)).or(normal.filter(|p| self.ready[*p].recovered)).or(oldest)
     }
 
     fn pop(&mut self) -> Option<Entry> {
@@ -152,7 +155,8 @@ impl Model {
     pub fn publish(&mut self, messages: &[Message]) -> Vec<u32> {
         let mut refused = Vec::new();
         for (position, &message) in (0..).zip(messages) {
-            let entry = Entry { message, arrived: self.now, delivered: false, returns: 0, returned: None };
+            let entry =
+                Entry { message, arrived: self.now, delivered: false, returns: 0, returned: None, recovered: false };
             if self.rules.overflow == Overflow::DropHead {
                 self.ready.push(entry);
             } else if if self.rules.is_quorum() { self.full } else { self.exceeds(Some(message), 100) } {
@@ -208,6 +212,29 @@ impl Model {
         if !self.rules.is_quorum() {
             self.trim();
         }
+    }
+
+    /// What a new leader does not know.
+    pub fn fail_over(&mut self) {
+        (self.dequeues, self.full) = (0, false);
+        for entry in self.ready.iter_mut().chain(self.holders.values_mut().flat_map(|holder| &mut holder.held)) {
+            (entry.returned, entry.recovered) = (None, true);
+        }
+    }
+
+    /// A holder has not reattached. What it held is ready again, and has not been counted as returned.
+    pub fn lose(&mut self, consumer: u64) {
+        let held = self.holders.remove(&consumer).unwrap().held;
+        self.ready.extend(held.into_iter().map(|entry| Entry { returned: None, ..entry }));
+    }
+
+    /// Every holder with the terms that it has left, in the order of their turns.
+    pub fn claims(&mut self) -> Vec<(u64, Option<Subscription>)> {
+        self.holders.values_mut().for_each(|holder| holder.credit = holder.credit.max(0));
+        let mut holders: Vec<_> = self.holders.iter().collect();
+        holders.sort_by_key(|(_, holder)| (Reverse(holder.terms.as_ref().map(|terms| terms.priority)), holder.turn));
+        let left = |holder: &Holder| Some(Subscription { credit_bytes: holder.credit as u64, ..holder.terms.clone()? });
+        holders.into_iter().map(|(id, holder)| (*id, left(holder))).collect()
     }
 
     /// The numbers of the messages that are ready or held, in order.

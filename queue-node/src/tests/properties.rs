@@ -7,7 +7,7 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::select;
 use warren_proto::ConsumerId;
-use warren_proto::parcel::{Command, Operation, Outcome, Reply, Subscription};
+use warren_proto::parcel::{Command, Operation, Outcome, Parcel, Reattachment, Reply, Subscription};
 
 use super::model::{Handed, Model};
 use super::rig::*;
@@ -28,6 +28,24 @@ enum Step {
     Inspect,
     Purge,
     Pass(u64),
+    FailOver(Vec<Fate>),
+    Move { replicated: bool, fates: Vec<Fate> },
+}
+
+/// What becomes of a holder when its queue is served elsewhere.
+#[derive(Clone, Copy, Debug)]
+enum Fate {
+    /// It had acked so many of its messages and rejected so many more, and the queue had not heard.
+    Reattaches {
+        acked: usize,
+        rejected: usize,
+    },
+    Vanishes,
+}
+
+fn any_fates() -> impl Strategy<Value = Vec<Fate>> {
+    let reattaches = (0..2usize, 0..2usize).prop_map(|(acked, rejected)| Fate::Reattaches { acked, rejected });
+    vec(prop_oneof![4 => reattaches, 1 => Just(Fate::Vanishes)], 1..4)
 }
 
 fn any_rules() -> impl Strategy<Value = Rules> {
@@ -65,6 +83,8 @@ fn any_step() -> impl Strategy<Value = Step> {
         4 => any::<bool>().prop_map(|no_ack| Step::Get { no_ack }),
         1 => prop_oneof![3 => Just(Step::Inspect), 1 => Just(Step::Purge)],
         2 => (1..10u64).prop_map(Step::Pass),
+        1 => any_fates().prop_map(Step::FailOver),
+        1 => (any::<bool>(), any_fates()).prop_map(|(replicated, fates)| Step::Move { replicated, fates }),
     ]
 }
 
@@ -92,6 +112,26 @@ impl Pair {
 
     fn settle_model(&mut self, consumer: u64, held: &[Seen], outcome: Outcome) {
         self.model.settle(consumer, &held.iter().map(|seen| seen.number).collect::<Vec<_>>(), outcome);
+    }
+
+    fn carry_over(&mut self, successor: impl FnOnce(Rig) -> Rig, fates: &[Fate]) {
+        self.rig = successor(std::mem::replace(&mut self.rig, Rig::new(durable())));
+        self.rig.give(FRONT, Parcel::FlowEnded(FLOW));
+        let mut vanished = Vec::new();
+        for ((consumer, terms), &fate) in self.model.claims().into_iter().zip(fates.iter().cycle()) {
+            let Fate::Reattaches { acked, rejected } = fate else {
+                vanished.push(consumer);
+                continue;
+            };
+            let mut held = self.held(consumer);
+            let [acked, rejected] = [acked, rejected].map(|count| Vec::from_iter(held.drain(..count.min(held.len()))));
+            self.settle_model(consumer, &acked, Outcome::Ack);
+            self.settle_model(consumer, &rejected, Outcome::Reject);
+            let (acked, rejected) = (ids_of(&acked), ids_of(&rejected));
+            self.rig.reattach(Reattachment { acked, rejected, ..claim(consumer, terms, &held) });
+        }
+        vanished.into_iter().for_each(|consumer| self.model.lose(consumer));
+        self.rig.reattached();
     }
 
     /// Takes a step on both sides. Gives what the queue sent, if the step had to look at that.
@@ -158,6 +198,23 @@ impl Pair {
                 assert_eq!(rig.request(Operation::Purge).flush().replies(), [Ok(Reply::Removed(model.purge()))]);
             }
             Step::Pass(milliseconds) => model.now = rig.pass(milliseconds).now.0,
+            Step::FailOver(_) if !rig.identity.replicated => {}
+            Step::FailOver(fates) => {
+                model.fail_over();
+                self.carry_over(Rig::crash, &fates);
+            }
+            Step::Move { replicated, mut fates } => {
+                if model.rules.is_quorum() {
+                    // No order is promised between what a lost consumer held and messages of the other priority.
+                    fates.retain(|fate| !matches!(fate, Fate::Vanishes));
+                    fates.push(Fate::Reattaches { acked: 0, rejected: 0 });
+                }
+                // A leader that has just started is not sure of its fronts, and has its successor wait in any case.
+                model.now =
+                    rig.pass(warren_catalog::LEASE.as_millis() as u64 * u64::from(rig.identity.replicated)).now.0;
+                self.check(Step::Pass(0));
+                self.carry_over(|rig| rig.move_away(replicated), &fates);
+            }
         }
         None
     }
@@ -178,8 +235,13 @@ impl Pair {
 
 proptest! {
     #[test]
-    fn a_queue_behaves_like_its_model(rules in any_rules(), steps in vec(any_step(), 0..80), seed: Option<u64>) {
-        let mut rig = Rig::new(rules.clone());
+    fn a_queue_behaves_like_its_model(
+        rules in any_rules(),
+        replicated: bool,
+        steps in vec(any_step(), 0..80),
+        seed: Option<u64>,
+    ) {
+        let mut rig = if replicated { Rig::replicated(rules.clone()) } else { Rig::new(rules.clone()) };
         rig.store().misses = seed.map(|seed| (30, fastrand::Rng::with_seed(seed)));
         let model = Model::new(rules, rig.now.0);
         let mut pair = Pair { rig, model, seen: BTreeMap::new(), numbers: 0, consumers: 0 };

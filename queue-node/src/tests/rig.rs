@@ -1,19 +1,22 @@
 //! A partition on virtual time, with the test in the place of fronts and routers.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use warren_catalog::{Move, Request};
 use warren_proto::parcel::*;
 use warren_proto::record::{Flags, Record, Records};
 use warren_proto::*;
 use warren_store::Contents;
 
 use super::store::TestStore;
-use crate::{DeadLetterRoute, Identity, Partition, Rules};
+use crate::{DeadLetterRoute, Identity, Neighbours, Partition, Rules};
 
 pub const QUEUE: QueueId = QueueId(1);
 pub const FRONT: Address = Address { node: NodeId(1), port: Port::Front(0) };
 pub const ROUTER: Address = Address { node: NodeId(2), port: Port::Router(0) };
 pub const HERE: Address = Address { node: NodeId(3), port: Port::Partition(PartitionId(0)) };
+pub const THERE: Address = Address { node: NodeId(4), port: Port::Partition(PartitionId(1)) };
 pub const FLOW: FlowId = FlowId { session: SessionId(1), serial: 1 };
 pub const INDEX: CatalogIndex = CatalogIndex(7);
 
@@ -57,6 +60,19 @@ pub fn with_dead_letters() -> Rules {
 pub fn terms(consumer: u64) -> Subscription {
     let (consumer, credit_bytes) = (ConsumerId(consumer), u64::MAX);
     Subscription { consumer, no_ack: false, exclusive: false, priority: 0, prefetch: 0, credit_bytes, metered: false }
+}
+
+/// The claim of a consumer that holds these.
+pub fn claim(consumer: u64, subscription: Option<Subscription>, held: &[Seen]) -> Reattachment {
+    Reattachment { consumer: ConsumerId(consumer), subscription, held: ids_of(held), acked: vec![], rejected: vec![] }
+}
+
+pub fn ids_of(seen: &[Seen]) -> Vec<IdRange> {
+    seen.iter().map(|seen| IdRange::new(seen.id, 1)).collect()
+}
+
+pub fn id_of(partition: Address) -> PartitionId {
+    PartitionId(u32::from(partition == THERE))
 }
 
 /// One delivered message.
@@ -123,6 +139,8 @@ impl Sent {
 pub struct Rig {
     pub partition: Partition<TestStore>,
     pub now: Timestamp,
+    pub identity: Identity,
+    pub neighbours: Neighbours,
     queues: Vec<(QueueId, Rules)>,
     last_batch: u64,
 }
@@ -133,31 +151,115 @@ impl Rig {
     }
 
     pub fn with_queues(queues: Vec<(QueueId, Rules)>) -> Self {
-        Self::open(TestStore::default(), Contents::default(), queues, CatalogIndex(0), Timestamp(1000))
+        Self::at(HERE, false, queues, Timestamp(1000))
+    }
+
+    /// The first leader of a replicated partition.
+    pub fn replicated(rules: Rules) -> Self {
+        let mut rig = Self::at(HERE, true, Vec::new(), Timestamp(1000));
+        rig.declare(rules).finish();
+        rig
+    }
+
+    pub fn at(address: Address, replicated: bool, queues: Vec<(QueueId, Rules)>, now: Timestamp) -> Self {
+        let flow = FlowId { session: SessionId(address.node.0), serial: 0 };
+        let identity = Identity { address, flow, since: CatalogIndex(0), replicated };
+        let hosts = [HERE, THERE].map(|address| (id_of(address), vec![address.node])).into();
+        let neighbours = Neighbours { routers: vec![ROUTER], hosts, ..Neighbours::default() };
+        Self::open((identity, neighbours), Default::default(), queues, now)
     }
 
     fn open(
-        store: TestStore,
-        held: Contents,
+        (identity, neighbours): (Identity, Neighbours),
+        (mut store, held): (TestStore, Contents),
         queues: Vec<(QueueId, Rules)>,
-        since: CatalogIndex,
         now: Timestamp,
     ) -> Self {
-        let identity = Identity { address: HERE, flow: FlowId { session: SessionId(since.0), serial: 9 }, since };
+        store.replicated = identity.replicated;
         let mut partition = Partition::new(identity, store, held, queues.clone(), now);
-        partition.set_router(Some(ROUTER));
-        Self { partition, now, queues, last_batch: 0 }
+        partition.set_neighbours(&Arc::new(neighbours.clone()));
+        partition.await_fronts(vec![FRONT]);
+        Self { partition, now, identity, neighbours, queues, last_batch: 0 }
     }
 
-    /// Loses what was not synced, and starts again.
+    /// Changes what the partition knows of the cluster.
+    pub fn learn(&mut self, change: impl FnOnce(&mut Neighbours)) -> &mut Self {
+        change(&mut self.neighbours);
+        self.partition.set_neighbours(&Arc::new(self.neighbours.clone()));
+        self
+    }
+
+    pub fn declare(&mut self, rules: Rules) -> &mut Self {
+        self.queues = vec![(QUEUE, rules.clone())];
+        self.partition.handle_declared(QUEUE, rules, self.now);
+        self
+    }
+
+    pub fn remove(&mut self) -> &mut Self {
+        self.queues.clear();
+        self.partition.handle_removed(QUEUE);
+        self
+    }
+
+    /// Declares [`QUEUE`] again, with this move.
+    pub fn plan(&mut self, plan: Option<Move>) -> &mut Self {
+        self.declare(Rules { moving: plan.map(Box::new), ..self.queues[0].1.clone() })
+    }
+
+    /// Starts to move [`QUEUE`] to a new partition, and gives that.
+    pub fn start_move(&mut self, replicated: bool) -> (Self, Move) {
+        let address = if self.identity.address == HERE { THERE } else { HERE };
+        let (from, to) = (id_of(self.identity.address), id_of(address));
+        let plan = Move { id: CatalogIndex(1 + u64::from(to.0)), from, to, switched: None };
+        let mut target = Self::at(address, replicated, Vec::new(), self.now);
+        target.learn(|neighbours| neighbours.routers.clone_from(&self.neighbours.routers));
+        target.command(Command::Reattached(CatalogIndex(0))).finish();
+        target.declare(self.plan(Some(plan)).queues[0].1.clone());
+        (target, plan)
+    }
+
+    /// Carries a move's parcels there and back once. Says whether there were any.
+    pub fn exchange(&mut self, target: &mut Self) -> bool {
+        let carry = |from: &mut Self, to: &mut Self| {
+            let Sent(parcels) = from.finish();
+            assert!(parcels.iter().all(|parcel| matches!(parcel, Parcel::Transfer(_))), "{parcels:?}");
+            parcels.into_iter().map(|parcel| _ = to.give(from.identity.address, parcel)).count()
+        };
+        carry(self, target) + carry(target, self) > 0
+    }
+
+    /// Moves [`QUEUE`] to a new partition, which then waits for its consumers.
+    pub fn move_away(mut self, replicated: bool) -> Self {
+        let (mut target, plan) = self.start_move(replicated);
+        while self.exchange(&mut target) {}
+        assert_eq!(self.partition.poll_move_request(), Some(Request::SwitchMove { queue: QUEUE, id: plan.id }));
+        for rig in [&mut self, &mut target] {
+            rig.plan(Some(Move { switched: Some(INDEX), ..plan })).learn(|neighbours| neighbours.horizon = INDEX);
+        }
+        target.store().misses = self.store().misses.clone();
+        while self.exchange(&mut target) {}
+        assert_eq!(target.partition.poll_move_request(), Some(Request::FinishMove { queue: QUEUE, id: plan.id }));
+        assert_eq!((self.remove().finish().0, self.store().state.queues.len()), (vec![], 0));
+        target.plan(None);
+        target
+    }
+
+    /// Loses what was not synced, and starts again: as a new leader, if it is replicated.
     pub fn crash(self) -> Self {
         let queues = self.queues.clone();
         self.crash_into(queues)
     }
 
     pub fn crash_into(self, queues: Vec<(QueueId, Rules)>) -> Self {
-        let (store, contents) = self.partition.abort().0.crash();
-        Self::open(store, contents, queues, INDEX, self.now)
+        self.crash_since(queues, INDEX)
+    }
+
+    /// The same, with the catalog at `index`.
+    pub fn crash_since(self, queues: Vec<(QueueId, Rules)>, index: CatalogIndex) -> Self {
+        let flow = FlowId { serial: self.identity.flow.serial + 1, ..self.identity.flow };
+        let since = if self.identity.replicated { CatalogIndex(0) } else { index };
+        let identity = Identity { flow, since, ..self.identity };
+        Self::open((identity, self.neighbours), self.partition.abort().0.crash(), queues, self.now)
     }
 
     pub fn store(&mut self) -> &mut TestStore {
@@ -221,8 +323,15 @@ impl Rig {
     }
 
     pub fn settle(&mut self, outcome: Outcome, seen: &[Seen]) -> &mut Self {
-        let ids = seen.iter().map(|seen| IdRange::new(seen.id, 1)).collect();
-        self.command(Command::Settle { consumer: ConsumerId(seen[0].consumer), outcome, ids })
+        self.command(Command::Settle { consumer: ConsumerId(seen[0].consumer), outcome, ids: ids_of(seen) })
+    }
+
+    pub fn reattach(&mut self, claim: Reattachment) -> &mut Self {
+        self.request(Operation::Reattach(Box::new(claim)))
+    }
+
+    pub fn reattached(&mut self) -> &mut Self {
+        self.command(Command::Reattached(INDEX))
     }
 
     /// Answers a batch of dead letters.
@@ -241,6 +350,11 @@ impl Rig {
         Sent(self.partition.flush(INDEX, self.now).map(|(_, parcel)| parcel).collect())
     }
 
+    /// Ends the store's loads.
+    pub fn load(&mut self) {
+        std::mem::take(&mut self.store().loading).into_iter().for_each(|id| self.partition.handle_loaded(id));
+    }
+
     /// Runs rounds, loads and syncs until there is nothing to do at this time.
     pub fn finish(&mut self) -> Sent {
         let mut sent = Sent::default();
@@ -248,8 +362,8 @@ impl Rig {
             sent.0.extend(self.flush().0);
             self.store().sync();
             sent.0.extend(self.flush().0);
-            std::mem::take(&mut self.store().loading).into_iter().for_each(|id| self.partition.handle_loaded(id));
-            if self.partition.deadline().is_none_or(|at| at > self.now) {
+            self.load();
+            if self.partition.deadline().is_none_or(|at| at > self.now) && !self.store().is_behind() {
                 return sent;
             }
         }

@@ -40,6 +40,8 @@ pub struct TestStore {
     last: Commit,
     safe: Commit,
     dirty: bool,
+    /// Its commits cover every change, and not only messages.
+    pub replicated: bool,
     pub appends: usize,
     pub reads: usize,
     pub no_room: bool,
@@ -53,6 +55,11 @@ fn each(ids: IdRange) -> impl Iterator<Item = MessageId> {
 }
 
 impl TestStore {
+    /// Whether a sync would make anything safe.
+    pub fn is_behind(&self) -> bool {
+        self.safe < self.last
+    }
+
     pub fn sync(&mut self) {
         (self.safe, self.synced) = (self.last, self.state.clone());
     }
@@ -75,7 +82,7 @@ impl TestStore {
             }
         });
         let contents = Contents { queues: queues.collect(), marks: state.marks.clone().into_iter().collect() };
-        (Self { synced: state.clone(), state, ..Self::default() }, contents)
+        (Self { synced: state.clone(), state, misses: self.misses, ..Self::default() }, contents)
     }
 
     fn shelf(&mut self, queue: QueueId) -> &mut Shelf {
@@ -89,6 +96,7 @@ impl Store for TestStore {
     }
 
     fn delete(&mut self, queue: QueueId) {
+        self.dirty |= self.replicated;
         self.state.queues.remove(&queue).expect("the queue exists");
     }
 
@@ -124,10 +132,12 @@ impl Store for TestStore {
     }
 
     fn remove(&mut self, queue: QueueId, ids: IdRange) {
+        self.dirty |= self.replicated;
         each(ids).for_each(|id| drop(self.shelf(queue).messages.remove(&id).expect("a message is removed once")));
     }
 
     fn set_returns(&mut self, queue: QueueId, ids: IdRange, returns: u32) {
+        self.dirty |= self.replicated;
         each(ids).for_each(|id| self.shelf(queue).messages.get_mut(&id).expect("it is live").returns = returns);
     }
 
