@@ -99,3 +99,20 @@ fn alternating_persistent_and_transient_messages_take_no_entry_each() {
     let live = &Rig::open(&disk, 2, BUDGET_BYTES).unwrap().1.queues[0].live;
     assert!(live.range_count() < 1100 && (0..COUNT).step_by(2).all(|number| live.contains(MessageId(number))));
 }
+
+#[test]
+fn a_queue_that_is_deleted_and_copied_in_again_has_its_new_messages_and_its_memo_after_a_restart() {
+    let mut rig = Rig::new(DISK_BYTES, BUDGET_BYTES);
+    rig.store.create(QUEUE, true);
+    rig.store.append(&rig.run(500, 30, true), &[(QUEUE, MessageId(0))]);
+    rig.settle();
+    rig.store.delete(QUEUE);
+    rig.settle();
+    rig.fill(&[QUEUE], 0..20, true);
+    rig.store.set_memo(QUEUE, "memo".into());
+    let disk = rig.disk.clone();
+    rig.close(Vec::new()).unwrap();
+    let (mut rig, contents) = Rig::open(&disk, 2, BUDGET_BYTES).unwrap();
+    assert_eq!((contents.queues[0].live.len(), &contents.queues[0].memo[..]), (20, &b"memo"[..]));
+    rig.assert_holds(QUEUE, 0..20);
+}
