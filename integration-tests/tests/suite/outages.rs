@@ -1,5 +1,7 @@
 //! One role fails, and the others carry on.
 
+use std::time::{Duration, Instant};
+
 use crate::harness::*;
 
 in_shapes!([split, wide]:
@@ -8,7 +10,12 @@ in_shapes!([split, wide]:
     a_crashed_front_gives_up_its_deliveries_and_exclusive_queues,
     a_dead_letter_waits_for_a_router_even_through_a_crash,
 );
-in_shapes!([wide]: one_router_is_enough, queues_on_other_nodes_outlive_a_queue_node);
+in_shapes!([wide]:
+    one_router_is_enough,
+    a_router_that_dies_under_load_goes_unnoticed,
+    a_router_that_hangs_under_load_goes_unnoticed,
+    queues_on_other_nodes_outlive_a_queue_node,
+);
 
 /// Publishes "0" to "299" to "jobs" while `role` crashes with some of them on their way.
 async fn publish_through_a_crash(cluster: &mut Cluster, publisher: &Client, role: &str) {
@@ -87,6 +94,105 @@ async fn one_router_is_enough(cluster: &mut Cluster) {
         }
         cluster.launch(router);
     }
+}
+
+async fn a_router_that_dies_under_load_goes_unnoticed(cluster: &mut Cluster) {
+    let traffic = Traffic::start(cluster, &cluster.client().await.scattered_queues().await[..2]).await;
+    let faults = async {
+        for router in cluster.nodes_with("router").repeat(2) {
+            cluster.kill(router);
+            traffic.flows().await;
+            cluster.launch(router);
+        }
+    };
+    assert_eq!(traffic.during(faults).await.marked, 0);
+}
+
+/// It wakes up with batches that have long been sent again through the other.
+async fn a_router_that_hangs_under_load_goes_unnoticed(cluster: &mut Cluster) {
+    let traffic = Traffic::start(cluster, &cluster.client().await.scattered_queues().await[..2]).await;
+    let faults = async {
+        for router in cluster.nodes_with("router") {
+            cluster.process(router).signal(Signal::STOP);
+            traffic.flows().await;
+            cluster.process(router).signal(Signal::CONT);
+            traffic.flows().await;
+        }
+    };
+    assert_eq!(traffic.during(faults).await.marked, 0);
+}
+
+#[tokio::test]
+async fn a_front_that_stays_dead_or_hung_gives_up_its_deliveries_and_exclusive_queues() {
+    let shape = Shape::of(&[
+        ("dead", &["front"]),
+        ("hung", &["front"]),
+        ("survivor", &["front", "router", "queue", "catalog"]),
+    ]);
+    let mut cluster = Cluster::start(shape).await;
+    let survivor = Client::connect(cluster.amqp("survivor")).await;
+    survivor.queue("jobs").await;
+    survivor.fill("jobs", 2).await;
+    let mut holders = Vec::new();
+    for front in ["dead", "hung"] {
+        let client = Client::connect(cluster.amqp(front)).await;
+        client.declare(front, QueueDeclareOptions::exclusive(), table! {}).await;
+        holders.push((client.take("jobs").await, client));
+    }
+    cluster.kill("dead");
+    cluster.process("hung").signal(Signal::STOP);
+
+    survivor.await_ready("jobs", 2).await;
+    for body in numbers(0..2) {
+        let job = survivor.take("jobs").await;
+        assert_eq!((job.body(), job.redelivered), (&*body, true));
+    }
+    for name in ["dead", "hung"] {
+        until("an exclusive queue to go", async || !survivor.has_queue(name).await).await;
+        survivor.declare(name, QueueDeclareOptions::exclusive(), table! {}).await;
+    }
+
+    cluster.process("hung").signal(Signal::CONT);
+    Client::connect(cluster.amqp("hung")).await.publish("", "hung", "for its new owner").await;
+    assert_eq!(survivor.drain("hung").await, ["for its new owner"]);
+    cluster.assert_healthy();
+}
+
+#[tokio::test]
+async fn publishers_wait_for_a_lost_queue_node_and_are_then_nacked_while_its_consumers_wait_on() {
+    const WAIT: Duration = Duration::from_secs(1);
+    let shape = Shape::split()
+        .and("queue-2", &["queue"])
+        .tuned("queue_node_wait", r#""1s""#)
+        .rule("queues = 'far'\nnodes = ['queue-2']")
+        .rule("queues = 'near'\nnodes = ['queue-1']");
+    let mut cluster = Cluster::start(shape).await;
+    let (publisher, consumer) = cluster.clients().await;
+    publisher.queue("near").await;
+    publisher.queue("far").await;
+    let mut far = consumer.consume("far").await;
+    publisher.publish("", "far", "before").await;
+    assert_eq!(far.next().await.body(), "before");
+
+    let lost = Instant::now();
+    cluster.kill("queue-2");
+    let mut confirms = Vec::new();
+    for (queue, body) in [("near", "0"), ("far", "refused"), ("near", "1")] {
+        confirms.push(publisher.send("", queue, body, persistent()).await);
+    }
+    for (confirm, acked) in confirms.into_iter().zip([true, false, true]) {
+        assert_eq!(step("a verdict", confirm).await.unwrap().is_ack(), acked);
+    }
+    assert!(lost.elapsed() >= WAIT, "nacked after only {:?}", lost.elapsed());
+    publisher.publish("", "near", "2").await;
+    assert_eq!(consumer.drain("near").await, numbers(0..3));
+
+    cluster.launch("queue-2");
+    let again = far.next().await;
+    assert_eq!((again.body(), again.redelivered), ("before", true));
+    until("the router to hear of it", async || publisher.offer("", "far", "after").await.is_ack()).await;
+    assert_eq!(far.next().await.body(), "after");
+    cluster.assert_healthy();
 }
 
 /// This also shows that `scattered_queues`, on which other tests rely, does use both queue nodes.

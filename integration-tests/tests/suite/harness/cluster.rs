@@ -10,46 +10,15 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
-use super::{Client, Process, Raw, Signal, until, warren};
+use super::shape::Node;
+use super::{Client, Process, Raw, Shape, Signal, until, warren};
 
 /// Ports are handed out upwards from here, staying below those that the kernel gives to outgoing connections.
 const FIRST_PORT: u16 = 16_000;
 /// Its cluster address, the one after it, AMQP and HTTP.
 const PORTS_PER_NODE: u16 = 4;
-
-/// How the roles are spread over processes.
-pub struct Shape {
-    nodes: &'static [(&'static str, &'static [&'static str])],
-    /// Keys for every node, each with its value as TOML.
-    tuning: Vec<(&'static str, &'static str)>,
-}
-
-impl Shape {
-    /// `warren serve`.
-    pub fn single() -> Self {
-        Self { nodes: &[("serve", &["front", "router", "queue", "catalog"])], tuning: Vec::new() }
-    }
-
-    /// One process for each role.
-    pub fn split() -> Self {
-        let nodes: &[(_, &[_])] =
-            &[("front-1", &["front"]), ("router-1", &["router"]), ("queue-1", &["queue", "catalog"])];
-        Self { nodes, tuning: Vec::new() }
-    }
-
-    /// Two processes for each role, with two shards in each, and work spread over all of them.
-    pub fn wide() -> Self {
-        let nodes: &[(_, &[_])] = &[
-            ("front-1", &["front"]),
-            ("front-2", &["front"]),
-            ("router-1", &["router"]),
-            ("router-2", &["router"]),
-            ("queue-1", &["queue", "catalog"]),
-            ("queue-2", &["queue"]),
-        ];
-        Self { nodes, tuning: vec![("shards", "2"), ("spread", "true")] }
-    }
-}
+/// Ports are kept for this many nodes that join later.
+const MAX_JOINERS: usize = 3;
 
 pub struct Cluster {
     /// Before `folder`, so that the processes are gone before their files are.
@@ -77,28 +46,52 @@ impl Cluster {
     /// Writes the topology and the secret, and starts nothing.
     pub fn prepare(shape: Shape) -> Self {
         static NEXT_PORT: AtomicU16 = AtomicU16::new(FIRST_PORT);
-        let first_port = NEXT_PORT.fetch_add(shape.nodes.len() as u16 * PORTS_PER_NODE, Ordering::Relaxed);
+        let ports = (shape.nodes.len() + MAX_JOINERS) as u16 * PORTS_PER_NODE;
+        let first_port = NEXT_PORT.fetch_add(ports, Ordering::Relaxed);
         let folder = TempDir::with_prefix("warren-").unwrap();
         let cluster = Self { processes: BTreeMap::new(), folder, shape, first_port, down: Vec::new() };
-        fs::write(cluster.folder().join("topology.toml"), cluster.topology()).unwrap();
+        cluster.write_topology();
         fs::write(cluster.folder().join("cluster.secret"), "a secret of more than thirty-two bytes").unwrap();
         cluster
     }
 
-    pub fn topology(&self) -> String {
+    /// The founders' file never names a node that joined later.
+    fn write_topology(&self) {
+        let founders = self.shape.nodes.iter().filter(|node| !node.joined);
+        fs::write(self.folder().join("topology.toml"), self.topology(founders)).unwrap();
+    }
+
+    fn topology<'a>(&self, nodes: impl Iterator<Item = &'a Node>) -> String {
         let mut text = String::from("[cluster]\nsecret_file = \"cluster.secret\"\n");
         text.extend(self.shape.tuning.iter().map(|(key, value)| format!("{key} = {value}\n")));
-        for &(name, roles) in self.shape.nodes {
-            let address = self.address(name, 0);
-            text += &format!("\n[nodes.{name}]\nroles = {roles:?}\naddress = \"{address}\"\n");
+        for Node { name, roles, keys, .. } in nodes {
+            let mut keys = keys.clone();
+            keys.entry("address").or_insert(format!("\"{}\"", self.links(name)));
+            text += &format!("\n[nodes.{name}]\nroles = {roles:?}\n");
+            text.extend(keys.iter().map(|(key, value)| format!("{key} = {value}\n")));
             if roles.contains(&"front") {
                 text += &format!("amqp = \"{}\"\nhttp = \"{}\"\n", self.amqp(name), self.http(name));
             }
-            if roles.contains(&"queue") {
+            if roles.contains(&"queue") || roles.contains(&"catalog") {
                 text += &format!("data = \"data/{name}\"\n");
             }
         }
+        text.extend(self.shape.rules.iter().map(|rule| format!("\n[[placement]]\n{rule}\n")));
         text
+    }
+
+    /// Changes the topology, for nodes that start from now on.
+    pub fn reshape(&mut self, change: impl FnOnce(Shape) -> Shape) {
+        self.shape = change(self.shape.clone());
+        self.write_topology();
+    }
+
+    /// Starts a node that no other has heard of, from a file of its own.
+    pub fn join(&mut self, name: &'static str, roles: &'static [&'static str]) {
+        self.shape.nodes.push(Node { joined: true, ..Node::new(name, roles) });
+        let known = self.shape.nodes.iter().filter(|node| !node.joined || node.name == name);
+        fs::write(self.folder().join(format!("{name}.toml")), self.topology(known)).unwrap();
+        self.launch(name);
     }
 
     pub fn folder(&self) -> &Path {
@@ -106,16 +99,21 @@ impl Cluster {
     }
 
     pub fn nodes(&self) -> Vec<&'static str> {
-        self.shape.nodes.iter().map(|&(name, _)| name).collect()
+        self.shape.nodes.iter().map(|node| node.name).collect()
     }
 
     pub fn nodes_with(&self, role: &str) -> Vec<&'static str> {
-        self.shape.nodes.iter().filter(|(_, roles)| roles.contains(&role)).map(|&(name, _)| name).collect()
+        self.shape.nodes.iter().filter(|node| node.roles.contains(&role)).map(|node| node.name).collect()
     }
 
     fn address(&self, node: &str, offset: u16) -> SocketAddr {
         let index = self.nodes().iter().position(|&name| name == node).unwrap();
         own_address(self.first_port + index as u16 * PORTS_PER_NODE + offset)
+    }
+
+    /// Where a node listens to its peers.
+    pub fn links(&self, node: &str) -> SocketAddr {
+        self.address(node, 0)
     }
 
     pub fn amqp(&self, node: &str) -> SocketAddr {
@@ -154,9 +152,12 @@ impl Cluster {
         if node == "serve" {
             let (amqp, http) = (self.amqp(node).to_string(), self.http(node).to_string());
             let mut serve = warren(&["serve", "--amqp", &amqp, "--http", &http, "--data", "data/serve"]);
-            let flag = |(key, value): &(&str, &str)| format!("--{}={}", key.replace('_', "-"), value.trim_matches('"'));
+            let flag =
+                |(key, value): (&&str, &&str)| format!("--{}={}", key.replace('_', "-"), value.trim_matches('"'));
             serve.args(self.shape.tuning.iter().map(flag));
             serve
+        } else if self.shape.nodes.iter().any(|it| it.name == node && it.joined) {
+            warren(&["node", node, "--topology", &format!("{node}.toml")])
         } else {
             warren(&["node", node, "--topology", "topology.toml"])
         }
@@ -195,11 +196,16 @@ impl Cluster {
 
     /// Waits until a node listens to its peers.
     pub async fn await_node(&self, node: &str) {
-        until("a node to listen", async || TcpStream::connect(self.address(node, 0)).await.is_ok()).await;
+        until("a node to listen", async || TcpStream::connect(self.links(node)).await.is_ok()).await;
     }
 
     pub fn process(&mut self, node: &str) -> &mut Process {
         self.processes.get_mut(node).unwrap()
+    }
+
+    /// The running nodes, by process id.
+    pub fn names(&self) -> BTreeMap<u32, &'static str> {
+        self.processes.iter().map(|(&name, process)| (process.id(), name)).collect()
     }
 
     /// `kill -9`.
@@ -239,8 +245,7 @@ impl Cluster {
 
     /// Restarts every node with one more tuning key, whose value is given as TOML.
     pub async fn retune(&mut self, key: &'static str, value: &'static str) {
-        self.shape.tuning.push((key, value));
-        fs::write(self.folder().join("topology.toml"), self.topology()).unwrap();
+        self.reshape(|shape| shape.tuned(key, value));
         self.restart().await;
     }
 

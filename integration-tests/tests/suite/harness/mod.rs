@@ -4,11 +4,14 @@ mod client;
 mod cluster;
 mod process;
 mod raw;
+mod shape;
+mod sockets;
+mod traffic;
 
 use std::time::{Duration, Instant};
 
 pub use client::*;
-pub use cluster::{Cluster, Shape};
+pub use cluster::Cluster;
 pub use lapin::BasicProperties;
 pub use lapin::options::*;
 pub use lapin::protocol::{AMQPClass, basic, channel, confirm, connection, exchange, queue, tx};
@@ -16,6 +19,9 @@ pub use lapin::types::{AMQPValue, FieldTable};
 pub use process::{Process, warren};
 pub use raw::{Raw, frame};
 pub use rustix::process::Signal;
+pub use shape::Shape;
+pub use sockets::Meter;
+pub use traffic::Traffic;
 
 pub(crate) use crate::{in_every_shape, in_shapes, receive, table};
 
