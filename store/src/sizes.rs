@@ -40,6 +40,11 @@ impl Sizes {
         2 * self.unwritten_bytes
     }
 
+    /// While commits are small, the log's file is grown by this much ahead of them.
+    pub fn ahead_bytes(&self) -> u64 {
+        (self.segment_bytes / 4).min(256 * KIB)
+    }
+
     /// Compaction starts when it would free this much.
     pub fn waste_bytes(&self) -> u64 {
         self.segment_bytes / 4

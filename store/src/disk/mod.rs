@@ -57,6 +57,8 @@ pub trait DiskFile: Send {
     fn read_at(&self, offset: u64, size: usize) -> io::Result<Vec<u8>>;
     /// Writes all of `bytes`.
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// The file's size.
+    fn size(&self) -> io::Result<u64>;
     /// Cuts the file to `size`.
     fn truncate(&self, size: u64) -> io::Result<()>;
     /// Takes `size` bytes of the disk for the file.
@@ -121,6 +123,10 @@ impl File {
 
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         named(self.inner.write_at(offset, bytes), "write", || self.path.clone())
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        named(self.inner.size(), "measure", || self.path.clone())
     }
 
     pub fn truncate(&self, size: u64) -> Result<()> {

@@ -108,6 +108,10 @@ impl DiskFile for RealFile {
         self.change(|file| file.write_all_at(bytes, offset))
     }
 
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
     fn truncate(&self, size: u64) -> io::Result<()> {
         self.change(|file| file.set_len(size))
     }

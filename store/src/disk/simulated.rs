@@ -254,6 +254,10 @@ impl DiskFile for SimulatedFile {
         if fits < size { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.disk.call()?.files[self.file].cached.len() as u64)
+    }
+
     fn truncate(&self, size: u64) -> io::Result<()> {
         self.disk.call()?.files[self.file].change(Change::Resize(size as usize));
         Ok(())

@@ -182,16 +182,20 @@ impl LogStore {
     pub(super) fn give_back_memory(&mut self) {
         let paging = &mut self.paging;
         paging.overhead.set(paging.held.0 * RESIDENT_OVERHEAD_BYTES);
-        if !paging.budget.is_short() || paging.held.0 == 0 {
-            paging.cannot_spill = false;
+        let short = paging.budget.is_short();
+        paging.cannot_spill &= short && paging.held.0 > 0;
+        // Dropping what is on disk is cheap, so it starts well before spilling does.
+        if paging.budget.used_bytes() <= paging.share(2) || paging.held.0 == 0 {
             return;
         }
         if paging.fresh_runs < RELIEF_RUNS.max(paging.kept_runs / 4) && paging.fresh_bytes < paging.share(RELIEF_SHARE)
         {
             return;
         }
-        self.spill();
-        self.shed();
+        if short {
+            self.spill();
+        }
+        self.shed(short && !self.paging.cannot_spill);
         let paging = &mut self.paging;
         (paging.fresh_runs, paging.fresh_bytes, paging.kept_runs) = (0, 0, paging.held.0);
         paging.overhead.set(paging.held.0 * RESIDENT_OVERHEAD_BYTES);
@@ -225,14 +229,14 @@ impl LogStore {
         });
     }
 
-    /// Drops what is on disk, but for what busy queues will read next, and copies the rest out of its buffers.
-    fn shed(&mut self) {
+    /// Drops what is on disk, but for what busy queues will read next, and may copy the rest out of its buffers.
+    fn shed(&mut self, copy_out: bool) {
         let is_busy = |cache: &Cache| cache.wanted_at != 0 && cache.wanted_at + 1 >= self.tick && !cache.is_empty();
         let mut busy = 0;
         for_each_cache(&mut self.inventory, &self.paging.holders, |_, cache| busy += usize::from(is_busy(cache)));
         let window = self.paging.share(4 * busy.max(2));
 
-        let Paging { budget, held, holders, cannot_spill, .. } = &mut self.paging;
+        let Paging { budget, held, holders, .. } = &mut self.paging;
         let mut copies = HashMap::<u64, Records, FixedState>::default();
         for_each_cache(&mut self.inventory, holders, |_, cache| {
             let (mut room, wanted) = (if is_busy(cache) { window } else { 0 }, cache.wanted);
@@ -241,7 +245,7 @@ impl LogStore {
                 room = room.saturating_sub(if ahead { resident.cost() } else { 0 });
                 !resident.saved || (ahead && room > 0)
             });
-            for resident in cache.residents().filter(|resident| !resident.compact && !*cannot_spill) {
+            for resident in cache.residents().filter(|resident| copy_out && !resident.compact) {
                 let records = &resident.run.records;
                 let copy = || Records::new(budget.share(records.bytes().to_vec()), records.count());
                 (resident.run.records, resident.compact) =

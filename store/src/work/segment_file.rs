@@ -20,6 +20,8 @@ pub struct SegmentFile {
     /// Where `gathered` goes.
     offset: u32,
     synced: u32,
+    /// The file is at least this large.
+    file_bytes: u64,
 }
 
 impl SegmentFile {
@@ -41,7 +43,7 @@ impl SegmentFile {
     /// Goes on with a segment that is synced up to `offset`.
     pub fn resume(folder: &Folder, segment: Segment, offset: u32) -> Result<Self> {
         let file = folder.open(&segment.id.file_name(), Access::Write)?;
-        Ok(Self { segment, file, gathered: Vec::new(), offset, synced: offset })
+        Ok(Self { segment, file_bytes: file.size()?, file, gathered: Vec::new(), offset, synced: offset })
     }
 
     /// The size of all that has been appended.
@@ -93,6 +95,19 @@ impl SegmentFile {
         if self.synced < self.offset {
             self.file.sync()?;
             self.synced = self.offset;
+        }
+        Ok(())
+    }
+
+    /// Fills the file with zeros up to `bytes` past its end, unless it has a quarter of that ahead already.
+    ///
+    /// A sync that grows a file also commits the file system's journal, which makes a small one two or three times
+    /// slower. After this, the next small syncs only overwrite.
+    pub fn grow_ahead(&mut self, bytes: u64) -> Result<()> {
+        let (end, from) = (u64::from(self.size()), self.file_bytes.max(self.size().into()));
+        if from < end + bytes / 4 {
+            self.file_bytes = end + bytes;
+            self.file.write_at(from, &vec![0; (self.file_bytes - from) as usize])?;
         }
         Ok(())
     }

@@ -88,6 +88,9 @@ impl Writer {
         }
         self.files.iter_mut().flatten().try_for_each(|file| file.flush(attempt))?;
         if sync && let Some(log) = &mut self.files[Tier::Logged as usize] {
+            if bytes < self.sizes.ahead_bytes() / 8 {
+                unless_full(log.grow_ahead(self.sizes.ahead_bytes()))?;
+            }
             log.sync(attempt)?;
             (self.synced, self.owes_voucher) = (written, true);
         }
@@ -123,10 +126,13 @@ impl Writer {
     /// To be called when no job is waiting.
     pub fn idle(&mut self) -> Result<()> {
         match &self.files[Tier::Logged as usize] {
-            Some(log) if std::mem::take(&mut self.owes_voucher) => {
-                log.vouch().or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
-            }
+            Some(log) if std::mem::take(&mut self.owes_voucher) => unless_full(log.vouch()),
             _ => Ok(()),
         }
     }
+}
+
+/// For writes that can be done without.
+fn unless_full(outcome: Result<()>) -> Result<()> {
+    outcome.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
 }
