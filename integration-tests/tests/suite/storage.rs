@@ -25,7 +25,7 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// Changes one bit of the only place where `text` is stored, and gives the file's name.
-fn damage(folder: &Path, text: &str) -> String {
+pub fn damage(folder: &Path, text: &str) -> String {
     let found = files_under(&folder.join("partitions")).into_iter().find_map(|path| {
         let bytes = fs::read(&path).ok().filter(|_| path.extension().is_some_and(|ending| ending == "log"))?;
         Some((bytes.windows(text.len()).position(|window| window == text.as_bytes())?, path, bytes))
@@ -122,7 +122,8 @@ async fn write_what_the_fixture_holds(cluster: &mut Cluster) {
     }
     client.delete("bulk").await;
     cluster.restart().await;
-    let has_archive = || files_under(&data(cluster)).iter().any(|path| path.extension().is_some_and(|it| it == "archive"));
+    let has_archive =
+        || files_under(&data(cluster)).iter().any(|path| path.extension().is_some_and(|it| it == "archive"));
     until("compaction", async || has_archive()).await;
 
     let client = cluster.client().await;
@@ -152,7 +153,10 @@ async fn assert_holds_what_the_fixture_does(cluster: &mut Cluster) {
     for queue in ["audit", "billing"] {
         let message = client.take(queue).await;
         assert_eq!((message.body(), message.routing_key.as_str()), ("shared by two queues", "order.paid"));
-        assert_eq!(message.properties, persistent().with_headers(table! { "region" => "eu" }).with_message_id("m-1".into()));
+        assert_eq!(
+            message.properties,
+            persistent().with_headers(table! { "region" => "eu" }).with_message_id("m-1".into())
+        );
     }
     assert!(client.routes("events", "order.new").await && !client.has_queue("bulk").await);
     assert_eq!(client.take("jobs").await.header("x-delivery-count"), Some(AMQPValue::LongLongInt(1)));
