@@ -1,14 +1,15 @@
 //! What a node's services hold of the catalog.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 use warren_proto::CatalogIndex;
 
-use crate::{Outcome, Refusal, Report, Request, Verdict};
+use crate::{Outcome, Owner, Refusal, Report, Request, Verdict};
 
 /// Requests that wait for the node's agent. At the limit, `submit` waits its turn.
 const MAX_WAITING_REQUESTS: usize = 1024;
@@ -32,25 +33,30 @@ pub struct Client {
     lease: Lease,
     pins: Pins,
     reports: Reports,
+    /// The connections that have declared an exclusive queue, and have not dropped theirs.
+    owners: Arc<Mutex<BTreeSet<Owner>>>,
 }
 
 impl Client {
     /// A client whose requests come out of the receiver, for whoever stands in for the catalog.
     pub fn new(lease: Lease) -> (Self, mpsc::Receiver<Submission>) {
         let (requests, receiver) = mpsc::channel(MAX_WAITING_REQUESTS);
-        (Self { requests, lease, pins: Pins::default(), reports: Reports::default() }, receiver)
+        (Self { requests, lease, pins: Pins::default(), reports: Reports::default(), owners: Arc::default() }, receiver)
     }
 
     /// Makes a change. When this returns, the change is durable, and in the feed of this node and of every front
     /// whose lease holds. Catch up with the feed to see it.
     ///
     /// A node's requests take effect once each, in the order in which their futures were first polled, except that the
-    /// declare of a shared queue steps back while it waits for a queue node. While the catalog cannot be reached,
+    /// declare of a queue steps back while it waits for a queue node. While the catalog cannot be reached,
     /// declares, binds and the like wait for 30 s, and the others for ever. One that has failed so, or whose future is
     /// dropped, may still take effect.
     pub async fn submit(&self, request: Request) -> Verdict {
         if self.lease.is_permanent() {
             return if request == Request::Confirm { Ok(Outcome::Done) } else { self.send(request).await };
+        }
+        if let Request::DropExclusive(owner) = &request {
+            lock(&self.owners).remove(owner);
         }
         if !request.may_be_given_up() {
             return self.send(request).await;
@@ -63,16 +69,21 @@ impl Client {
     }
 
     async fn insist(&self, request: Request) -> Verdict {
-        // An exclusive queue must not come after the request that drops it.
-        if matches!(&request, Request::DeclareQueue(declare) if !declare.exclusive) {
-            for _ in 0..PLACEMENT_RETRIES {
-                match self.send(request.clone()).await {
-                    Err(refusal) if refusal.is_no_place() => sleep(PLACEMENT_PAUSE).await,
-                    verdict => return verdict,
-                }
+        let Request::DeclareQueue(declare) = &request else { return self.send(request).await };
+        lock(&self.owners).extend(declare.owner());
+        let mut verdict = self.send(request.clone()).await;
+        for _ in 0..PLACEMENT_RETRIES {
+            if !verdict.as_ref().is_err_and(Refusal::is_no_place) {
+                break;
             }
+            sleep(PLACEMENT_PAUSE).await;
+            // An exclusive queue must not come after the request that drops it.
+            if declare.owner().is_some_and(|owner| !lock(&self.owners).contains(&owner)) {
+                break;
+            }
+            verdict = self.send(request.clone()).await;
         }
-        self.send(request).await
+        verdict
     }
 
     async fn send(&self, request: Request) -> Verdict {
@@ -90,7 +101,7 @@ impl Client {
     /// A new pin, at index zero. Take it before stamping any batch.
     pub fn pin(&self) -> HorizonPin {
         let pin = Arc::default();
-        self.pins.0.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&pin));
+        lock(&self.pins.0).push(Arc::downgrade(&pin));
         HorizonPin(pin)
     }
 
@@ -101,13 +112,17 @@ impl Client {
     /// A place for one service's figures.
     pub fn reporter(&self) -> Reporter {
         let figures = Arc::default();
-        self.reports.0.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&figures));
+        lock(&self.reports.0).push(Arc::downgrade(&figures));
         Reporter(figures)
     }
 
     pub(crate) fn reports(&self) -> Reports {
         self.reports.clone()
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// One service's figures for operators. They go when it is dropped.
@@ -119,7 +134,7 @@ type Figures = Mutex<Vec<Report>>;
 impl Reporter {
     /// Replaces them. It takes a lock, so it is not for each round.
     pub fn set(&self, reports: Vec<Report>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = reports;
+        *lock(&self.0) = reports;
     }
 }
 
@@ -128,9 +143,9 @@ pub(crate) struct Reports(Arc<Mutex<Vec<Weak<Figures>>>>);
 
 impl Reports {
     pub(crate) fn all(&self) -> Vec<Report> {
-        let mut reporters = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut reporters = lock(&self.0);
         reporters.retain(|reporter| reporter.strong_count() > 0);
-        let read = |figures: Arc<Figures>| figures.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let read = |figures: Arc<Figures>| lock(&figures).clone();
         reporters.iter().filter_map(Weak::upgrade).flat_map(read).collect()
     }
 }
@@ -156,7 +171,7 @@ pub(crate) struct Pins(Arc<Mutex<Vec<Weak<AtomicU64>>>>);
 impl Pins {
     /// The lowest pin. A node with none may still be about to take one.
     pub(crate) fn oldest(&self) -> CatalogIndex {
-        let mut pins = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pins = lock(&self.0);
         pins.retain(|pin| pin.strong_count() > 0);
         CatalogIndex(pins.iter().filter_map(Weak::upgrade).map(|pin| pin.load(Ordering::Relaxed)).min().unwrap_or(0))
     }

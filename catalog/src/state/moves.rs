@@ -30,6 +30,10 @@ impl State {
     pub(super) fn finish_move(&mut self, queue: QueueId, id: CatalogIndex) {
         if let Some((queue, Move { switched: Some(_), .. })) = self.move_of(queue, id) {
             self.end_move(&queue);
+            // The target may have begun to drain meanwhile.
+            if self.view.node_of(queue.partition).and_then(|node| self.view.node(node)).is_some_and(|it| it.draining) {
+                self.drain();
+            }
         }
     }
 

@@ -188,3 +188,14 @@ fn a_transient_queue_goes_with_the_node_that_has_it_at_that_moment() {
         assert_eq!(machine.contents(), left);
     }
 }
+
+#[test]
+fn a_queue_that_arrives_on_a_draining_node_moves_on_while_another_move_is_stuck() {
+    let (mut machine, Move { id, .. }) = moving_to("b");
+    created(machine.declare("stuck", &pinned_to("a")));
+    machine.order(move_to(&machine, "stuck", "c"));
+    machine.order(Order::Drain(NodeId::of("b")));
+    let queue = machine.queue("q").id;
+    machine.make([Request::SwitchMove { queue, id }, Request::FinishMove { queue, id }]);
+    assert_eq!(machine.view.node_of(machine.queue("q").moving.unwrap().to), Some(NodeId::of("a")));
+}

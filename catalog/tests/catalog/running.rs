@@ -1,10 +1,12 @@
 //! A catalog with one voter, and the nodes that follow it.
 
+use futures_util::FutureExt;
 use tempfile::TempDir;
 use warren_catalog::*;
 use warren_proto::NodeId;
 use warren_proto::table::Value;
 
+use crate::machine::Machine;
 use crate::nodes::*;
 use crate::support::*;
 
@@ -257,4 +259,22 @@ async fn without_a_catalog_a_declare_fails_and_a_deletion_waits() {
         verdict = client.submit(Request::DeleteQueue(Default::default())) => panic!("{verdict:?}"),
         verdict = client.submit(queue("q")) => assert!(verdict.unwrap_err().text.contains("has not answered for 30s")),
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exclusive_declare_is_not_tried_again_after_its_connection_has_closed() {
+    let (client, mut submissions) = Client::new(Lease::lapsed());
+    let (mut machine, owner) = (Machine::with_nodes(&[]), Owner::default());
+    let catalog = async {
+        for is_last_try in [false, true] {
+            let (request, reply) = submissions.recv().await.unwrap();
+            if is_last_try {
+                assert!(client.submit(Request::DropExclusive(owner)).now_or_never().is_none());
+            }
+            reply.send(machine.ask(request)).unwrap();
+        }
+    };
+    let (verdict, ()) = tokio::join!(client.submit(exclusive_queue("q", owner)), catalog);
+    assert!(verdict.unwrap_err().text.contains("cannot place the queue"));
+    assert!(submissions.try_recv().unwrap().0 == Request::DropExclusive(owner) && submissions.is_empty());
 }
