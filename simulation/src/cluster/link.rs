@@ -1,0 +1,166 @@
+//! The links between two nodes, one after another. Like TCP, a link keeps order and loses only what is on its way when
+//! it breaks. Each end learns of that in its own time.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::future::join;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use warren_proto::Port;
+use warren_proto::parcel::Parcel;
+use warren_proto::wire::{Decoder, Encoder, Field, Malformed};
+use warren_transport::{Line, MAX_WAITING_BYTES};
+
+use super::{Cluster, Node, Run, Trouble};
+use crate::entropy::{one_in, span};
+use crate::record::{Case, count, digest, violation};
+
+/// An end gives up after hearing nothing for this long, as a real one does.
+const MAX_SILENCE: Duration = Duration::from_secs(4);
+
+struct Frame {
+    due: Instant,
+    payload: Vec<u8>,
+    head: Vec<u8>,
+}
+
+struct End<'a> {
+    cluster: &'a Cluster,
+    own: &'a Node,
+    peer: &'a Node,
+    line: RefCell<Line>,
+}
+
+pub(super) async fn keep_linked(cluster: Rc<Cluster>, one: Rc<Node>, other: Rc<Node>) {
+    for serial in 0.. {
+        cluster.until(|| cluster.can_talk(&one, &other)).await;
+        sleep(span(1, 250)).await;
+        let Some((one_run, other_run)) = one.run().zip(other.run()).filter(|_| cluster.can_talk(&one, &other)) else {
+            continue;
+        };
+        let (there, back) = (unbounded_channel(), unbounded_channel());
+        let near = carry(&cluster, (&one, &one_run), &other, serial, (there.0, back.1));
+        join(near, carry(&cluster, (&other, &other_run), &one, serial, (back.0, there.1))).await;
+    }
+}
+
+/// One end, from `Up` to `Down`.
+async fn carry(
+    cluster: &Cluster,
+    (own, run): (&Node, &Run),
+    peer: &Node,
+    serial: u64,
+    (outgoing, mut incoming): (UnboundedSender<Frame>, UnboundedReceiver<Frame>),
+) {
+    sleep(cluster.latency(peer, own)).await;
+    let line = RefCell::new(Line::new(run.switchboard.clone(), peer.settings.node, serial));
+    let end = End { cluster, own, peer, line };
+    tracing::trace!("{} is up at {}", peer.name, own.name);
+    tokio::select! {
+        biased;
+        () = cluster.until(|| run.is_over.get()) => {}
+        () = cluster.next_reset(own, peer) => {}
+        () = end.notice_silence() => {}
+        () = end.fill() => {}
+        () = end.send(&outgoing) => {}
+        () = end.receive(run, &mut incoming) => {}
+    }
+    tracing::trace!("{} is down at {}", peer.name, own.name);
+    (0..incoming.len()).for_each(|_| count(Case::LostFrame));
+}
+
+impl End<'_> {
+    async fn notice_silence(&self) {
+        let Self { cluster, own, peer, .. } = self;
+        let is_silent = || cluster.is_awake(own) && !(cluster.is_awake(peer) && cluster.passes(peer, own));
+        loop {
+            cluster.until(is_silent).await;
+            if timeout(MAX_SILENCE, cluster.until(|| !is_silent())).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn fill(&self) {
+        let is_full = || self.cluster.has(Trouble::Full((self.own.index, self.peer.index)));
+        loop {
+            self.cluster.until(is_full).await;
+            count(Case::FullLink);
+            self.line.borrow().add_backlog(MAX_WAITING_BYTES.cast_signed());
+            self.cluster.until(|| !is_full()).await;
+            self.line.borrow().add_backlog(-MAX_WAITING_BYTES.cast_signed());
+        }
+    }
+
+    async fn send(&self, outgoing: &UnboundedSender<Frame>) {
+        let Self { cluster, own, peer, line } = self;
+        let mut encoder = Encoder::default();
+        loop {
+            let mut refusals = Vec::new();
+            let mut next = Some(poll_fn(|context| line.borrow_mut().poll_outgoing(context)).await);
+            while let Some((from, to, parcel)) = next {
+                match parcel {
+                    Parcel::Publish(publish) if cluster.has(Trouble::Refusing(own.index)) && one_in(4) => {
+                        refusals.push((from, to, publish.stamp));
+                    }
+                    mut parcel => {
+                        cluster.tap.borrow_mut().inspect(cluster, (own, from), (peer, to), &mut parcel);
+                        from.encode(&mut encoder);
+                        to.encode(&mut encoder);
+                        parcel.encode(&mut encoder);
+                    }
+                }
+                next = poll_fn(|context| match line.borrow_mut().poll_outgoing(context) {
+                    Poll::Ready(next) => Poll::Ready(Some(next)),
+                    Poll::Pending => Poll::Ready(None),
+                })
+                .await;
+            }
+            let (payload, head) = (encoder.payload().concat(), encoder.head().to_vec());
+            encoder.clear();
+            digest((own.index, peer.index, &payload, &head));
+            _ = outgoing.send(Frame { due: Instant::now() + cluster.latency(own, peer), payload, head });
+            if !refusals.is_empty() {
+                // The source is told as if by the receiver, and may send more until then.
+                sleep(span(0, 20)).await;
+            }
+            for (from, to, stamp) in refusals {
+                line.borrow().deliver(to, from, Parcel::EpochFailed(stamp.flow, stamp.epoch));
+            }
+        }
+    }
+
+    /// Returns when it learns that the other end has gone.
+    async fn receive(&self, run: &Run, incoming: &mut UnboundedReceiver<Frame>) {
+        let Self { cluster, own, peer, .. } = self;
+        while let Some(Frame { due, payload, head }) = incoming.recv().await {
+            if due > Instant::now() {
+                sleep_until(due).await;
+            }
+            cluster.until(|| cluster.passes(peer, own)).await;
+            if incoming.is_closed() && one_in(2) {
+                count(Case::LostFrame);
+                break;
+            }
+            if let Err(error) = self.deliver(Decoder::new(&run.budget.share(payload), &head)) {
+                violation("garbled", error);
+            }
+        }
+        // A machine that has died says nothing until it is back.
+        let is_told = one_in(2);
+        sleep(cluster.latency(peer, own)).await;
+        cluster.until(|| cluster.passes(peer, own) && (is_told || peer.run().is_some())).await;
+    }
+
+    fn deliver(&self, mut frame: Decoder<'_>) -> Result<(), Malformed> {
+        while frame.remaining_bytes() > 0 {
+            let (from, to) = (Port::decode(&mut frame)?, Port::decode(&mut frame)?);
+            self.line.borrow().deliver(from, to, Parcel::decode(&mut frame)?);
+        }
+        Ok(())
+    }
+}
