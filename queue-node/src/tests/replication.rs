@@ -214,8 +214,12 @@ async fn a_restored_leader_and_a_follower_that_lags_do_not_outvote_the_replica_t
         group.kill(B).await;
         group.publish(100..200).await;
         group.kill(A).await;
+        group.kill(C).await;
         group.volume(A).folders().own = Some(backup);
         [A, B].into_iter().for_each(|node| group.start(node));
+        // So that `C` would be the last to stand.
+        group.pass(Duration::from_millis(800)).await;
+        group.start(C);
         group.assert_holds(0..200).await;
     })
     .await;
