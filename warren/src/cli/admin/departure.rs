@@ -28,11 +28,14 @@ impl<'a> Remainder<'a> {
             it.leaving.contains(&node)
                 || it.node != node && survey.leader_of(it.id).is_some_and(|(leader, _)| leader == node)
         };
+        let is_down = |id: &NodeId| survey.definitions.node(*id).is_some_and(|node| !node.live);
+        // Of several nodes that are lost, the first is forgotten without waiting for the others, which come next.
+        let can_settle = |it: &&Partition| survey.definitions.node(node).is_some() || !it.replicas.iter().any(is_down);
         let has_clients = survey.definitions.node(node).is_some_and(|node| node.live && node.roles.front);
         Self {
             moving: survey.definitions.queues().filter(|queue| source(queue).is_some_and(|it| is_own(it))).collect(),
             staying: survey.count_queues(is_own),
-            partitions: survey.groups().filter(is_owed).count() as u64,
+            partitions: survey.groups().filter(is_owed).filter(can_settle).count() as u64,
             clients: if has_clients { survey.clients_of(node) } else { Some(0) },
         }
     }
