@@ -14,11 +14,17 @@ pub(in crate::cli) async fn show(admin: &mut Admin, wait: bool) -> Result<(), Er
     let mut survey = admin.survey().await?;
     if wait {
         let (mut progress, began) = (Progress::new("waiting".into())?, Instant::now());
+        // In a busy cluster some replica lags at any moment, so each partition only has to be seen well once.
+        let mut well = BTreeSet::new();
         loop {
             let waited = began.elapsed();
             survey = admin.look_again().await?;
             let nodes = awaited_nodes(&survey, &admin.topology, waited);
-            let ailing = survey.groups().filter(|group| !troubles(&survey, group).is_empty()).count() as u64;
+            match nodes.is_empty() {
+                true => well.extend(survey.groups().filter(|it| troubles(&survey, it).is_empty()).map(|it| it.id)),
+                false => well.clear(),
+            }
+            let ailing = survey.groups().filter(|group| !well.contains(&group.id)).count() as u64;
             if nodes.is_empty() && ailing == 0 {
                 break;
             }
