@@ -3,10 +3,6 @@
 use crate::harness::*;
 
 in_every_shape!(
-    get_gives_the_oldest_message_and_the_number_left,
-    only_unacknowledged_messages_return_when_a_channel_closes,
-    a_dropped_socket_returns_its_messages,
-    a_multiple_nack_covers_every_earlier_delivery,
     recover_delivers_unacknowledged_messages_again,
     an_unknown_delivery_tag_closes_the_channel,
     prefetch_limits_each_consumer,
@@ -14,10 +10,16 @@ in_every_shape!(
     a_cancelled_consumer_may_still_acknowledge,
     an_exclusive_consumer_keeps_others_out,
     a_consumer_of_higher_priority_is_served_until_it_is_full,
-    a_single_active_consumer_hands_over_when_it_leaves,
-    consumers_are_told_when_their_queue_is_deleted,
     a_consumer_that_never_acknowledges_is_timed_out,
     a_consumer_that_stops_reading_holds_up_nobody_else,
+);
+also_replicated!(
+    get_gives_the_oldest_message_and_the_number_left,
+    only_unacknowledged_messages_return_when_a_channel_closes,
+    a_dropped_socket_returns_its_messages,
+    a_multiple_nack_covers_every_earlier_delivery,
+    a_single_active_consumer_hands_over_when_it_leaves,
+    consumers_are_told_when_their_queue_is_deleted,
 );
 
 /// Two clients, and the queue "jobs" with this many messages.

@@ -11,7 +11,7 @@ use crate::harness::*;
 const DEFAULT_ROUNDS: u32 = 3;
 const UNCONFIRMED_LIMIT: usize = 64;
 
-in_every_shape!(no_confirmed_message_is_lost_invented_or_silently_repeated, no_dead_letter_is_lost_between_its_queues);
+also_replicated!(no_confirmed_message_is_lost_invented_or_silently_repeated, no_dead_letter_is_lost_between_its_queues,);
 
 fn rounds() -> u32 {
     std::env::var("WARREN_CRASH_ROUNDS").map_or(DEFAULT_ROUNDS, |rounds| rounds.parse().expect("a number of rounds"))

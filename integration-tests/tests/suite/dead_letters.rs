@@ -2,14 +2,13 @@
 
 use crate::harness::*;
 
-in_every_shape!(
+in_every_shape!(a_cycle_without_a_rejection_is_cut, a_missing_dead_letter_exchange_drops_the_message,);
+also_replicated!(
     a_rejected_message_carries_its_history,
     an_expired_message_loses_its_expiration,
     overflow_dead_letters_the_oldest_or_the_newest,
     a_retry_loop_counts_its_rounds,
-    a_cycle_without_a_rejection_is_cut,
     dead_letters_keep_their_order_in_every_queue,
-    a_missing_dead_letter_exchange_drops_the_message,
 );
 
 /// An entry of `x-death`, for a message that came through the default exchange.

@@ -10,12 +10,14 @@ in_every_shape!(
     the_amq_exchanges_exist_and_are_protected,
     nowait_methods_take_effect_without_a_reply,
     an_exclusive_queue_belongs_to_its_connection,
-    an_auto_delete_queue_goes_with_its_last_consumer,
     an_auto_delete_exchange_goes_with_its_last_binding,
+    bad_and_unsupported_arguments_are_refused_by_name,
+);
+also_replicated!(
+    an_auto_delete_queue_goes_with_its_last_consumer,
     a_conditional_delete_spares_what_is_in_use,
     a_purge_spares_unacknowledged_messages,
     an_unused_queue_expires,
-    bad_and_unsupported_arguments_are_refused_by_name,
 );
 
 async fn a_redeclare_must_be_equivalent(cluster: &mut Cluster) {

@@ -4,9 +4,9 @@ use lapin::ExchangeKind;
 
 use crate::harness::*;
 
-in_every_shape!(
+in_every_shape!(durable_definitions_survive_a_crash_and_others_do_not,);
+also_replicated!(
     confirmed_messages_survive_a_crash_in_order,
-    durable_definitions_survive_a_crash_and_others_do_not,
     deletions_and_purges_survive_a_crash,
     a_message_that_was_delivered_before_a_crash_is_marked,
     a_clean_restart_keeps_acknowledgements_and_marks_only_what_was_delivered,

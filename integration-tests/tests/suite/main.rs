@@ -8,6 +8,8 @@
 
 mod harness;
 
+mod administration;
+mod bandwidth;
 mod connections;
 mod consuming;
 mod crash_load;
@@ -16,10 +18,15 @@ mod declaring;
 mod durability;
 mod framing;
 mod load_generator;
+mod membership;
+mod moves;
 mod operations;
 mod outages;
+mod placement;
 mod publishing;
 mod queue_rules;
 mod races;
+mod replication;
 mod routing;
+mod storage;
 mod transactions;

@@ -2,15 +2,14 @@
 
 use crate::harness::*;
 
-in_every_shape!(
+in_every_shape!(the_shorter_of_the_two_ttls_applies, a_quorum_queue_must_be_durable_and_shared,);
+also_replicated!(
     a_queue_ttl_expires_messages_that_nobody_asks_for,
-    the_shorter_of_the_two_ttls_applies,
     a_ttl_of_zero_delivers_only_to_a_waiting_consumer,
     a_full_queue_drops_its_oldest_message,
     a_byte_limit_counts_bodies,
     a_full_queue_can_refuse_publishes_until_it_has_room,
     higher_priorities_go_first_and_each_keeps_its_order,
-    a_quorum_queue_must_be_durable_and_shared,
     a_quorum_queue_counts_deliveries_up_to_its_limit,
 );
 

@@ -7,15 +7,17 @@ use crate::harness::*;
 const ROUNDS: u32 = 20;
 
 in_every_shape!(
-    a_get_sees_the_unconfirmed_publish_before_it,
-    a_purge_or_delete_sees_the_unconfirmed_publishes_before_it,
     a_close_keeps_the_unconfirmed_publishes_before_it,
     a_binding_holds_at_once_for_every_connection,
     an_unbind_spares_the_publish_before_it,
     one_confirm_covers_queues_on_every_node,
+    a_return_comes_before_its_confirm,
+);
+also_replicated!(
+    a_get_sees_the_unconfirmed_publish_before_it,
+    a_purge_or_delete_sees_the_unconfirmed_publishes_before_it,
     one_full_queue_turns_the_confirm_into_a_nack,
     a_queue_deleted_meanwhile_does_not_hold_up_confirms,
-    a_return_comes_before_its_confirm,
     channel_wide_prefetch_spans_queues_on_every_node,
     a_requeued_message_goes_back_to_its_place,
     a_recreated_queue_inherits_nothing,

@@ -2,11 +2,10 @@
 
 use crate::harness::*;
 
-in_every_shape!(
-    publishes_take_effect_at_commit_and_never_after_rollback,
+in_every_shape!(publishes_take_effect_at_commit_and_never_after_rollback, transactions_and_confirms_exclude_each_other,);
+also_replicated!(
     acknowledgements_take_effect_at_commit_and_never_after_rollback,
     a_committed_transaction_survives_a_crash,
-    transactions_and_confirms_exclude_each_other,
 );
 // Only a front takes part in this.
 in_shapes!([single]: an_open_transaction_is_capped);

@@ -40,6 +40,14 @@ impl Cluster {
     pub async fn start(shape: Shape) -> Self {
         let mut cluster = Self::prepare(shape);
         cluster.launch_all().await;
+        // A front opens as soon as one queue node is there, and the first queues would not wait for the others.
+        if cluster.nodes_with("queue").len() > 1 {
+            until("every queue node to register", async || {
+                let rows = cluster.status("NODE").await;
+                cluster.nodes_with("queue").iter().all(|node| rows.iter().any(|row| row[0] == *node))
+            })
+            .await;
+        }
         cluster
     }
 

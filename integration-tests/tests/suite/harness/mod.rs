@@ -1,5 +1,6 @@
 //! Real processes, real sockets, and the clients that talk to them.
 
+mod admin;
 mod client;
 mod cluster;
 mod process;
@@ -10,6 +11,7 @@ mod traffic;
 
 use std::time::{Duration, Instant};
 
+pub use admin::Home;
 pub use client::*;
 pub use cluster::Cluster;
 pub use lapin::BasicProperties;
@@ -23,7 +25,7 @@ pub use shape::Shape;
 pub use sockets::Meter;
 pub use traffic::Traffic;
 
-pub(crate) use crate::{in_every_shape, in_shapes, receive, table};
+pub(crate) use crate::{also_replicated, in_every_shape, in_shapes, receive, table};
 
 /// How long one step may take before its test fails. It is generous: only a failing test waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -50,6 +52,12 @@ macro_rules! in_shapes {
 #[macro_export]
 macro_rules! in_every_shape {
     ($($body:ident),+ $(,)?) => { $crate::in_shapes!([single, split, wide]: $($body),+); };
+}
+
+/// Makes those three and a fourth, for behaviours that replication could change.
+#[macro_export]
+macro_rules! also_replicated {
+    ($($body:ident),+ $(,)?) => { $crate::in_shapes!([single, split, wide, replicated]: $($body),+); };
 }
 
 /// Awaits one step, and fails the test if it takes longer than [`PATIENCE`].

@@ -55,6 +55,17 @@ impl Shape {
         .sharded()
     }
 
+    /// Three queue nodes that vote, so that durable queues have three replicas, behind two fronts that route.
+    pub fn replicated() -> Self {
+        Self::of(&[
+            ("front-1", &["front", "router"]),
+            ("front-2", &["front", "router"]),
+            ("queue-1", &["queue", "catalog"]),
+            ("queue-2", &["queue", "catalog"]),
+            ("queue-3", &["queue", "catalog"]),
+        ])
+    }
+
     /// Two shards in each process, and work spread over all of them.
     pub fn sharded(self) -> Self {
         self.tuned("shards", "2").tuned("spread", "true")

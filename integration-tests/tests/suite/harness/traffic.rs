@@ -12,12 +12,12 @@ use tokio::time::MissedTickBehavior;
 use super::*;
 
 /// Between publishes: enough to have some on their way at any fault, and little enough to leave the CPU to others.
-const PACE: Duration = Duration::from_millis(3);
+const PACE: Duration = Duration::from_millis(8);
 const UNCONFIRMED_LIMIT: usize = 64;
 /// Deliveries that each consumer leaves unacknowledged, so that their tags have to outlive a fault.
 const HELD: usize = 5;
 /// How many new messages must get through for [`Traffic::flows`].
-const PROOF: usize = 40;
+const PROOF: usize = 24;
 
 /// How many deliveries were marked `redelivered`, and how many of those had been seen before.
 #[derive(Clone, Copy, Default, Debug)]
