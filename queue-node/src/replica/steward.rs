@@ -30,8 +30,9 @@ const KEPT_LOG_BYTES: u64 = 1024 * 1024 * 1024;
 /// Once a lost leader's lease is over, its followers stand this long after one another, so that they split no vote.
 const STAGGER: Duration = Duration::from_millis(150);
 
-/// A leader that no majority has answered for this long ends its term, since it may be holding up one that could.
-const LONELINESS_LIMIT: Duration = Duration::from_secs(1);
+/// A leader that no majority has answered for this long ends its term, since its followers may still be hearing it.
+/// Ones that do not hear it elect another sooner, so this can be long enough for a machine that is merely overloaded.
+const LONELINESS_LIMIT: Duration = Duration::from_secs(3);
 
 /// A leader whose disk has synced nothing for this long hands over, if another replica has kept up.
 const DISK_PATIENCE: Duration = Duration::from_secs(2);
@@ -259,6 +260,7 @@ impl<'a> Steward<'a> {
     ) -> Option<(NodeId, ReplicaId)> {
         let itself = (self.group.around.node, self.member.id);
         if self.member.quorum_age().unwrap_or(*now - tenure.began) > LONELINESS_LIMIT {
+            tracing::warn!("this node gives up leading partition {}, because no majority answers", self.group.id);
             return Some(itself);
         }
         let state = self.member.log.lock();
@@ -274,7 +276,11 @@ impl<'a> Steward<'a> {
         if state.awaited_disk().is_none_or(|disk| Some(disk) != tenure.disk.0) {
             tenure.disk = (state.awaited_disk(), *now);
         }
-        if is_leaving || state.is_suspect || *now > tenure.disk.1 + DISK_PATIENCE {
+        if best.is_some() && *now > tenure.disk.1 + DISK_PATIENCE {
+            tracing::warn!("this node hands partition {} over, because its disk has stalled", self.group.id);
+            return best;
+        }
+        if is_leaving || state.is_suspect {
             return best;
         }
         // A new leader would have to start a snapshot over.
