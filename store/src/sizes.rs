@@ -17,7 +17,7 @@ pub const RESIDENT_OVERHEAD_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
-    /// A segment is sealed after the commit that takes it past this size.
+    /// A segment is sealed, at the latest, after the commit that takes it past this size.
     pub segment_bytes: u64,
     /// With less free space, publishers wait. Dead letters may use half of it, and acks and compaction all.
     pub reserve_bytes: u64,
@@ -38,6 +38,11 @@ impl Sizes {
     /// Space that is held in a file, and given up when something else fills the disk, so that acks can still be logged.
     pub fn ballast_bytes(&self) -> u64 {
         2 * self.unwritten_bytes
+    }
+
+    /// While the backlog is small, a log segment is sealed at this size.
+    pub fn least_segment_bytes(&self) -> u64 {
+        self.segment_bytes / 4
     }
 
     /// While commits are small, the log's file is grown by this much ahead of them.

@@ -17,6 +17,8 @@ use crate::{Commit, Run};
 
 pub struct Journal {
     pub log: Layout,
+    /// The size at which the log's segment is sealed, if that is more than the least.
+    full_bytes: u64,
     /// Started by the first spill.
     spill: Option<Layout>,
     /// The memory that each tier's open indexes have taken.
@@ -46,6 +48,7 @@ impl Journal {
     pub fn new(log: Segment, position: Position, last_number: u32) -> Self {
         Self {
             log: Layout::new(log),
+            full_bytes: 0,
             spill: None,
             index_bytes: [0; 2],
             position,
@@ -136,7 +139,10 @@ impl LogStore {
 
     pub(super) fn roll_if_full(&mut self, tier: Tier) {
         let size = self.journal.layout(tier).map_or(0, |layout| layout.size());
-        if size >= self.sizes.segment_bytes || self.journal.index_bytes[tier as usize] >= MAX_OPEN_INDEX_BYTES {
+        let full = if tier == Tier::Logged { self.journal.full_bytes } else { self.sizes.segment_bytes };
+        if size >= full.clamp(self.sizes.least_segment_bytes(), self.sizes.segment_bytes)
+            || self.journal.index_bytes[tier as usize] >= MAX_OPEN_INDEX_BYTES
+        {
             self.roll(tier, tier == Tier::Logged);
         }
     }
@@ -146,7 +152,10 @@ impl LogStore {
         let (next, reuse) = match tier {
             Tier::Logged => {
                 let id = SegmentId::log(self.journal.log.segment.id.number + 1);
-                (Some(Segment { id, salt: self.rng.u32(..) }), self.upkeep.take_spare())
+                let (spare, spare_bytes) = self.upkeep.take_spare().unzip();
+                // Small segments are recycled sooner, and large ones keep a backlog's list of segments short.
+                self.journal.full_bytes = (self.inventory.segments.backlog_bytes() / 4).max(spare_bytes.unwrap_or(0));
+                (Some(Segment { id, salt: self.rng.u32(..) }), spare)
             }
             Tier::Transient => (start_next.then(|| self.new_segment(SegmentKind::Spill)), None),
         };

@@ -10,7 +10,7 @@ use crate::inventory::{Index, Tier};
 use crate::work::{Chore, Compacted, Job, LiveExtent, Reclaim, Victim};
 
 /// Dead log segments that are kept for reuse, since overwriting a file syncs faster than growing one.
-const MAX_SPARES: usize = 16;
+const MAX_SPARES: usize = 24;
 /// A spare that has not been needed for this many seconds is deleted.
 const SPARE_TICKS: u32 = 20;
 /// The log grows by at least this many times a checkpoint's size before the next, which bounds their cost.
@@ -21,6 +21,9 @@ const CHECKPOINT_TICKS: u32 = 5;
 const SURVEY_TICKS: u32 = 10;
 /// The most segments in one survey or compaction.
 const MAX_VICTIMS: usize = 16;
+
+/// A segment that nothing uses, and its size.
+type Dead = (SegmentId, u64);
 
 #[derive(Debug, Default)]
 pub struct Upkeep {
@@ -34,11 +37,11 @@ pub struct Upkeep {
     head_logged_bytes: u64,
     head_tick: u32,
     /// Dead segments that the last checkpoint may name.
-    retired: Vec<SegmentId>,
+    retired: Vec<Dead>,
     /// Those that the checkpoint under way, if there is one, sets free.
-    freeing: Option<Vec<SegmentId>>,
+    freeing: Option<Vec<Dead>>,
     /// With the tick at which each became one.
-    spares: Vec<(SegmentId, u32)>,
+    spares: Vec<(Dead, u32)>,
     /// Segments that are due for a survey.
     unsurveyed: Vec<SegmentId>,
     reclaiming: bool,
@@ -51,7 +54,7 @@ impl Upkeep {
         Self { head, free_bytes, head_tick: 1, ..Self::default() }
     }
 
-    pub fn take_spare(&mut self) -> Option<SegmentId> {
+    pub fn take_spare(&mut self) -> Option<Dead> {
         self.spares.pop().map(|(id, _)| id)
     }
 
@@ -64,7 +67,7 @@ impl LogStore {
     /// To be called between commits.
     pub(super) fn give_back_space(&mut self) {
         let mut dead = self.inventory.segments.take_dead(self.journal.written);
-        self.upkeep.retired.extend(dead.extract_if(.., |id| id.kind != SegmentKind::Spill));
+        self.upkeep.retired.extend(dead.extract_if(.., |(id, _)| id.kind != SegmentKind::Spill));
         self.delete_files(dead);
 
         let (upkeep, journal) = (&self.upkeep, &self.journal);
@@ -107,7 +110,8 @@ impl LogStore {
         if !durable {
             return self.upkeep.retired.append(&mut freed);
         }
-        let spares = freed.extract_if(.., |id| id.kind == SegmentKind::Log).take(MAX_SPARES - self.upkeep.spares.len());
+        let spares =
+            freed.extract_if(.., |(id, _)| id.kind == SegmentKind::Log).take(MAX_SPARES - self.upkeep.spares.len());
         self.upkeep.spares.extend(spares.map(|id| (id, self.tick)));
         self.delete_files(freed);
         self.trim_spares();
@@ -121,9 +125,9 @@ impl LogStore {
         self.delete_files(unwanted);
     }
 
-    fn delete_files(&mut self, segments: Vec<SegmentId>) {
+    fn delete_files(&mut self, segments: Vec<Dead>) {
         if !segments.is_empty() {
-            self.workers.submit(Job::Reclaim(Reclaim::Delete(segments)));
+            self.workers.submit(Job::Reclaim(Reclaim::Delete(segments.into_iter().map(|(id, _)| id).collect())));
         }
     }
 

@@ -119,8 +119,14 @@ impl Segments {
         }
     }
 
-    /// Takes out the sealed segments that nothing uses, once the writer, which has come to job `written`, has left them.
-    pub fn take_dead(&mut self, written: u64) -> Vec<SegmentId> {
+    /// The size of the sealed segments that hold messages.
+    pub fn backlog_bytes(&self) -> u64 {
+        self.all.values().filter(|usage| usage.has_messages()).map(|usage| usage.size).sum()
+    }
+
+    /// Takes out, with their sizes, the sealed segments that nothing uses and that the writer, which has come to job
+    /// `written`, has left.
+    pub fn take_dead(&mut self, written: u64) -> Vec<(SegmentId, u64)> {
         if !std::mem::take(&mut self.any_dead) {
             return Vec::new();
         }
@@ -130,6 +136,6 @@ impl Segments {
             self.any_dead |= busy;
             !busy
         });
-        dead.map(|(id, _)| id).collect()
+        dead.map(|(id, usage)| (id, usage.size)).collect()
     }
 }

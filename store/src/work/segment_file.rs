@@ -119,8 +119,9 @@ impl SegmentFile {
         self.file.write_at(offset.into(), &header.encode(self.segment))
     }
 
-    /// Gives back what a recycled file has beyond this segment.
+    /// Gives back what a recycled file has beyond this segment, unless that is little.
     pub fn trim(&self) -> Result<()> {
-        self.file.truncate(self.size().into())
+        let size = u64::from(self.size());
+        if self.file_bytes > size + size / 8 { self.file.truncate(size) } else { Ok(()) }
     }
 }

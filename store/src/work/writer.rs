@@ -117,7 +117,7 @@ impl Writer {
                 let (Some(mut last), Some(footer)) = (std::mem::replace(file, next), footer) else { return Ok(()) };
                 last.append(footer, attempt)?;
                 if tier == Tier::Logged { last.sync(attempt) } else { last.flush(attempt) }?;
-                if u64::from(last.size()) < self.sizes.segment_bytes { last.trim() } else { Ok(()) }
+                last.trim()
             }
             Step::Nothing => Ok(()),
         }

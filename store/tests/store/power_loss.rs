@@ -118,7 +118,7 @@ impl World {
                 self.queues.push(queue.queue);
             }
         }
-        self.queues.iter().for_each(|&queue| rig.store.create(queue, queue.0 % 4 != 0));
+        self.queues.iter().for_each(|&queue| rig.store.create(queue, !queue.0.is_multiple_of(4)));
         self.history = [(Commit(0), found.clone())].into();
         self.model = found;
         self.model
@@ -153,7 +153,7 @@ impl World {
         for queue in self.rng.choose_multiple(self.queues.iter().copied(), copies) {
             let next = self.next_ids.entry((queue, sub_queue)).or_insert(MessageId::first_in(sub_queue));
             let first = std::mem::replace(next, next.plus(count));
-            let logged = persistent && queue.0 % 4 != 0;
+            let logged = persistent && !queue.0.is_multiple_of(4);
             let message = |n| Message { number: self.numbers + n, at: run.at, logged, returns: 0, delivered: false };
             self.model.messages.extend((0..count).map(|n| ((queue, first.plus(n)), message(n))));
             targets.push((queue, first));
@@ -173,8 +173,10 @@ impl World {
         let (queue, stubborn) = (self.rng.choice(self.queues.iter().copied())?, self.rng.u8(..20) > 0);
         let from = MessageId::first_in([0, 0, 0, 200][self.rng.usize(..4)]);
         let live = self.model.messages.range((queue, from)..=(queue, MessageId(u64::MAX)));
-        let mut live =
-            live.filter(|(_, it)| !stubborn || it.number % 23 != 0).map(|(key, _)| key.1).skip(self.rng.usize(..2));
+        let mut live = live
+            .filter(|(_, it)| !stubborn || !it.number.is_multiple_of(23))
+            .map(|(key, _)| key.1)
+            .skip(self.rng.usize(..2));
         let first = live.next()?;
         let more = live.zip(1..self.rng.u64(1..30)).take_while(|(id, n)| *id == first.plus(*n)).count();
         Some((queue, IdRange::new(first, 1 + more as u64)))
@@ -204,7 +206,7 @@ impl World {
                 self.numbers += 1;
                 let old = std::mem::replace(&mut self.queues[at], new);
                 rig.store.delete(old);
-                rig.store.create(new, new.0 % 4 != 0);
+                rig.store.create(new, !new.0.is_multiple_of(4));
                 self.model.messages.retain(|key, _| key.0 != old);
             }
             (58, _) => self.model.marks.pop_first().into_iter().for_each(|(flow, _)| rig.store.set_mark(flow, None)),
@@ -273,7 +275,7 @@ fn simulate(seed: u64, sabotage: Faults, coverage: &mut Coverage) -> Result<(), 
         }
         world.confirm(rig.store.safe());
         coverage.safe_messages += world.history[0].1.messages.values().filter(|message| message.logged).count() as u64;
-        if actions % 4 == 0 {
+        if actions.is_multiple_of(4) {
             world.close(rig);
         }
         world.crash();
