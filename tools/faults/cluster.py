@@ -40,13 +40,13 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, binary: Path, folder: Path, nodes: Sequence[Node], more_topology: str = "") -> None:
+    def __init__(self, binary: Path, folder: Path, nodes: Sequence[Node], cluster_keys: str = "") -> None:
         self.binary, self.folder, self.nodes = binary, folder, nodes
         self.password = secrets.token_hex(16)
         self.running: dict[str, subprocess.Popen[bytes]] = {}
         self.network = Network(folder)
         self.topology = folder / "topology.toml"
-        text = '[cluster]\nsecret_file = "cluster.secret"\n' + more_topology
+        text = '[cluster]\nsecret_file = "cluster.secret"\n' + cluster_keys
         for node in nodes:
             self.network.add_host(node.name, node.site)
             text += f'\n[nodes.{node.name}]\nroles = {node.roles.split()}\nsite = "{node.site}"\n'
@@ -131,7 +131,7 @@ class Cluster:
 
     def order(self, command: str) -> None:
         if self.start_admin(command).wait():
-            raise Stuck(f"`warren {command}` failed")
+            raise Stuck(f"`warren {command}` failed: {self.log('admin').read_text().splitlines()[-1]}")
 
     def await_whole(self) -> None:
         """Waits until every replica and voter is up to date, so that any one node may be lost."""

@@ -16,7 +16,12 @@ from cluster import Cluster, Stuck
 from history import FrontBack, FrontKilled
 
 # The files that are damaged, and how often.
-TARGETS = {"partitions/*/*.log": 5, "partitions/*/*.checkpoint": 2, "catalog/*.redb": 1, "catalog/*.journal": 1}
+TARGETS = {
+    "partitions/*[0-9]/*.log": 5,
+    "partitions/*[0-9]/*.checkpoint": 2,
+    "catalog/*.redb": 1,
+    "catalog/*.journal": 1,
+}
 
 
 class Saboteur:

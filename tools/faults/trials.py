@@ -104,12 +104,12 @@ def move(binary: Path, folder: Path, messages: int, replicas: int) -> list[Viola
     old, new = (["old-1", "old-2", "old-3"][:replicas], ["new-1", "new-2", "new-3"][:replicas])
     nodes = [Node("front", "front router"), Node(new[0], "queue catalog")]
     nodes += [Node(name, "queue") for name in old + new[1:]]
-    rule = f"[[placement]]\nqueues = '*'\nnodes = {old}\nreplicas = {replicas}\n"
-    cluster = Cluster(binary, folder, nodes, rule)
+    cluster = Cluster(binary, folder, nodes, f"replicas = {replicas}\n")
     cluster.start_all()
     clients = Clients(cluster, short_body)
     cluster.await_whole()
     clients.declare(["long"])
+    cluster.order(f"queue move long --to {','.join(old)}")
     # One channel publishes everything, so the checker knows the order of all of it.
     publisher = clients.publish("front", ["long"], float("inf"))
     while len(clients.owed) < messages:
