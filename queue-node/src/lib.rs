@@ -17,4 +17,4 @@ mod tests;
 pub use partition::{Identity, Neighbours, Partition, refuse};
 pub use replica::make_sole_replica;
 pub use rules::{DeadLetterRoute, Kind, Overflow, Rules};
-pub use service::{CLUSTER_FILE, CloseError, Volume, VolumeError, is_partition_folder, run};
+pub use service::{CLUSTER_FILE, CloseError, Volume, VolumeError, is_partition_folder, missing_partitions, run};

@@ -78,6 +78,9 @@ pub trait Store {
     /// Whether there is room for more messages. Without it, batches wait unanswered, which holds their publishers back.
     /// Dead letters may use `reserved` space.
     fn has_room(&self, reserved: bool) -> bool;
+
+    /// Whether a batch of this size leaves space for acks. A large one may have to wait although there is room.
+    fn fits(&self, bytes: usize) -> bool;
 }
 
 /// What a store held when it was opened.

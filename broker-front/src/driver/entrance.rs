@@ -2,8 +2,10 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
+use rustix::process::{Resource, getrlimit};
 use tokio::io::DuplexStream;
 use tokio::net::TcpSocket;
 use tokio::sync::{mpsc, watch};
@@ -50,6 +52,17 @@ pub fn entrance(shards: u16) -> (Acceptor, Vec<Door>) {
     (Acceptor { doors: senders, is_draining }, doors)
 }
 
+/// File descriptors that clients may not take, or a quarter of the limit if that is less. Logs and links need them.
+/// Further clients wait in the listener's backlog.
+const RESERVED_DESCRIPTORS: u64 = 256;
+
+/// Fails if only reserved descriptors are left. A new one always gets the lowest free number.
+fn spare_descriptor(listener: &tokio::net::TcpListener) -> io::Result<()> {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let next = u64::from(rustix::io::fcntl_dupfd_cloexec(listener, 0)?.as_raw_fd().unsigned_abs());
+    if next < limit - RESERVED_DESCRIPTORS.min(limit / 4) { Ok(()) } else { Err(rustix::io::Errno::MFILE.into()) }
+}
+
 impl Acceptor {
     /// Accepts until the node begins to stop, and then closes the listener.
     pub async fn run(self, shard: Shard, listener: TcpListener) -> io::Result<()> {
@@ -90,7 +103,8 @@ impl Acceptor {
     async fn accept(&self, shard: &Shard, listener: &tokio::net::TcpListener) {
         let mut failing = false;
         loop {
-            match listener.accept().await.and_then(|(stream, peer)| Ok((Socket::Tcp(stream.into_std()?), peer))) {
+            let accepted = async { spare_descriptor(listener).map(|()| listener.accept())?.await };
+            match accepted.await.and_then(|(stream, peer)| Ok((Socket::Tcp(stream.into_std()?), peer))) {
                 Ok(accepted) => {
                     failing = false;
                     let Some(door) = self.doors.get(usize::from(shard.place_connection())) else { return };

@@ -75,6 +75,24 @@ async fn damage_stops_one_partition_and_a_repair_loses_only_what_it_announced() 
     assert_eq!(client.drain("spared").await, numbers(0..3));
 }
 
+#[tokio::test]
+async fn a_partition_whose_folder_is_gone_is_not_taken_for_a_new_one() {
+    let mut cluster = Cluster::start(Shape::single()).await;
+    let client = cluster.client().await;
+    client.queue("orders").await;
+    client.fill("orders", 1).await;
+    cluster.terminate("serve").await;
+    fs::remove_dir_all(data(&cluster).join("partitions")).unwrap();
+
+    cluster.launch_all().await;
+    assert!(cluster.client().await.offer("", "orders", "refused").await.is_nack());
+    assert!(cluster.process("serve").stderr().contains("the whole folder is missing"));
+    cluster.terminate("serve").await;
+    assert!(!storage(&cluster, &["check"]).await.0 && storage(&cluster, &["repair", "--yes"]).await.0);
+    cluster.launch_all().await;
+    cluster.client().await.publish("", "orders", "taken").await;
+}
+
 async fn a_backup_of_a_busy_node_holds_every_message_confirmed_before_it(cluster: &mut Cluster) {
     let client = cluster.client().await;
     client.queue("orders").await;

@@ -126,7 +126,7 @@ impl<S: Store> Partition<S> {
     pub(super) fn handle_routed(&mut self, routed: Routed) {
         let (stamp, line) = (routed.stamp, usize::from(routed.dead_letters));
         let has_room = self.inflows.stalled[line].is_empty() && self.cx.store.has_room(routed.dead_letters);
-        let can_go = has_room && !self.is_held(&routed);
+        let can_go = has_room && self.fits(&routed) && !self.is_held(&routed);
         let flow = self.hear_from(stamp.flow);
         if stamp.epoch > flow.epoch {
             // The new epoch brings them again.
@@ -154,6 +154,10 @@ impl<S: Store> Partition<S> {
         !(self.moves.is_empty() && self.gatherings.is_empty()) && routed.queues.iter().any(holds)
     }
 
+    fn fits(&self, routed: &Routed) -> bool {
+        self.cx.store.fits(routed.spans.iter().map(|span| span.records.size()).sum())
+    }
+
     fn next_batch(&self, id: FlowId) -> Option<&Routed> {
         self.inflows.flows.get(&id)?.waiting.front()
     }
@@ -170,7 +174,9 @@ impl<S: Store> Partition<S> {
     /// A line of stalled flows that there is room for, dead letters first.
     fn line_with_room(&self) -> Option<usize> {
         let can_move = |reserved: &bool| {
-            !self.inflows.stalled[usize::from(*reserved)].is_empty() && self.cx.store.has_room(*reserved)
+            let first = self.inflows.stalled[usize::from(*reserved)].front();
+            first.is_some_and(|&id| self.next_batch(id).is_none_or(|routed| self.fits(routed)))
+                && self.cx.store.has_room(*reserved)
         };
         [true, false].into_iter().find(can_move).map(usize::from)
     }

@@ -215,6 +215,10 @@ impl Store for Proposer {
         self.safe
     }
 
+    fn fits(&self, bytes: usize) -> bool {
+        self.member.log.lock().store().is_ok_and(|store| store.fits(bytes + self.draft.size()))
+    }
+
     fn has_room(&self, reserved: bool) -> bool {
         let mut state = self.member.log.lock();
         self.pending_bytes + self.draft.size() < UNCOMMITTED_BYTES

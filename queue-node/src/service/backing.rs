@@ -76,6 +76,10 @@ impl Store for Backing {
         either!(self, store => store.safe())
     }
 
+    fn fits(&self, bytes: usize) -> bool {
+        either!(self, store => store.fits(bytes))
+    }
+
     fn has_room(&self, reserved: bool) -> bool {
         either!(self, store => store.has_room(reserved))
     }

@@ -27,7 +27,7 @@ use self::host::Host;
 use self::neighbourhood::Neighbourhood;
 pub use self::ownership::CLUSTER_FILE;
 pub(crate) use self::volume::folder as partition_folder;
-pub use self::volume::{Volume, VolumeError, is_partition_folder};
+pub use self::volume::{Volume, VolumeError, is_partition_folder, missing_partitions};
 use crate::refuse;
 use crate::replica::refuse_call;
 

@@ -11,7 +11,7 @@ use warren_catalog::ClusterId;
 use warren_proto::{PartitionId, QueueId};
 use warren_runtime::{Budget, WriteGate};
 use warren_store::disk::{Disk, RealDisk};
-use warren_store::{Contents, LogStore};
+use warren_store::{Contents, Damage, LogStore, StoreError};
 
 use super::ownership::claim;
 
@@ -55,7 +55,12 @@ impl Volume for PathBuf {
         weigh: &dyn Fn(QueueId) -> bool,
     ) -> Result<(LogStore, Contents), VolumeError> {
         claim(self, cluster, partition)?;
-        Ok(LogStore::open(&folder(self, partition), budget, weigh)?)
+        if let Some(damage) = missing_partitions(self)?.into_iter().find(|it| it.path == folder(self, partition)) {
+            return Err(StoreError::from(damage).into());
+        }
+        let opened = LogStore::open(&folder(self, partition), budget, weigh)?;
+        fs::create_dir_all(witness(self, partition))?;
+        Ok(opened)
     }
 
     fn stage(&self, partition: PartitionId) -> io::Result<Arc<dyn Disk>> {
@@ -72,6 +77,8 @@ impl Volume for PathBuf {
 
     fn set_aside(&self, partition: PartitionId) -> io::Result<PathBuf> {
         let aside = folder(self, partition).with_extension("damaged");
+        delete(&witness(self, partition))?;
+        fs::create_dir_all(folder(self, partition))?;
         delete(&aside)?;
         rename(&folder(self, partition), &aside, RenameFlags::empty())?;
         Ok(aside)
@@ -79,6 +86,7 @@ impl Volume for PathBuf {
 
     fn remove(&self, cluster: ClusterId, partition: PartitionId) -> Result<(), VolumeError> {
         self.unstage(partition)?;
+        delete(&witness(self, partition))?;
         if folder(self, partition).try_exists()? {
             claim(self, cluster, partition)?;
             // It loses its name first, so that half a partition is never opened.
@@ -87,6 +95,29 @@ impl Volume for PathBuf {
         }
         Ok(())
     }
+}
+
+/// Has an empty folder for each partition that has been opened, so that one which goes missing is not taken for new.
+const OPENED: &str = "opened";
+
+fn witness(data: &Path, partition: PartitionId) -> PathBuf {
+    data.join(OPENED).join(partition.to_string())
+}
+
+/// The partitions that this data folder has had, and whose folders are gone.
+pub fn missing_partitions(data: &Path) -> io::Result<Vec<Damage>> {
+    let mut missing = Vec::new();
+    for entry in
+        data.join(OPENED).try_exists()?.then(|| fs::read_dir(data.join(OPENED))).transpose()?.into_iter().flatten()
+    {
+        let path = data.join("partitions").join(entry?.file_name());
+        missing.extend((!path.try_exists()?).then_some(Damage {
+            path,
+            offset: 0,
+            what: "the whole folder is missing",
+        }));
+    }
+    Ok(missing)
 }
 
 /// Whether a name under `partitions` is that of a partition, and not of a copy that is incomplete or damaged.

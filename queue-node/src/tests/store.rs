@@ -164,6 +164,10 @@ impl Store for TestStore {
         self.safe
     }
 
+    fn fits(&self, _: usize) -> bool {
+        true
+    }
+
     fn has_room(&self, reserved: bool) -> bool {
         reserved || !self.no_room
     }

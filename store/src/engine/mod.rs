@@ -213,6 +213,10 @@ impl Store for LogStore {
         Commit(self.journal.synced)
     }
 
+    fn fits(&self, bytes: usize) -> bool {
+        self.upkeep.free_bytes > self.sizes.reserve_bytes / 4 + self.journal.unwritten_bytes() + bytes as u64
+    }
+
     fn has_room(&self, reserved: bool) -> bool {
         let unwritten = self.journal.unwritten_bytes();
         let floor = if reserved { self.sizes.reserve_bytes / 2 } else { self.sizes.reserve_bytes };

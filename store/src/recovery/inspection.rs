@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fastrand::Rng;
+use rustix::io::Errno;
 use warren_proto::{IdSet, QueueId};
 
 use super::replay::Replay;
@@ -94,10 +95,13 @@ fn unreadable(replay: &Replay, shelf: &Shelf, damage: &mut Vec<Damage>) -> Resul
     let mut lost = shelf.live.clone();
     for extent in &shelf.extents {
         let segment = replay.inventory.segments.pin(extent.segment);
-        let Some(reader) = noting(damage, SegmentReader::open(&replay.folder, *segment))? else { continue };
-        let Some(bytes) = noting(damage, reader.index(&extent.index))? else { continue };
+        let Some(reader) = noting(damage, 0, SegmentReader::open(&replay.folder, *segment))? else { continue };
+        let Some(bytes) = noting(damage, extent.index.place().unwrap_or_default().offset, reader.index(&extent.index))?
+        else {
+            continue;
+        };
         for run in index::runs(&bytes).filter(|run| shelf.live.intersects(run.ids.intersect(extent.ids))) {
-            if noting(damage, reader.run(run))?.is_some() {
+            if noting(damage, run.place.offset, reader.run(run))?.is_some() {
                 lost.remove(run.ids);
             }
         }
@@ -105,10 +109,14 @@ fn unreadable(replay: &Replay, shelf: &Shelf, damage: &mut Vec<Damage>) -> Resul
     Ok(lost)
 }
 
-fn noting<T>(damage: &mut Vec<Damage>, outcome: Result<T>) -> Result<Option<T>> {
+fn noting<T>(damage: &mut Vec<Damage>, offset: u32, outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(StoreError::Damaged(found)) => {
             damage.push(found);
+            Ok(None)
+        }
+        Err(StoreError::Io { path, source, .. }) if Errno::from_io_error(&source) == Some(Errno::IO) => {
+            damage.push(Damage { path, offset: offset.into(), what: "the disk cannot read it" });
             Ok(None)
         }
         outcome => outcome.map(Some),

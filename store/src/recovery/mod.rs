@@ -12,7 +12,7 @@ use replay::Replay;
 pub use scan::{Body, Found, Scan};
 use warren_proto::QueueId;
 
-use crate::disk::Folder;
+use crate::disk::{Access, Folder};
 use crate::error::Result;
 use crate::format::checkpoint::{self, CHECKPOINT_FILES, Head};
 use crate::format::entry::EntryKind;
@@ -57,6 +57,9 @@ fn finish(replay: Replay, rng: &mut Rng) -> Result<Recovered> {
     let Replay { folder, files, mut inventory, head, position, older_checkpoint, unsealed, next_segment, .. } = replay;
     // These go first, since the disk may be full.
     files.keys().filter(|name| is_scratch(name)).try_for_each(|name| folder.remove(name))?;
+    for layout in &unsealed {
+        folder.open(&layout.segment.id.file_name(), Access::Write)?.truncate(layout.size())?;
+    }
 
     let once = &mut |write: &dyn Fn() -> Result<()>| write();
     let log = Segment { id: SegmentId::log(next_segment), salt: rng.u32(..) };
@@ -66,7 +69,6 @@ fn finish(replay: Replay, rng: &mut Rng) -> Result<Recovered> {
         inventory.write_footer(Tier::Logged, &mut layout);
         file.append(&layout.finish(EntryKind::Seal, position), once)?;
         file.sync(once)?;
-        file.trim()?;
         inventory.segments.add(layout.segment).seal(layout.size(), 0);
     }
 

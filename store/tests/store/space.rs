@@ -2,6 +2,7 @@
 
 use warren_proto::{MessageId, QueueId};
 use warren_store::Store;
+use warren_store::disk::{Access, Disk};
 
 use crate::rig::{QUEUE, Rig, body, ids};
 
@@ -115,4 +116,21 @@ fn a_queue_that_is_deleted_and_copied_in_again_has_its_new_messages_and_its_memo
     let (mut rig, contents) = Rig::open(&disk, 2, BUDGET_BYTES).unwrap();
     assert_eq!((contents.queues[0].live.len(), &contents.queues[0].memo[..]), (20, &b"memo"[..]));
     rig.assert_holds(QUEUE, 0..20);
+}
+
+#[test]
+fn a_batch_that_would_use_up_the_disk_does_not_fit_although_there_is_room() {
+    let rig = Rig::new(DISK_BYTES, BUDGET_BYTES);
+    assert!(rig.store.has_room(false) && rig.store.fits(DISK_BYTES as usize / 2));
+    assert!(!rig.store.fits((DISK_BYTES - SEGMENT_BYTES / 2) as usize));
+}
+
+#[test]
+fn a_disk_that_a_torn_tail_has_filled_opens() {
+    let mut rig = Rig::new(DISK_BYTES, BUDGET_BYTES);
+    rig.fill(&[QUEUE], 0..10, true);
+    rig.disk.remove("ballast").unwrap();
+    let log = rig.disk.open("0000000001.log", Access::Write).unwrap();
+    log.truncate(log.size().unwrap() + DISK_BYTES - rig.disk.used_bytes()).unwrap();
+    Rig::open(&rig.disk, 2, BUDGET_BYTES).unwrap().0.assert_holds(QUEUE, 0..10);
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Write as _;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ const REPLICA_ADVICE: &str = "a replica is never repaired; start the node, and i
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Read every stored message of a stopped node, and say what is damaged; change nothing
+    /// Read every stored message of a stopped node, and say what is damaged; change no partition
     Check(Folder),
     /// Say what is damaged, and with --yes give it up, so that the partition starts again
     Repair {
@@ -50,21 +51,31 @@ pub(super) struct Folder {
 pub(super) fn run(command: Command) -> Result<(), Error> {
     match command {
         Command::Check(Folder { data }) => {
-            let Damaged { repairable, replicas } = inspect(&DataFolder::inspect(&data)?)?;
-            refuse_if_any(repairable.len(), "`warren storage repair --yes` gives up what is listed above")?;
-            refuse_if_any(replicas, REPLICA_ADVICE)
+            let Damaged { repairable, missing, replicas, catalog } = inspect(&DataFolder::inspect(&data)?)?;
+            let count = repairable.len() + missing.len();
+            refuse_if_any(count, "`warren storage repair --yes` gives up what is listed above")?;
+            refuse_if_any(replicas, REPLICA_ADVICE).and(catalog.map_or(Ok(()), Err))
         }
         Command::Repair { folder: Folder { data }, yes } => {
             let folder = DataFolder::inspect(&data)?;
-            let Damaged { repairable, replicas } = inspect(&folder)?;
+            let owner = std::fs::metadata(folder.partitions()).context("cannot read the data folder")?.uid();
+            if owner != rustix::process::geteuid().as_raw() {
+                return Err(Error(format!("run this as user {owner}, or the node could not read the repaired files")));
+            }
+            let Damaged { repairable, missing, replicas, catalog } = inspect(&folder)?;
             if !yes {
-                refuse_if_any(repairable.len(), "nothing was changed; add --yes to give up what is listed above")?;
+                let count = repairable.len() + missing.len();
+                refuse_if_any(count, "nothing was changed; add --yes to give up what is listed above")?;
+            }
+            for path in missing {
+                std::fs::create_dir(&path).context(format_args!("cannot make {}", path.display()))?;
+                say(&format!("{} starts again, empty", path.display()))?;
             }
             for (name, inspection) in repairable {
                 inspection.repair().context(format_args!("cannot repair partition {name}"))?;
                 say(&format!("partition {name}: repaired"))?;
             }
-            refuse_if_any(replicas, REPLICA_ADVICE)
+            refuse_if_any(replicas, REPLICA_ADVICE).and(catalog.map_or(Ok(()), Err))
         }
         Command::Backup { folder: Folder { data }, to } => {
             let summary = back_up(&data, &to)?;
@@ -85,7 +96,10 @@ fn refuse_if_any(damaged: usize, advice: &str) -> Result<(), Error> {
 #[derive(Default)]
 struct Damaged {
     repairable: Vec<(String, Inspection)>,
+    missing: Vec<PathBuf>,
     replicas: usize,
+    /// Why the catalog cannot be read.
+    catalog: Option<Error>,
 }
 
 /// Reports on every partition, and returns those that are damaged.
@@ -96,10 +110,18 @@ fn inspect(folder: &DataFolder) -> Result<Damaged, Error> {
     partitions.sort();
     let definitions = match list(&folder.catalog()) {
         // A node that does not vote knows its queues by number only.
-        Ok(files) if files.is_empty() => Definitions::default(),
-        _ => warren_catalog::stored_definitions(&folder.catalog()).context("cannot read the catalog")?,
+        Ok(files) if files.is_empty() => Ok(Definitions::default()),
+        _ => warren_catalog::stored_definitions(&folder.catalog()).context("cannot read the catalog"),
     };
-    let mut damaged = Damaged::default();
+    let mut damaged = Damaged { catalog: definitions.as_ref().err().cloned(), ..Damaged::default() };
+    let definitions = definitions.unwrap_or_default();
+    for damage in warren_queue::missing_partitions(folder.path()).context("cannot list the partitions")? {
+        say(&format!(
+            "{} is missing\n  lost: every message of its queues, unless it is a replica",
+            damage.path.display()
+        ))?;
+        damaged.missing.push(damage.path);
+    }
     for path in partitions.iter().filter(|path| path.is_dir()) {
         let name = path.file_name().unwrap_or_default().display().to_string();
         let inspection = Inspection::of(Arc::new(RealDisk::new(path))).context(format_args!("partition {name}"))?;
