@@ -139,3 +139,10 @@ pub struct Move {
     /// When the target became the queue's partition. Batches stamped below this still go to the source.
     pub switched: Option<CatalogIndex>,
 }
+
+impl Move {
+    /// What the horizon must reach for the next step: the start for the switch, and the switch for the hand-over.
+    pub(crate) fn awaited_horizon(&self) -> CatalogIndex {
+        self.switched.unwrap_or(self.id)
+    }
+}

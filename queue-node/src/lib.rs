@@ -15,6 +15,6 @@ mod service;
 mod tests;
 
 pub use partition::{Identity, Neighbours, Partition, refuse};
-pub use replica::make_sole_replica;
+pub use replica::{check_survivor, make_sole_replica};
 pub use rules::{DeadLetterRoute, Kind, Overflow, Rules};
 pub use service::{CLUSTER_FILE, CloseError, Volume, VolumeError, is_partition_folder, missing_partitions, run};

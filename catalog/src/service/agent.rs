@@ -59,7 +59,7 @@ pub struct Agent {
 #[derive(Default)]
 pub(super) struct Progress {
     position: Option<(ClusterId, CatalogIndex)>,
-    /// The latest switch of a move, and the oldest batch that has been reported since the first.
+    /// The latest start or switch of a move, and the oldest batch that has been reported since the first.
     switch: CatalogIndex,
     reported: CatalogIndex,
     /// The open batch, which is sent again under the same serial until it is answered.
@@ -246,7 +246,9 @@ impl Agent {
         let cluster = update.snapshot.as_ref().map(|snapshot| snapshot.cluster).or(known);
         self.progress.position = cluster.map(|cluster| (cluster, update.index));
         let switches = update.changes.iter().filter_map(|change| match change {
-            Change::QueueAdded(queue) | Change::QueueChanged { after: queue, .. } => queue.moving?.switched,
+            Change::QueueAdded(queue) | Change::QueueChanged { after: queue, .. } => {
+                Some(queue.moving?.awaited_horizon())
+            }
             _ => None,
         });
         if self.own.roles.front || self.own.roles.queue {

@@ -72,10 +72,10 @@ impl Leases {
         self.holders.entry(session).and_modify(|holder| holder.oldest = oldest);
     }
 
-    /// A horizon that should be logged at once, because a queue that has been switched is paused until then.
+    /// A horizon that should be logged at once, because a move waits for it.
     pub fn urgent_horizon(&self, state: &State) -> Option<CatalogIndex> {
-        let switches = state.moving_queues().filter_map(|queue| queue.moving?.switched);
-        let awaited = switches.filter(|&switch| switch > state.head.horizon).min()?;
+        let steps = state.moving_queues().filter_map(|queue| Some(queue.moving?.awaited_horizon()));
+        let awaited = steps.filter(|&step| step > state.head.horizon).min()?;
         self.horizon(state).filter(|&horizon| horizon >= awaited)
     }
 

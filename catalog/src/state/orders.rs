@@ -24,7 +24,7 @@ impl State {
             Order::Remove(node) => self.check_remove(self.known_node(*node)?),
             Order::Abandon(node) => match self.known_node(*node)?.live {
                 true => Err("it is running, or its lease has not run out yet".into()),
-                false => Ok(()),
+                false => self.check_abandon(*node),
             },
             Order::Rebalance | Order::StopRebalancing => Ok(()),
         }
@@ -45,6 +45,23 @@ impl State {
         };
         match self.groups().find(|group| node.live && stalls(group)) {
             Some(group) => Err(format!("too few replicas of partition {} would be up without it", group.id)),
+            None => Ok(()),
+        }
+    }
+
+    /// A durable queue that has been switched to a dead node is still whole at its source.
+    fn check_abandon(&self, node: NodeId) -> Result<(), String> {
+        let singles = self.singles_of(node);
+        let is_at_source = |queue: &&Arc<Queue>| {
+            let source = queue.moving.and_then(|moving| self.view.partition(moving.from));
+            queue.durable && singles.contains(&queue.partition) && source.is_some_and(|it| self.can_serve(it))
+        };
+        match self.moving_queues().find(is_at_source) {
+            Some(queue) => Err(format!(
+                "queue {:?} is moving to it and would be lost; start it, with an empty data folder if need be, and \
+                 let the move finish, or delete the queue",
+                queue.name
+            )),
             None => Ok(()),
         }
     }

@@ -56,8 +56,12 @@ impl State {
             for &id in &before.replicas {
                 let node = self.view.node(id).filter(|_| !self.head.removed.contains(&id));
                 let is_wanted = node.is_some_and(|node| match before.founder {
-                    // Nothing is stored yet, so the group need not wait for a node that is down.
-                    Some(_) => node.live,
+                    // Nothing is stored yet, so the group need not wait for a node that is down. But it must not
+                    // start with fewer than a majority of the replicas that were asked for.
+                    Some(_) => {
+                        let can_shrink = partition.replicas.len() > usize::from(partition.candidates.replicas / 2 + 1);
+                        node.live || !can_shrink && self.spare_for(&partition).is_none()
+                    }
                     None => !node.draining || self.spare_for(&partition).is_none_or(|spare| spare.draining),
                 });
                 if !is_wanted {

@@ -69,6 +69,25 @@ fn the_horizon_is_urgent_once_every_source_has_passed_a_switch() {
 }
 
 #[test]
+fn the_horizon_is_urgent_once_every_source_has_passed_the_start_of_a_move() {
+    let (machine, Move { id, .. }) = moving_to("b");
+    let mut leases = Leases::new(SessionId(1), &machine.state, Duration::ZERO);
+    machine.state.nodes().for_each(|node| leases.note_oldest(node.session, id));
+    assert_eq!(leases.urgent_horizon(&machine.state), Some(id));
+}
+
+#[test]
+fn a_dead_target_is_not_given_up_while_the_source_has_the_queue() {
+    let (mut machine, Move { id, .. }) = moving_to("b");
+    machine.make([Request::SwitchMove { queue: machine.queue("q").id, id }]);
+    machine.expire("b");
+    let order = Order::Abandon(warren_proto::NodeId::of("b"));
+    assert!(machine.state.check(&order).unwrap_err().contains("let the move finish"));
+    machine.expire("a");
+    assert_eq!(machine.state.check(&order), Ok(()));
+}
+
+#[test]
 fn a_move_that_cannot_work_is_refused_with_its_reason() {
     let mut machine = Machine::with_nodes(&["a", "b", "c"]);
     machine.make([queue("q"), transient_queue("t")]);

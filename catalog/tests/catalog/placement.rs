@@ -102,3 +102,14 @@ fn a_group_does_not_wait_for_a_founder_that_has_died() {
     assert!(partition.replicas.len() == 2 && partition.leaving == [dead]);
     assert!(partition.founder == Some(partition.node) && partition.node != dead);
 }
+
+#[test]
+fn a_group_is_not_founded_with_a_minority_of_its_replicas() {
+    let mut machine = Machine::with_nodes(&["a", "b", "c"]);
+    created(machine.declare("q", &replicas(3)));
+    machine.expire("b");
+    machine.expire("c");
+    assert_eq!(machine.names(machine.partition_of("q").replicas.iter().copied()), "ac");
+    machine.join("d");
+    assert_eq!(machine.names(machine.partition_of("q").replicas.iter().copied()), "ad");
+}

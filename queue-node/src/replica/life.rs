@@ -41,7 +41,10 @@ pub(super) async fn live(group: Rc<Group>) -> Result<(), StoreError> {
     while group.phase.get() != Phase::Closing {
         let trouble = if group.is_hosted() { run(&group).await? } else { stay_out(&group).await.err() };
         let Some(mut trouble) = trouble else { continue };
-        if trouble.is_damage {
+        let is_alone = group.plan().hosts().all(|node| node == group.around.node);
+        if trouble.is_damage && is_alone {
+            trouble.cause += "; there is no other replica to rebuild it from, so its folder stays where it is";
+        } else if trouble.is_damage {
             match on_disk(&group, |volume, id| Ok(volume.set_aside(id)?)).await {
                 Ok(aside) => {
                     let (cause, aside) = (trouble.cause, aside.display());

@@ -52,7 +52,7 @@ use self::group::{Group, Member, Phase};
 use self::log::Trouble;
 pub(crate) use self::office::Office;
 pub(crate) use self::proposer::Proposer;
-pub use self::rescue::make_sole_replica;
+pub use self::rescue::{check_survivor, make_sole_replica};
 use self::wire::{Head, Status, Verdict};
 
 /// A leader's windows keep well below this many unanswered calls, unless the disk hangs. Further calls are refused.

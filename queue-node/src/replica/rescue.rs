@@ -20,21 +20,38 @@ const TERM_LEAP: u64 = 1000;
 ///
 /// What only the lost replicas had is lost. They must never start again with their old folders.
 pub fn make_sole_replica(data: &Path, partition: PartitionId, node: NodeId) -> Result<(), VolumeError> {
+    with_survivor(data, partition, |store| secede(store, node))
+}
+
+/// Says why [`make_sole_replica`] would refuse. It blocks.
+pub fn check_survivor(data: &Path, partition: PartitionId) -> Result<(), VolumeError> {
+    with_survivor(data, partition, |_| Ok(()))
+}
+
+fn with_survivor(
+    data: &Path,
+    partition: PartitionId,
+    work: impl FnOnce(&mut LogStore) -> Result<(), VolumeError>,
+) -> Result<(), VolumeError> {
     let folder = partition_folder(data, partition);
     if !folder.try_exists()? {
         return Err(format!("{} does not exist", folder.display()).into());
     }
     let (mut store, _) = LogStore::open(&folder, Budget::new(DEFAULT_BUDGET_BYTES), &|_| false)?;
-    let outcome = secede(&mut store, node).map_err(|error| format!("{}: {error}", folder.display()));
+    let outcome = if store.ledger().facts.is_empty() {
+        Err("it is not a replica".into())
+    } else if store.ledger().last().index == 0 {
+        Err("its log is empty, so this node is no survivor; list it under --lost, and recover another".into())
+    } else {
+        work(&mut store)
+    };
+    let outcome = outcome.map_err(|error| format!("{}: {error}", folder.display()));
     tokio::runtime::Builder::new_current_thread().build()?.block_on(store.close(Vec::new()))?;
     Ok(outcome?)
 }
 
 fn secede(store: &mut LogStore, node: NodeId) -> Result<(), VolumeError> {
     let ledger = store.ledger();
-    if ledger.facts.is_empty() {
-        return Err("it is not a replica".into());
-    }
     let voted = Facts::decode(&*ledger.facts)?.vote.map_or(0, |vote| Vote::from(vote).leader_id.term);
     let position = Position { term: voted + TERM_LEAP, index: ledger.last().index + 1 };
     // Under a new id it answers none of the old members.
@@ -78,6 +95,17 @@ mod tests {
         assert_ne!(id, 5);
         let members = decode_membership(&ledger.note.as_ref().unwrap().1);
         assert_eq!(members, Some(BTreeMap::from([(id, NodeId(2))]).into()));
+    }
+
+    #[test]
+    fn a_replica_that_has_logged_nothing_is_refused_and_left_as_it_was() {
+        let root = tempfile::tempdir().unwrap();
+        let mut store = open(root.path());
+        store.set_facts(Facts { id: 5, vote: None }.to_bytes());
+        close(store);
+        assert!(check_survivor(root.path(), PartitionId(1)).is_err());
+        assert!(make_sole_replica(root.path(), PartitionId(1), NodeId(2)).unwrap_err().to_string().contains("--lost"));
+        assert_eq!(Facts::decode(&*open(root.path()).ledger().facts).unwrap().id, 5);
     }
 
     #[test]

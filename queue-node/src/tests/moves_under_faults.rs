@@ -250,7 +250,11 @@ impl World {
             8..12 if !self.requests.is_empty() => self.take_request(),
             12..15 => {
                 let oldest = self.flow.oldest_catalog().unwrap_or(CatalogIndex(self.front_index as u64));
-                if self.catalog.last().is_some_and(|it| it.plan.and_then(|plan| plan.switched) > Some(it.horizon)) {
+                if self
+                    .catalog
+                    .last()
+                    .is_some_and(|it| it.plan.map(|plan| plan.switched.unwrap_or(plan.id)) > Some(it.horizon))
+                {
                     self.change_catalog(|it, _| it.horizon = oldest);
                 }
             }

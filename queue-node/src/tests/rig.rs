@@ -214,6 +214,7 @@ impl Rig {
         let mut target = Self::at(address, replicated, Vec::new(), self.now);
         target.learn(|neighbours| neighbours.routers.clone_from(&self.neighbours.routers));
         target.command(Command::Reattached(CatalogIndex(0))).finish();
+        self.learn(|neighbours| neighbours.horizon = neighbours.horizon.max(plan.id));
         target.declare(self.plan(Some(plan)).queues[0].1.clone());
         (target, plan)
     }

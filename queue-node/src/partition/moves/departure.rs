@@ -21,21 +21,24 @@ const PART_BYTES: usize = 256 * 1024;
 /// What a part, a run and a fact each count besides their messages.
 const ITEM_BYTES: usize = 64;
 
-/// Publishers are no longer held back for a copy that has got nowhere for this long.
+/// Publishers are no longer held back for a copy that has got nowhere for this long, and a queue is not switched to a
+/// target that has been silent for this long.
 const STALL: Duration = Duration::from_secs(1);
 
 pub(super) struct Departure {
     plan: Move,
     attempt: Attempt,
-    /// Who has accepted the offer, and when it last took something.
+    /// Who has accepted the offer, and when it last answered and last took something.
     target: Option<Address>,
+    heard_at: Timestamp,
     taken_at: Timestamp,
     /// How many parts have been sent, and the size and the messages of those that have not been taken.
     sent: u64,
     untaken: VecDeque<(usize, u64)>,
     /// How many messages have been taken.
     copied: u64,
-    /// The number of parts after which nothing was left to copy for the first time.
+    /// The number of parts after which nothing was left to copy for the first time since the horizon passed the
+    /// start of the move.
     caught_up: Option<u64>,
     has_asked_to_switch: bool,
     /// What is left to send once the queue has been handed over.
@@ -48,6 +51,7 @@ impl Departure {
             plan,
             attempt,
             target: None,
+            heard_at: Timestamp(0),
             taken_at: Timestamp(0),
             sent: 0,
             untaken: VecDeque::new(),
@@ -142,6 +146,7 @@ impl<S: Store> Partition<S> {
             departure.target = Some(from);
             entry.queue.start_trail();
         }
+        departure.heard_at = self.cx.now;
         while departure.taken() < head.count
             && let Some((_, messages)) = departure.untaken.pop_front()
         {
@@ -192,9 +197,13 @@ impl<S: Store> Partition<S> {
             }
             let Some(trail) = queue.trail() else { continue };
             trail.is_pressing = departure.plan.switched.is_none() && cx.now < departure.taken_at + STALL;
-            departure.caught_up = departure.caught_up.or(trail.uncopied.is_empty().then_some(departure.sent));
+            // After the switch the queue pauses for every older batch in the cluster. One that was stuck before the
+            // move began is waited for here, while the queue still serves.
+            let is_ready = trail.uncopied.is_empty() && departure.plan.id <= horizon;
+            departure.caught_up = departure.caught_up.or(is_ready.then_some(departure.sent));
             if departure.caught_up.is_some_and(|parts| parts <= departure.taken())
                 && departure.plan.switched.is_none()
+                && cx.now < departure.heard_at + STALL
                 && !std::mem::replace(&mut departure.has_asked_to_switch, true)
             {
                 self.moves.requests.push(Request::SwitchMove { queue: id, id: departure.plan.id });

@@ -141,12 +141,9 @@ fn accept_loss(survey: &Survey, name: &str, yes: bool) -> Result<(), Error> {
             .and_then(|it| definitions.partition(it.from))
             .is_some_and(is_lost)
     };
-    lost.extend(
-        definitions
-            .queues()
-            .filter(halfway)
-            .map(|it| format!("may lose its newest messages: {}", queue_name(definitions, it))),
-    );
+    lost.extend(definitions.queues().filter(halfway).map(|it| {
+        format!("loses all its messages, unless its move has just finished: {}", queue_name(definitions, it))
+    }));
     lost.sort();
     lost.iter().try_for_each(|line| say(line))?;
     if lost.is_empty() || yes {

@@ -78,6 +78,11 @@ impl Recover {
         if catalog.is_none() && partitions.is_empty() {
             return say(&format!("nothing on {name} has lost its majority; `warren node remove` is enough"));
         }
+        for &(id, _) in partitions.iter().filter(|(_, fate)| matches!(fate, Fate::Kept)) {
+            let (data, failure) = (folder.path().to_owned(), format!("nothing was changed, because of partition {id}"));
+            let check = move || warren_queue::check_survivor(&data, id).map_err(|it| it.to_string());
+            tokio::task::spawn_blocking(check).await.context(&failure)?.context(&failure)?;
+        }
         let describe = |fate: &Fate| match fate {
             Fate::Kept => "goes on from this node's copy alone".into(),
             Fate::Superseded(other) => format!("goes on from the copy on {other}, where this command must be run too"),
