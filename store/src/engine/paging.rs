@@ -182,7 +182,8 @@ impl LogStore {
     pub(super) fn give_back_memory(&mut self) {
         let paging = &mut self.paging;
         paging.overhead.set(paging.held.0 * RESIDENT_OVERHEAD_BYTES);
-        let short = paging.budget.is_short();
+        // What is spilled stays in memory until it is written, and more comes meanwhile.
+        let short = paging.budget.used_bytes() > 5 * paging.share(8);
         paging.cannot_spill &= short && paging.held.0 > 0;
         // Dropping what is on disk is cheap, so it starts well before spilling does.
         if paging.budget.used_bytes() <= paging.share(2) || paging.held.0 == 0 {

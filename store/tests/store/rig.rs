@@ -84,8 +84,8 @@ impl Rig {
 
     /// Reads a message, from disk if need be. `None` if the store stops first.
     pub fn read(&mut self, queue: QueueId, id: MessageId) -> Option<Run> {
-        // An old report, and a load of other messages, may come first.
-        for _ in 0..4 {
+        // An old report, one for the queue's other sub-queue, and a load of other messages may come first.
+        for _ in 0..5 {
             if let Some(run) = self.store.read(queue, id) {
                 return Some(run);
             }
