@@ -97,8 +97,12 @@ impl Attendance<'_> {
     async fn admit(&self, hello: &Hello) -> Option<Result<(), String>> {
         let Hello { registration, member, .. } = hello;
         let name = &registration.name;
-        if let Err(why) = self.check(hello) {
-            return Some(Err(why));
+        if self.check(hello).is_err() {
+            // A refusal is final, and a leader that was deposed while it was paused would judge by an old state.
+            self.voter.log.confirm_quorum().await?;
+            if let Err(why) = self.check(hello) {
+                return Some(Err(why));
+            }
         }
         if !registration.returning && self.has_rival(name).await {
             return Some(Err(format!("another process is running as node {name:?}")));
