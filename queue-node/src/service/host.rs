@@ -164,7 +164,7 @@ impl Host {
                     self.queues.keys().copied().filter(|id| is_weighed(&self.queues, *id)).collect();
                 State::Reading(unblock(move || data.open(cluster, id, budget, &|queue| weighed.contains(&queue))))
             }
-            State::Read(opened) => self.start(Backing::Local(opened.0), opened.1, round.now),
+            State::Read(opened) => self.start(Backing::Local(opened.0), opened.1, round),
             state => state,
         };
     }
@@ -187,7 +187,7 @@ impl Host {
             // An earlier leader delivered only what was committed, so no resent batch has been delivered and lost.
             self.identity = Identity { flow: round.shard.next_flow(), since: CatalogIndex(0), ..self.identity };
             self.news.push(Parcel::Leading { term: office.term(), serving: true });
-            self.state = self.start(Backing::Replicated(store), contents, round.now);
+            self.state = self.start(Backing::Replicated(store), contents, round);
             self.office = Some(office);
             let askers = round.askers.get(&self.id).into_iter().flatten().copied();
             let fronts = askers.filter(|asker| matches!(asker.port, Port::Front(_)));
@@ -197,8 +197,10 @@ impl Host {
         }
     }
 
-    fn start(&self, store: Backing, contents: Contents, now: Timestamp) -> State {
-        State::Running(Box::new(Partition::new(self.identity, store, contents, self.queues.clone(), now)))
+    fn start(&self, store: Backing, contents: Contents, round: &Round<'_>) -> State {
+        let mut partition = Partition::new(self.identity, store, contents, self.queues.clone(), round.now);
+        partition.begin_at(round.index);
+        State::Running(Box::new(partition))
     }
 
     /// Ends its partition, if one runs.

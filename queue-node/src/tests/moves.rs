@@ -67,6 +67,15 @@ fn a_batch_that_comes_after_the_handover_is_not_confirmed() {
 }
 
 #[test]
+fn a_restarted_source_does_not_tell_a_front_that_is_behind_that_the_queue_is_gone() {
+    let (source, ..) = after_switch(durable());
+    let mut source = source.crash_into(Vec::new());
+    assert_eq!(source.request(Operation::Inspect).finish().replies(), [Err(Refusal::NoQueue)]);
+    source.partition.begin_at(AFTER);
+    assert_eq!(source.request(Operation::Inspect).finish().replies(), [Err(Refusal::NotLeader)]);
+}
+
+#[test]
 fn a_source_that_falls_silent_after_the_switch_gets_the_queues_clients_refused_until_it_is_back() {
     let (mut source, mut target, _) = after_switch(durable());
     let later = later_batch(&mut target, &plain(3..4));
@@ -146,4 +155,18 @@ fn publishers_that_are_faster_than_the_copy_do_not_keep_it_from_catching_up() {
         }
     }
     panic!("the copy has not caught up");
+}
+
+#[test]
+fn a_queue_is_not_switched_while_an_older_batch_is_stuck_or_its_target_is_silent() {
+    let mut source = Rig::new(durable());
+    let (mut target, plan) = source.start_move(false);
+    source.learn(|neighbours| neighbours.horizon = CatalogIndex(plan.id.0 - 1));
+    while source.exchange(&mut target) {}
+    assert_eq!(source.partition.poll_move_request(), None);
+    source.pass(1000).learn(|neighbours| neighbours.horizon = plan.id).finish();
+    assert_eq!(source.partition.poll_move_request(), None);
+    source.pass(100);
+    while source.exchange(&mut target) {}
+    assert_eq!(source.partition.poll_move_request(), Some(Request::SwitchMove { queue: QUEUE, id: plan.id }));
 }

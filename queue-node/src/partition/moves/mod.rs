@@ -35,7 +35,7 @@ pub(super) struct Moves {
     arrivals: BTreeMap<QueueId, Arrival>,
     attempts: u64,
     is_ticking: bool,
-    /// The latest index at which a queue was switched away. An older request for an unknown queue may be for that one.
+    /// The latest index at which a queue may have left. An older request for an unknown queue may be for that one.
     pub last_switch: CatalogIndex,
     requests: Vec<Request>,
     reports: Vec<Report>,
@@ -54,6 +54,11 @@ impl Moves {
 }
 
 impl<S: Store> Partition<S> {
+    /// Notes that this run starts from the catalog at `index`. Queues may have left before then, unknown to it.
+    pub fn begin_at(&mut self, index: CatalogIndex) {
+        self.moves.last_switch = self.moves.last_switch.max(index);
+    }
+
     /// A step of a move that the catalog must be asked to take.
     pub fn poll_move_request(&mut self) -> Option<Request> {
         self.moves.requests.pop()
