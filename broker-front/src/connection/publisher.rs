@@ -19,6 +19,10 @@ const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(5);
 /// After a link had no room, what is sent ahead grows again by one part in this many of what gets through.
 const REGROWTH: usize = 16;
 
+/// How long a detour waits for the answers to what has been sent. Then it begins without them, since they may be waiting
+/// for it in turn: a queue that is moving holds later batches until every earlier one is settled.
+const DETOUR_PATIENCE: Duration = Duration::from_secs(3);
+
 #[derive(Debug)]
 pub(crate) struct Publisher {
     pub flow: Flow<Origin>,
@@ -42,8 +46,8 @@ pub(crate) struct Publisher {
     retry_at: Timestamp,
     outages: Outages,
     /// This router does not get through to a partition that this front reaches. Once what has been sent is answered
-    /// for, the next router is tried.
-    is_detouring: bool,
+    /// for, or at this time, the next router is tried.
+    detour_by: Option<Timestamp>,
     /// When some deferred messages will have waited too long.
     review_at: Option<Timestamp>,
     /// The timer has fired, and it has not been checked yet whether the oldest batch is lost.
@@ -66,7 +70,7 @@ impl Publisher {
             failures: 0,
             retry_at: Timestamp::default(),
             outages: Outages::default(),
-            is_detouring: false,
+            detour_by: None,
             review_at: None,
             may_abandon: false,
         }
@@ -128,11 +132,11 @@ impl Publisher {
     /// anywhere. Each failure therefore halves what it sends ahead of its verdicts, down to one batch.
     #[inline]
     pub fn send(&mut self, hub: &mut Hub) -> bool {
-        if self.is_detouring && self.flow.unanswered_bytes() == 0 {
+        if self.detour_by.is_some_and(|by| by <= hub.now || self.flow.unanswered_bytes() == 0) {
             self.ahead_bytes /= 2;
             self.fail(hub, self.flow.epoch());
         }
-        if !self.flow.has_unsent() || self.is_detouring || hub.now < self.retry_at {
+        if !self.flow.has_unsent() || self.detour_by.is_some() || hub.now < self.retry_at {
             return false;
         }
         let Some(router) = self.router.or_else(|| self.choose_router(hub)) else { return false };
@@ -166,7 +170,10 @@ impl Publisher {
         }
         let is_stuck = hub.network.routerless_since.or(hub.network.cut_off_since).is_some();
         let retry_at = (hub.now < self.retry_at).then_some(self.retry_at);
-        [retry_at, self.review_at, is_stuck.then(|| hub.now + MAX_RETRY_PAUSE)].into_iter().flatten().min()
+        [retry_at, self.review_at, self.detour_by, is_stuck.then(|| hub.now + MAX_RETRY_PAUSE)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn handle_timer(&mut self, now: Timestamp) {
@@ -191,8 +198,11 @@ impl Publisher {
         self.outages.note(hub, deferred.partition);
         // Once its messages are being nacked, another router is worth a try only now and then.
         let is_patient = self.outages.deadline(hub, deferred.partition).is_none_or(|deadline| hub.now < deadline);
-        self.is_detouring |= hub.network.leaders.server(deferred.partition).is_some()
-            && (is_patient || hub.now.since(self.retry_at) >= MAX_RETRY_PAUSE);
+        if hub.network.leaders.server(deferred.partition).is_some()
+            && (is_patient || hub.now.since(self.retry_at) >= MAX_RETRY_PAUSE)
+        {
+            self.detour_by.get_or_insert(hub.now + DETOUR_PATIENCE);
+        }
         self.flow.handle_deferred(deferred);
     }
 
@@ -202,7 +212,7 @@ impl Publisher {
             let pause = self.failures.checked_sub(1).map(|doublings| FIRST_RETRY_PAUSE * (1 << doublings.min(16)));
             self.retry_at = hub.now + pause.unwrap_or_default().min(MAX_RETRY_PAUSE);
             self.turn = self.turn.map(|turn| turn + 1);
-            (self.router, self.is_detouring, self.failures) = (None, false, self.failures.saturating_add(1));
+            (self.router, self.detour_by, self.failures) = (None, None, self.failures.saturating_add(1));
         }
     }
 
