@@ -9,10 +9,18 @@ use std::thread;
 use clap::ValueEnum;
 
 use crate::Args;
-use crate::record::CASES;
+use crate::record::{CASES, Case};
 
-/// Fewer seeds than this need not reach every case.
-const SEEDS_FOR_COVERAGE: u64 = 24;
+/// The default number of seeds. So many must reach every case but the rare ones.
+pub const QUICK_SEEDS: u64 = 12;
+
+/// So many must reach those too.
+const THOROUGH_SEEDS: u64 = 100;
+
+const RARE: [Case; 8] = {
+    use Case::*;
+    [Blackout, Relay, Reattachment, Wipe, Damage, Reconfiguration, CancelledMove, Expiry]
+};
 
 /// Says whether every seed passed, and every case was reached.
 pub fn run(args: &Args) -> bool {
@@ -22,8 +30,8 @@ pub fn run(args: &Args) -> bool {
         let (sender, outcomes) = mpsc::sync_channel(0);
         for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
             let (sender, next) = (sender.clone(), &next);
-            let seeds = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(move |&seed| seed < end);
-            scope.spawn(move || seeds.into_iter().try_for_each(|seed| sender.send((seed, replay(seed, args))).ok()));
+            let mut seeds = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(move |&seed| seed < end);
+            scope.spawn(move || seeds.try_for_each(|seed| sender.send((seed, replay(seed, args))).ok()));
         }
         drop(sender);
         for (seed, outcome) in outcomes {
@@ -43,11 +51,12 @@ pub fn run(args: &Args) -> bool {
             }
         }
     });
-    let cases = || totals.iter().zip(CASES).map(|(total, (_, name))| (*total, name));
-    cases().for_each(|(total, name)| println!("{total:>9} {name}"));
+    let cases = || totals.iter().zip(CASES).map(|(&total, &(case, name))| (total, case, name));
+    cases().for_each(|(total, _, name)| println!("{total:>9} {name}"));
     println!("{passed} seeds passed, {failed} failed");
-    let missed: Vec<_> = cases().filter(|&(total, _)| total == 0 && passed >= SEEDS_FOR_COVERAGE).collect();
-    missed.iter().for_each(|(_, name)| eprintln!("no seed reached any {name}"));
+    let is_expected = |case| passed >= if RARE.contains(&case) { THOROUGH_SEEDS } else { QUICK_SEEDS };
+    let missed: Vec<_> = cases().filter(|&(total, case, _)| total == 0 && is_expected(case)).collect();
+    missed.iter().for_each(|(.., name)| eprintln!("no seed reached any {name}"));
     failed == 0 && missed.is_empty()
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::faults::Scope;
 use crate::history::{Address, Answer, Delivery, History, Message, MessageNumber, Queue};
 
 /// The kind of a broken promise, and the details.
@@ -9,7 +10,8 @@ pub type Finding = (&'static str, String);
 
 type Queues = BTreeSet<Queue>;
 
-pub fn judge(history: &History) -> Vec<Finding> {
+/// `is_replicated` says whether a queue has had several replicas all its life.
+pub fn judge(history: &History, scope: Scope, is_replicated: &dyn Fn(Queue) -> bool) -> Vec<Finding> {
     let mut reached = vec![Queues::new(); history.messages.len()];
     for delivery in &history.deliveries {
         reached[delivery.message].insert(if delivery.queue == Queue::Dead {
@@ -19,7 +21,12 @@ pub fn judge(history: &History) -> Vec<Finding> {
         });
     }
     let routing = reached.iter().enumerate().filter_map(|(number, reached)| check_routing(history, number, reached));
-    routing.chain(check_sequence(history)).collect()
+    let answers = (0..reached.len()).filter_map(|number| check_answer(history, number, scope, is_replicated));
+    let mut findings: Vec<_> = answers.chain(routing).chain(check_sequence(history)).collect();
+    if let Scope::OneReplica(_) = scope {
+        findings.extend(check_tags(history));
+    }
+    findings
 }
 
 /// Where a message may have been routed: by any bindings that were asked for before it was answered, and that were not
@@ -53,17 +60,45 @@ fn check_routing(history: &History, number: MessageNumber, reached: &Queues) -> 
         let return_fits = if message.returned { should_return } else { !should_return || answer != Some(Answer::Ack) };
         return_fits && reached.is_subset(route)
     };
-    let may_be_full = || routes.iter().any(|route| route.contains(&Queue::Limited));
     let kind = if !routes.iter().any(|route| is_complete(&route)) {
         "lost"
     } else if !routes.iter().filter(is_complete).any(fits) {
         "misrouted"
-    } else if answer == Some(Answer::Nack) && history.forbids_nacks && !may_be_full() {
-        "nacked"
     } else {
         return None;
     };
     Some((kind, format!("message {number} reached {reached:?}, and its possible routes are {routes:?}: {message:?}")))
+}
+
+/// A persistent message is confirmed only once it is synced, on a majority where it is replicated. Faults that clients
+/// are promised not to notice cause no nack.
+fn check_answer(
+    history: &History,
+    number: MessageNumber,
+    scope: Scope,
+    is_replicated: &dyn Fn(Queue) -> bool,
+) -> Option<Finding> {
+    let message = &history.messages[number];
+    let routes = possible_routes(history, message);
+    let is_safe_in =
+        |queue: &Queue| message.copies > usize::from(is_replicated(*queue)) || history.doomed.contains(queue);
+    let kind = match message.answer?.0 {
+        Answer::Ack if message.persistent && !routes.iter().any(|route| route.iter().all(is_safe_in)) => "unsynced",
+        Answer::Nack if scope != Scope::Anything && !routes.iter().any(|it| it.contains(&Queue::Limited)) => "nacked",
+        _ => return None,
+    };
+    Some((kind, format!("message {number} has the possible routes {routes:?}: {message:?}")))
+}
+
+/// Consumers keep what they hold over a failover, and their acks count. So a message comes again only if it was let go.
+fn check_tags(history: &History) -> Vec<Finding> {
+    let mut times = BTreeMap::<_, usize>::new();
+    for delivery in history.deliveries.iter().filter(|delivery| delivery.queue != Queue::Dead) {
+        *times.entry((delivery.message, delivery.queue)).or_default() += 1;
+    }
+    times.retain(|key, times| *times > 1 + history.released.get(key).unwrap_or(&0));
+    let finding = |(message, queue)| ("snatched", format!("{queue} took message {message} back from its consumer"));
+    times.into_keys().map(finding).collect()
 }
 
 /// A delivery that is not marked must be the only such one, and must not follow a later message of its channel.

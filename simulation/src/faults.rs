@@ -1,5 +1,6 @@
 //! What goes wrong, and when. Each fault is a task that does its damage, waits, and repairs it.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -14,7 +15,13 @@ use crate::entropy::{one_in, pick, span};
 use crate::record::{Case, count};
 
 /// For how long faults begin.
-const STORM: Duration = Duration::from_secs(12);
+const STORM: Duration = Duration::from_secs(10);
+
+/// Some outlast a link's patience, some a lease, and a few the wait for a queue node or the catalog.
+const LONGEST_FAULTS_MS: [u64; 8] = [1_000, 1_000, 3_000, 6_000, 6_000, 12_000, 12_000, 45_000];
+
+/// After its return, how long a replica gets to catch up before the next one is stopped.
+const RECOVERY: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fault {
@@ -32,30 +39,55 @@ enum Fault {
     Depose,
 }
 
+/// What a run's faults may harm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Anything,
+    /// Nodes that do nothing but route, which no client may notice.
+    Routers,
+    /// One queue node at a time, with every queue replicated. Clients may notice a pause, and no more.
+    OneReplica(Ending),
+}
+
+impl Scope {
+    /// How long a confirm may take.
+    pub fn longest_pause(self) -> Option<Duration> {
+        let Self::OneReplica(ending) = self else { return None };
+        Some(Duration::from_millis(if ending == Ending::Clean { 200 } else { 2_000 }))
+    }
+}
+
 /// The faults of one run. Leaving some kinds out of each run lets the others go deeper.
 #[derive(Debug)]
 pub struct Weather {
+    pub scope: Scope,
     faults: Vec<Fault>,
-    /// Only nodes that do nothing but route are harmed, which no client may notice.
-    pub routers_only: bool,
     /// The longest that a fault lasts.
     longest_ms: u64,
     /// The longest time between two faults. Most are far closer.
     calm_ms: u64,
+    /// One node in a run may lose its replicas, so that those of a majority are always left.
+    may_lose_replicas: Cell<bool>,
 }
 
 impl Weather {
-    pub fn choose(sabotage: Option<Sabotage>) -> Self {
+    pub fn choose(scope: Scope, sabotage: Option<Sabotage>) -> Self {
         use Fault::*;
-        let routers_only = one_in(6) && sabotage.is_none();
         let mut faults = vec![Reset, Reset, Delay, Fill, Refuse, Refuse, Cut, Isolate, Pause, Stop, Stop, Stop];
-        if !routers_only {
+        if scope == Scope::Anything {
             faults.extend([LoseCatalog, SlowDisk, SlowDisk, Blackout, Depose]);
         }
         faults.retain(|_| !one_in(3));
-        faults.push(if sabotage == Some(Sabotage::Lease) { LoseCatalog } else { Reset });
-        let longest_ms = if routers_only { 3_000 } else { pick([1_000, 8_000, 8_000, 45_000]) };
-        let weather = Self { faults, routers_only, longest_ms, calm_ms: pick([2_500, 6_000]) };
+        faults.push(Reset);
+        // A sabotage gets the faults that its guard is there for, so that few seeds find it.
+        match sabotage {
+            Some(Sabotage::Lease) => faults = vec![LoseCatalog],
+            Some(Sabotage::Gap | Sabotage::ChangedRoute) => faults = vec![Refuse, Reset, Fill, Cut],
+            Some(Sabotage::Sync) => faults = vec![Blackout],
+            _ => {}
+        }
+        let longest_ms = if scope == Scope::Anything { pick(LONGEST_FAULTS_MS) } else { 3_000 };
+        let weather = Self { scope, faults, longest_ms, calm_ms: pick([2_500, 6_000]), may_lose_replicas: true.into() };
         tracing::info!("{weather:?}");
         weather
     }
@@ -73,14 +105,23 @@ pub async fn inflict(stage: &Rc<Stage>) {
         // Most harm is done while something is on its way.
         _ = timeout(Duration::from_millis(300), stage.cluster.traffic.notified()).await;
         sleep(span(0, 8)).await;
-        faults.spawn_local(strike(stage.clone(), pick(stage.weather.faults.iter().copied())));
+        if let Scope::OneReplica(ending) = stage.weather.scope {
+            restart(stage, stage.cluster.any_queue_node(), ending, stage.weather.duration()).await;
+            sleep(RECOVERY).await;
+        } else {
+            faults.spawn_local(strike(stage.clone(), pick(stage.weather.faults.iter().copied())));
+        }
     }
     faults.join_all().await;
 }
 
 async fn strike(stage: Rc<Stage>, fault: Fault) {
     let Stage { cluster, weather, .. } = &*stage;
-    let node = pick(cluster.nodes.iter().filter(|node| !weather.routers_only || node.only_routes()));
+    let node = match weather.scope {
+        Scope::Routers => pick(cluster.nodes.iter().filter(|node| !node.roles.front && !node.roles.queue)),
+        _ if one_in(3) => cluster.any_queue_node(),
+        _ => pick(&cluster.nodes),
+    };
     let others = || cluster.nodes.iter().filter(|other| other.index != node.index);
     let (peer, time) = (pick(others()), weather.duration());
     let (outwards, inwards) = (|peer: &Rc<Node>| (node.index, peer.index), |peer: &Rc<Node>| (peer.index, node.index));
@@ -102,7 +143,7 @@ async fn strike(stage: Rc<Stage>, fault: Fault) {
             return endure(cluster, &[Trouble::NoCatalog(node.index)], if one_in(2) { time } else { time + LEASE })
                 .await;
         }
-        Fault::SlowDisk => vec![Trouble::SlowDisk(pick(cluster.nodes.iter().filter(|it| it.roles.queue)).index)],
+        Fault::SlowDisk => vec![Trouble::SlowDisk(cluster.any_queue_node().index)],
         Fault::Pause => {
             // A process may be stopped between deciding on a confirm and writing it, and no lease can help that. So a
             // pause begins only when its node has nothing left to do.
@@ -112,7 +153,7 @@ async fn strike(stage: Rc<Stage>, fault: Fault) {
             vec![Trouble::Paused(node.index)]
         }
         Fault::Stop => {
-            return restart(&stage, node, pick([Ending::Clean, Ending::Crash, Ending::PowerLoss]), time).await;
+            return restart(&stage, node, pick(Ending::ALL), time).await;
         }
         Fault::Blackout if !one_in(3) => return,
         Fault::Blackout => {
@@ -142,6 +183,10 @@ async fn restart(stage: &Stage, node: &Rc<Node>, ending: Ending, downtime: Durat
     if node.roles.queue {
         let history = &mut *stage.history.borrow_mut();
         history.queue_node_stopped = history.note((&node.name, "has stopped"));
+    }
+    let Weather { scope, may_lose_replicas, .. } = &stage.weather;
+    if *scope == Scope::Anything && node.roles.queue && one_in(3) && may_lose_replicas.replace(false) {
+        node.lose_replicas(&stage.cluster);
     }
     sleep(downtime).await;
     node.start(&stage.cluster);

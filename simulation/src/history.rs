@@ -1,6 +1,6 @@
 //! What clients did and saw, in the order in which it happened.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Debug, Display};
 use std::hash::Hash;
 
@@ -92,6 +92,8 @@ pub struct Message {
     pub sent: Moment,
     pub returned: bool,
     pub answer: Option<(Answer, Moment)>,
+    /// How many nodes had synced it when it was answered.
+    pub copies: usize,
 }
 
 #[derive(Clone, Copy, Debug, Hash)]
@@ -124,8 +126,8 @@ pub struct History {
     pub doomed: BTreeSet<Queue>,
     /// When a queue node last stopped, and took its transient messages along.
     pub queue_node_stopped: Moment,
-    /// Nothing happens that entitles the broker to nack a message, but for a full queue.
-    pub forbids_nacks: bool,
+    /// How often consumers have given each message back, or hung up on it.
+    pub released: BTreeMap<(MessageNumber, Queue), usize>,
 }
 
 impl History {
@@ -143,11 +145,19 @@ impl History {
     }
 }
 
-/// A message's body: its number, and then bytes that follow from it.
+/// Starts every body, so that it can be found in whatever a node writes.
+const MARK: [u8; 8] = *b"\xffWarren\xfe";
+
+/// A message's body: the mark, its number, and then bytes that follow from that.
 pub fn body(number: MessageNumber) -> Vec<u8> {
     let mut rng = fastrand::Rng::with_seed(number as u64);
-    let mut body = vec![0; 8 + if rng.u8(..50) == 0 { rng.usize(..3000) } else { rng.usize(..80) }];
-    rng.fill(&mut body);
-    body[..8].copy_from_slice(&(number as u64).to_le_bytes());
-    body
+    let mut filler = vec![0; if rng.u8(..50) == 0 { rng.usize(..3000) } else { rng.usize(..80) }];
+    rng.fill(&mut filler);
+    [&MARK[..], &number.to_le_bytes(), &filler].concat()
+}
+
+/// The numbers of the messages whose bodies start within `bytes`.
+pub fn bodies_in(bytes: &[u8]) -> impl Iterator<Item = MessageNumber> {
+    let number = |at: usize| Some(MessageNumber::from_le_bytes(*bytes[at..].strip_prefix(&MARK)?.first_chunk()?));
+    (0..bytes.len()).filter(|&at| bytes[at] == MARK[0]).filter_map(number)
 }

@@ -10,6 +10,7 @@ mod cluster;
 mod entropy;
 mod faults;
 mod history;
+mod operator;
 mod record;
 mod scenario;
 
@@ -24,7 +25,7 @@ struct Args {
     #[arg(long, env = "WARREN_SEED")]
     seed: Option<u64>,
     /// How many seeds to run
-    #[arg(long, env = "WARREN_SEEDS", default_value_t = 24)]
+    #[arg(long, env = "WARREN_SEEDS", default_value_t = campaign::QUICK_SEEDS)]
     seeds: u64,
     /// The first of them
     #[arg(long, default_value_t = 0)]
@@ -49,6 +50,8 @@ enum Sabotage {
     ChangedRoute,
     /// Disks do not sync logs
     Sync,
+    /// A batch is settled as soon as it is sent, before any replica has synced it
+    EarlyConfirm,
     /// Deliveries lose their `redelivered` flag
     Redelivered,
     /// Leases seem to last an hour

@@ -12,11 +12,12 @@ use tracing_subscriber::fmt::format::Writer;
 use warren_proto::Timestamp;
 
 use crate::clients::{self, Stage};
-use crate::cluster::Cluster;
-use crate::faults::Weather;
-use crate::history::Exchange;
+use crate::cluster::{Cluster, Ending, Layout};
+use crate::entropy::{one_in, pick};
+use crate::faults::{Scope, Weather};
+use crate::history::{Exchange, Queue};
 use crate::record::{self, violation};
-use crate::{Sabotage, check, entropy, faults};
+use crate::{Sabotage, check, entropy, faults, operator};
 
 /// The time of day at which every run starts.
 const START: Timestamp = Timestamp(1_800_000_000_000);
@@ -26,6 +27,9 @@ const PATIENCE: Duration = Duration::from_secs(90);
 
 /// After this long without a fault, every broken link has been noticed and made again.
 const HEALING: Duration = Duration::from_secs(5);
+
+/// A run ends when nothing is owed, and clients have seen nothing for this long.
+const QUIET: Duration = Duration::from_secs(2);
 
 const PUBLISHERS: usize = 3;
 
@@ -55,7 +59,7 @@ pub fn run(seed: u64, sabotage: Option<Sabotage>, verbosity: u8) -> bool {
         let tasks = LocalSet::new();
         tasks.block_on(&runtime, async {
             warren_runtime::simulate_this_thread(START);
-            if let Err(what) = play(sabotage).await {
+            if let Err(what) = play(seed, sabotage).await {
                 violation("stuck", format_args!("{what}, {PATIENCE:?} after the last fault"));
             }
         });
@@ -67,15 +71,25 @@ pub fn run(seed: u64, sabotage: Option<Sabotage>, verbosity: u8) -> bool {
 }
 
 /// An error says what never finished.
-async fn play(sabotage: Option<Sabotage>) -> Result<(), &'static str> {
-    let weather = Weather::choose(sabotage);
-    let cluster = Cluster::start(sabotage);
+async fn play(seed: u64, sabotage: Option<Sabotage>) -> Result<(), &'static str> {
+    // Kinds of run take turns, so that a few seeds have each.
+    let (scope, is_replicated) = match (sabotage, seed % 8) {
+        (Some(sabotage), _) => (Scope::Anything, sabotage == Sabotage::EarlyConfirm),
+        (None, 0) => (Scope::Routers, seed % 32 == 24),
+        (None, 1) => (Scope::OneReplica(pick(Ending::ALL)), true),
+        (None, turn) => (Scope::Anything, turn % 3 == 0),
+    };
+    let (weather, cluster) =
+        (Weather::choose(scope, sabotage), Cluster::start(Layout::choose(scope, is_replicated), sabotage));
     let stage = Rc::new(Stage::new(cluster.clone(), weather));
     timeout(PATIENCE, clients::set_up(&stage)).await.map_err(|_| "the first queues are not declared")?;
+    timeout(PATIENCE, cluster.catalog.come_to_rest()).await.map_err(|_| "the first partitions are not founded")?;
 
     let publishers: Vec<_> = (0..PUBLISHERS).map(|_| spawn_local(clients::publish(stage.clone()))).collect();
     let admins = Exchange::BOUND.map(|exchange| spawn_local(clients::administer(stage.clone(), exchange)));
     clients::start_consumers(&stage);
+    let operator = (scope == Scope::Anything && sabotage.is_none() && !one_in(3))
+        .then(|| spawn_local(operator::operate(stage.clone(), is_replicated)));
     faults::inflict(&stage).await;
 
     tracing::info!("the faults are over");
@@ -83,13 +97,19 @@ async fn play(sabotage: Option<Sabotage>) -> Result<(), &'static str> {
     stage.wind_down();
     timeout(PATIENCE, join_all(publishers)).await.map_err(|_| "a publisher waits for confirms")?;
     timeout(PATIENCE, join_all(admins)).await.map_err(|_| "a change of definitions is not answered")?;
+    let rest = async {
+        join_all(operator).await;
+        cluster.catalog.come_to_rest().await;
+    };
+    timeout(PATIENCE, rest).await.map_err(|_| "a move or a change of replicas goes on")?;
     clients::read_backlog(&stage);
 
+    let is_replicated = |queue: Queue| cluster.catalog.was_always_replicated(&queue.to_string());
     let mut findings = Vec::new();
-    for _ in 0..PATIENCE.as_secs() / HEALING.as_secs() {
+    for _ in 0..PATIENCE.as_secs() / QUIET.as_secs() {
         let before = stage.history.borrow().moment();
-        sleep(HEALING).await;
-        findings = check::judge(&stage.history.borrow());
+        sleep(QUIET).await;
+        findings = check::judge(&stage.history.borrow(), scope, &is_replicated);
         if findings.is_empty() && stage.history.borrow().moment() == before {
             return Ok(());
         }

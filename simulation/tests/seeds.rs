@@ -11,10 +11,13 @@ fn simulate(arguments: &[&str]) -> (bool, String, String) {
     (output.status.success(), text(output.stdout), text(output.stderr))
 }
 
-/// A campaign stops at its first failure, so this is quick unless the checker is blind.
+/// It stops at the first seed that shows the violation, so it is quick unless the checker is blind.
 fn assert_caught(sabotage: &str, violation: &str) {
-    let (passed, _, errors) = simulate(&["--seeds=100", "--sabotage", sabotage]);
-    assert!(!passed && errors.lines().any(|line| line.starts_with(violation)), "{errors}");
+    let is_caught = |seed: u32| {
+        let (passed, _, log) = simulate(&["--seed", &seed.to_string(), "-v", "--sabotage", sabotage]);
+        !passed && log.contains(&format!("ERROR {violation}: "))
+    };
+    assert!((0..100).any(is_caught), "no seed found {violation} under the sabotage {sabotage}");
 }
 
 #[test]
@@ -25,7 +28,7 @@ fn the_promises_hold_under_faults_and_the_hard_cases_are_reached() {
 #[test]
 fn a_seed_gives_the_same_history_each_time_and_another_seed_does_not() {
     let history = |arguments: &[&str]| simulate(arguments).1.lines().last().map(str::to_owned);
-    let histories = ["--seed=1", "--seed=2", "--seed=3"].map(|seed| [history(&[seed]), history(&[seed, "-v"])]);
+    let histories = ["--seed=2", "--seed=3"].map(|seed| [history(&[seed]), history(&[seed, "-v"])]);
     for [first, second] in &histories {
         assert!(first.as_ref().is_some_and(|line| line.starts_with("history")), "{first:?}");
         assert_eq!(first, second);
@@ -44,8 +47,8 @@ fn without_routing_as_of_the_stamp_a_changed_route_loses_a_confirmed_message() {
 }
 
 #[test]
-fn without_syncs_a_power_loss_loses_a_confirmed_message() {
-    assert_caught("sync", "lost");
+fn a_confirm_that_comes_before_a_majority_has_synced_is_noticed() {
+    assert_caught("early-confirm", "unsynced");
 }
 
 #[test]

@@ -61,7 +61,7 @@ pub async fn set_up(stage: &Rc<Stage>) {
 /// Returns when the run winds down, once its last change has been answered.
 pub async fn administer(stage: Rc<Stage>, exchange: Exchange) {
     let (mut admin, mut passing, mut declared) = (Admin::new(&stage), Vec::new(), 0);
-    while !stage.is_winding_down.get() {
+    while !stage.is_winding_down() {
         let bindings = stage.history.borrow().versions[exchange as usize].last().map(|it| it.bindings.clone());
         let bindings = bindings.unwrap_or_default();
         let key = *pick(exchange.binding_keys());

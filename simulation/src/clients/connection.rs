@@ -163,7 +163,7 @@ impl Connection {
     }
 
     fn identify(&self, body: &[u8]) -> MessageNumber {
-        let number = body.first_chunk().map(|&number| u64::from_le_bytes(number) as usize);
+        let number = history::bodies_in(body).next();
         let is_known =
             |&number: &usize| number < self.stage.history.borrow().messages.len() && history::body(number) == body;
         number.filter(is_known).unwrap_or_else(|| panic!("invented: nobody has published the body {body:?}"))

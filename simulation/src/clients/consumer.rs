@@ -42,36 +42,44 @@ async fn session(stage: &Rc<Stage>, queue: Queue) -> Result<(), Lost> {
     match connection.call(1, method!(Basic, basic::Consume, queue: queue.to_string().into())).await? {
         Heard::Method(_) => {}
         Heard::Closed { code: NOT_FOUND, text } if is_doomed() || !text.contains("no queue") => return Ok(()),
-        other => return Ok(violation("forgotten", format_args!("subscribing to {queue} gave {other:?}"))),
+        other => {
+            violation("forgotten", format_args!("subscribing to {queue} gave {other:?}"));
+            return Ok(());
+        }
     }
     let consumer = stage.history.borrow_mut().note(("consuming", queue, &front.name));
     let (mut held, mut due) = (Vec::new(), Instant::now());
     loop {
         tokio::select! {
-            biased;
-            heard = connection.hear() => match heard?.1 {
-                Heard::Delivery { tag, redelivered, message } => {
-                    note(stage, Delivery { message, queue, consumer, redelivered });
-                    if held.is_empty() {
-                        let is_slow = matches!(queue, Queue::Limited | Queue::Overflowing) || one_in(10);
-                        let longest_ms = if is_slow && !stage.is_winding_down.get() { 3_000 } else { 20 };
-                        due = Instant::now() + span(0, longest_ms);
-                    }
-                    held.push((tag, message));
-                }
-                Heard::Cancel if is_doomed() => return Ok(()),
-                other => return Ok(violation("unexpected", format_args!("a consumer of {queue} heard {other:?}"))),
-            },
-            () = sleep_until(due), if !held.is_empty() => {
-                if one_in(60) && !stage.is_winding_down.get() {
-                    // It hangs up on what it holds.
-                    return Ok(());
-                }
-                let mut bytes = Vec::new();
-                held.drain(..).for_each(|delivery| settle(stage, queue, delivery, &mut bytes));
-                connection.write(&bytes).await;
-            }
+                    biased;
+                    heard = connection.hear() => match heard?.1 {
+                        Heard::Delivery { tag, redelivered, message } => {
+                            note(stage, Delivery { message, queue, consumer, redelivered });
+                            if held.is_empty() {
+                                let is_slow = matches!(queue, Queue::Limited | Queue::Overflowing) || one_in(10);
+                                let longest_ms = if is_slow && !stage.is_winding_down() { 3_000 } else { 20 };
+                                due = Instant::now() + span(0, longest_ms);
+                            }
+                            held.push((tag, message));
+                        }
+                        Heard::Cancel if is_doomed() => return Ok(()),
+                        other => {
+        violation("unexpected", format_args!("a consumer of {queue} heard {other:?}"));
+        return Ok(());
         }
+                    },
+                    () = sleep_until(due), if !held.is_empty() => {
+                        if one_in(60) && !stage.is_winding_down() {
+                            // It hangs up on what it holds.
+                            let released = &mut stage.history.borrow_mut().released;
+                            held.iter().for_each(|&(_, message)| *released.entry((message, queue)).or_default() += 1);
+                            return Ok(());
+                        }
+                        let mut bytes = Vec::new();
+                        held.drain(..).for_each(|delivery| settle(stage, queue, delivery, &mut bytes));
+                        connection.write(&bytes).await;
+                    }
+                }
     }
 }
 
@@ -87,8 +95,9 @@ fn note(stage: &Stage, delivery: Delivery) {
 fn settle(stage: &Stage, queue: Queue, (tag, message): (u64, MessageNumber), out: &mut Vec<u8>) {
     let history = &mut *stage.history.borrow_mut();
     let requeue = one_in(12);
-    if !stage.is_winding_down.get() && (requeue || (queue == Queue::Overflowing && one_in(3))) {
+    if !stage.is_winding_down() && (requeue || (queue == Queue::Overflowing && one_in(3))) {
         history.note((if requeue { "requeue" } else { "reject" }, message, queue));
+        *history.released.entry((message, queue)).or_default() += usize::from(requeue);
         Reject { tag, requeue }.write(1, out);
     } else {
         history.note(("ack", message, queue));

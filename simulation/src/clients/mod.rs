@@ -36,14 +36,16 @@ pub struct Stage {
 
 impl Stage {
     pub fn new(cluster: Rc<Cluster>, weather: Weather) -> Self {
-        let mut history = History::default();
-        history.forbids_nacks = weather.routers_only;
-        Self { cluster, weather, history: history.into(), is_winding_down: false.into() }
+        Self { cluster, weather, history: RefCell::default(), is_winding_down: false.into() }
     }
 
     /// Publishers and admins finish what they have begun, and consumers ack whatever they get.
     pub fn wind_down(&self) {
         self.is_winding_down.set(true);
+    }
+
+    pub fn is_winding_down(&self) -> bool {
+        self.is_winding_down.get()
     }
 
     pub fn any_front(&self) -> &Rc<Node> {

@@ -16,7 +16,7 @@ use crate::record::{Case, count, violation};
 const WINDOW: usize = 40;
 
 /// After this many messages in all, publishers slow down, so that a long outage does not make a long run.
-const BRISK_MESSAGES: usize = 400;
+const BRISK_MESSAGES: usize = 350;
 
 /// Content properties with only a delivery mode: transient, and persistent.
 const PROPERTIES: [[u8; 3]; 2] = [[0x10, 0, 1], [0x10, 0, 2]];
@@ -25,12 +25,12 @@ const PROPERTIES: [[u8; 3]; 2] = [[0x10, 0, 1], [0x10, 0, 2]];
 struct Channel {
     id: Moment,
     last_tag: u64,
-    unconfirmed: BTreeMap<u64, MessageNumber>,
+    unconfirmed: BTreeMap<u64, (MessageNumber, Instant)>,
 }
 
 /// Returns when the run winds down, once every message on its last connection has been answered.
 pub async fn publish(stage: Rc<Stage>) {
-    while !stage.is_winding_down.get() {
+    while !stage.is_winding_down() {
         _ = session(&stage).await;
     }
 }
@@ -46,7 +46,7 @@ async fn session(stage: &Rc<Stage>) -> Result<(), Lost> {
     let mut next_burst = Instant::now();
     loop {
         let unconfirmed: usize = channels.iter().map(|channel| channel.unconfirmed.len()).sum();
-        let is_done = stage.is_winding_down.get();
+        let is_done = stage.is_winding_down();
         if is_done && unconfirmed == 0 {
             return Ok(());
         }
@@ -87,9 +87,9 @@ impl Channel {
         let message = history.messages.len();
         let sent = history.note(("publish", message, self.id, address, persistent));
         let (channel, returned, answer) = (self.id, false, None);
-        history.messages.push(Message { channel, address, persistent, mandatory, sent, returned, answer });
+        history.messages.push(Message { channel, address, persistent, mandatory, sent, returned, answer, copies: 0 });
         self.last_tag += 1;
-        self.unconfirmed.insert(self.last_tag, message);
+        self.unconfirmed.insert(self.last_tag, (message, Instant::now()));
 
         let mut address = Vec::new();
         write_address(exchange.as_bytes(), key.as_bytes(), &mut address);
@@ -105,8 +105,16 @@ impl Channel {
                 let session = connection.front.session;
                 let is_leased =
                     stage.cluster.catalog.read(|state| state.node_of(session).is_some_and(|node| node.live));
-                for (_, message) in self.unconfirmed.extract_if(if multiple { 0 } else { tag }..=tag, |_, _| true) {
+                for (_, (message, sent)) in
+                    self.unconfirmed.extract_if(if multiple { 0 } else { tag }..=tag, |_, _| true)
+                {
                     history.messages[message].answer = Some((answer, history.note((answer, message))));
+                    let copies = stage.cluster.nodes.iter().filter(|node| node.has_synced(message)).count();
+                    history.messages[message].copies = copies;
+                    let waited = stage.cluster.catalog.last_founding().map_or(sent, |at| at.max(sent)).elapsed();
+                    if stage.weather.scope.longest_pause().is_some_and(|longest| waited > longest) {
+                        violation("paused", format_args!("message {message} waited {waited:?}"));
+                    }
                     count(if answer == Answer::Ack { Case::Confirmed } else { Case::Nacked });
                     if answer == Answer::Ack && !is_leased {
                         violation(
@@ -116,7 +124,7 @@ impl Channel {
                     }
                 }
             }
-            Heard::Return(message) if self.unconfirmed.values().any(|&it| it == message) => {
+            Heard::Return(message) if self.unconfirmed.values().any(|&(it, _)| it == message) => {
                 history.note(("return", message));
                 count(Case::Returned);
                 if std::mem::replace(&mut history.messages[message].returned, true) {

@@ -1,18 +1,21 @@
 //! Stands in for the catalog's Raft group, by keeping its promise: there is one log, and only a leader that reaches a
 //! majority adds to it. Above it run the real state machine, leases and clerks. A deposed leader keeps its stale state.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::spawn_local;
-use tokio::time::{sleep, timeout};
-use warren_catalog::{Change, Clerk, Command, Log, Registration, State};
+use tokio::time::{Instant, sleep, timeout};
+use warren_catalog::{Change, Clerk, Command, Definitions, Log, Order, Registration, State};
 use warren_proto::{CatalogIndex, SessionId};
+use warren_runtime::Phase;
 
 use super::{Cluster, Node, Run};
 use crate::entropy::{pick, span};
@@ -31,7 +34,11 @@ pub struct Consensus {
     /// The state of the latest leader, which has all that is committed.
     committed: RefCell<watch::Sender<State>>,
     leader: RefCell<Option<(Rc<Node>, Rc<Run>)>>,
+    definitions: RefCell<Definitions>,
     last_rebinding: Cell<CatalogIndex>,
+    last_founding: Cell<Option<Instant>>,
+    /// The names of the queues that have had a single copy at some time.
+    once_single: RefCell<BTreeSet<Bytes>>,
     requests: mpsc::UnboundedSender<Request>,
 }
 
@@ -50,14 +57,44 @@ struct SeatLog {
 
 impl Consensus {
     pub(super) fn new() -> (Self, mpsc::UnboundedReceiver<Request>) {
-        let ((requests, receiver), (committed, leader, last_rebinding)) =
-            (mpsc::unbounded_channel(), Default::default());
-        (Self { committed, leader, last_rebinding, requests }, receiver)
+        let (requests, receiver) = mpsc::unbounded_channel();
+        let (committed, leader, definitions, last_rebinding, last_founding, once_single) = Default::default();
+        (Self { committed, leader, definitions, last_rebinding, last_founding, once_single, requests }, receiver)
     }
 
     /// Looks at what is committed.
     pub fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
         look(&self.committed.borrow().borrow())
+    }
+
+    pub fn definitions(&self) -> Ref<'_, Definitions> {
+        self.definitions.borrow()
+    }
+
+    pub fn was_always_replicated(&self, queue: &str) -> bool {
+        !self.once_single.borrow().contains(queue.as_bytes())
+    }
+
+    /// Waits until no queue is moving, and every partition has the replicas that it should.
+    pub async fn come_to_rest(&self) {
+        let is_at_rest = |all: &Definitions| {
+            all.queues().all(|queue| queue.moving.is_none()) && all.partitions().all(|partition| partition.is_settled())
+        };
+        while !is_at_rest(&self.definitions()) {
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// When a partition last got its first leader, which takes all of its nodes.
+    pub fn last_founding(&self) -> Option<Instant> {
+        self.last_founding.get()
+    }
+
+    /// Logs an operator's command, when there is a leader.
+    pub async fn order(&self, cluster: &Cluster, order: Order) {
+        cluster.until(|| self.able_leader(cluster).is_some()).await;
+        tracing::info!("ORDER {order:?}");
+        self.commit(&Command::Order(order));
     }
 
     /// Calls an election, although the leader may be well.
@@ -85,9 +122,38 @@ impl Consensus {
         self.committed.borrow().send_modify(|state| updates = state.apply(command));
         for update in updates {
             tracing::trace!("catalog: {:.700}", format!("{update:?}"));
-            if update.changes.iter().any(|it| matches!(it, Change::BindingAdded(_) | Change::BindingRemoved(_))) {
-                self.last_rebinding.set(update.index);
+            update.changes.iter().for_each(|change| self.observe(update.index, change));
+            let definitions = &mut *self.definitions.borrow_mut();
+            definitions.apply(&update);
+            let is_single = |id| definitions.partition(id).is_some_and(|partition| partition.replicas.len() < 2);
+            let single = definitions.queues().filter(|queue| is_single(queue.partition));
+            self.once_single.borrow_mut().extend(single.map(|queue| queue.name.clone()));
+        }
+    }
+
+    fn observe(&self, index: CatalogIndex, change: &Change) {
+        match change {
+            Change::BindingAdded(_) | Change::BindingRemoved(_) => self.last_rebinding.set(index),
+            Change::PartitionSet(partition) => {
+                tracing::info!("at {index}: {partition:?}");
+                let before = self.definitions().partition(partition.id).cloned();
+                if before.as_ref().is_some_and(|before| before.founder.is_some()) {
+                    self.last_founding.set(Some(Instant::now()));
+                }
+                if partition.is_settled() && before.is_some_and(|before| !before.leaving.is_empty()) {
+                    count(Case::Reconfiguration);
+                }
             }
+            Change::QueueAdded(queue) => {
+                tracing::info!("at {index}: {:?} is queue {} in {}", queue.name, queue.id, queue.partition);
+            }
+            Change::QueueChanged { before, after } => {
+                tracing::info!("at {index}: {:?} is in {} with {:?}", after.name, after.partition, after.moving);
+                if let (Some(ended), None) = (before.moving, after.moving) {
+                    count(if ended.switched.is_some() { Case::Move } else { Case::CancelledMove });
+                }
+            }
+            _ => {}
         }
     }
 }
@@ -136,6 +202,7 @@ async fn hold_elections(cluster: Rc<Cluster>) {
         catalog.leader.replace(Some((leader.clone(), run.clone())));
         term = (term.0 + 1, Some(leader.name.clone()));
         tracing::info!("the catalog's term is {term:?}");
+        cluster.announce();
 
         let is_lost = || {
             for voter in voters(&cluster).filter(|voter| cluster.can_talk(leader, voter)) {
@@ -149,7 +216,9 @@ async fn hold_elections(cluster: Rc<Cluster>) {
         };
         loop {
             cluster.until(is_lost).await;
-            if timeout(span(700, 2_000), cluster.until(|| !is_lost())).await.is_err() {
+            // A leader that stops cleanly hands over.
+            let patience = if run.shutdown.phase() == Phase::Stopped { span(2, 10) } else { span(700, 2_000) };
+            if timeout(patience, cluster.until(|| !is_lost())).await.is_err() {
                 break;
             }
         }

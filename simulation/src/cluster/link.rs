@@ -11,11 +11,12 @@ use futures_util::future::join;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use warren_proto::Port;
-use warren_proto::parcel::Parcel;
+use warren_proto::parcel::{Parcel, Settled, Share};
 use warren_proto::wire::{Decoder, Encoder, Field, Malformed};
 use warren_transport::{Line, MAX_WAITING_BYTES};
 
 use super::{Cluster, Node, Run, Trouble};
+use crate::Sabotage;
 use crate::entropy::{one_in, span};
 use crate::record::{Case, count, digest, violation};
 
@@ -57,7 +58,7 @@ async fn carry(
     (outgoing, mut incoming): (UnboundedSender<Frame>, UnboundedReceiver<Frame>),
 ) {
     sleep(cluster.latency(peer, own)).await;
-    let line = RefCell::new(Line::new(run.switchboard.clone(), peer.settings.node, serial));
+    let line = RefCell::new(Line::new(run.switchboard.clone(), peer.id(), serial));
     let end = End { cluster, own, peer, line };
     tracing::trace!("{} is up at {}", peer.name, own.name);
     tokio::select! {
@@ -108,6 +109,10 @@ impl End<'_> {
                         refusals.push((from, to, publish.stamp));
                     }
                     mut parcel => {
+                        if let (Parcel::Publish(publish), Some(Sabotage::EarlyConfirm)) = (&parcel, cluster.sabotage) {
+                            let verdict = Settled::accepting(&publish.stamp, Share::WHOLE);
+                            line.borrow().deliver(to, from, Parcel::Settled(verdict));
+                        }
                         cluster.tap.borrow_mut().inspect(cluster, (own, from), (peer, to), &mut parcel);
                         from.encode(&mut encoder);
                         to.encode(&mut encoder);
@@ -150,10 +155,8 @@ impl End<'_> {
                 violation("garbled", error);
             }
         }
-        // A machine that has died says nothing until it is back.
-        let is_told = one_in(2);
         sleep(cluster.latency(peer, own)).await;
-        cluster.until(|| cluster.passes(peer, own) && (is_told || peer.run().is_some())).await;
+        cluster.until(|| cluster.passes(peer, own) && !peer.is_dark.get()).await;
     }
 
     fn deliver(&self, mut frame: Decoder<'_>) -> Result<(), Malformed> {

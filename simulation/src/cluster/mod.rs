@@ -2,11 +2,13 @@
 
 mod consensus;
 mod conversation;
+mod layout;
 mod link;
 mod node;
 mod services;
 mod tap;
 mod volume;
+mod witness;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -14,14 +16,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use consensus::Consensus;
+pub use layout::Layout;
 pub use node::{Ending, Node, Run};
 use tap::Tap;
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
-use warren_catalog::Roles;
 
 use crate::Sabotage;
-use crate::entropy::{one_in, pick, span};
+use crate::entropy::{pick, span};
 
 /// From one node to another, by their places in [`Cluster::nodes`].
 pub type Way = (usize, usize);
@@ -47,9 +49,9 @@ pub struct Cluster {
     pub catalog: Consensus,
     /// Told of each batch that is put on a link.
     pub traffic: Notify,
+    front: warren_front::Config,
     sabotage: Option<Sabotage>,
     tap: RefCell<Tap>,
-    /// The longest that a frame takes on a healthy link.
     latency_ms: u64,
     /// Faults overlap, so each trouble is counted.
     troubles: RefCell<BTreeMap<Trouble, usize>>,
@@ -59,22 +61,12 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Lays out a cluster at random, and starts it.
-    pub fn start(sabotage: Option<Sabotage>) -> Rc<Self> {
-        let (queue_nodes, mut nodes) = (pick([2, 3, 3]), Vec::new());
-        let mut add = |name, roles, votes| nodes.push(Rc::new(Node::new(nodes.len(), name, roles, votes, sabotage)));
-        for number in 1..=2 {
-            add(format!("front-{number}"), Roles { front: true, router: one_in(4), queue: false }, false);
-            add(format!("router-{number}"), Roles { front: false, router: true, queue: false }, false);
-        }
-        for number in 1..=queue_nodes {
-            let roles = Roles { front: one_in(8), router: one_in(4), queue: true };
-            add(format!("queue-{number}"), roles, queue_nodes == 3 || number == 1);
-        }
+    pub fn start(Layout { members, front, latency_ms }: Layout, sabotage: Option<Sabotage>) -> Rc<Self> {
+        let nodes = (0..).zip(members).map(|(index, member)| Rc::new(Node::new(index, member, sabotage))).collect();
         let (catalog, requests) = Consensus::new();
         let (traffic, tap, troubles, resets, changed) = Default::default();
-        let latency_ms = pick([2, 8, 30]);
-        let cluster = Rc::new(Self { nodes, catalog, traffic, sabotage, tap, latency_ms, troubles, resets, changed });
+        let cluster =
+            Rc::new(Self { nodes, catalog, traffic, front, sabotage, tap, latency_ms, troubles, resets, changed });
         consensus::start(&cluster, requests);
         for node in &cluster.nodes {
             node.start(&cluster);
@@ -83,6 +75,10 @@ impl Cluster {
             }
         }
         cluster
+    }
+
+    pub fn any_queue_node(&self) -> &Rc<Node> {
+        pick(self.nodes.iter().filter(|node| node.roles.queue))
     }
 
     pub fn add_troubles(&self, troubles: &[Trouble]) {

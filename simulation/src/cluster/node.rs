@@ -11,17 +11,18 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
-use warren_catalog::Roles;
+use warren_catalog::{Profile, Roles};
 use warren_front::Acceptor;
 use warren_proto::{NodeId, SessionId};
-use warren_runtime::{Budget, DEFAULT_BUDGET_BYTES, Phase, Settings, Shutdown};
+use warren_runtime::{Budget, Phase, Settings, Shutdown};
 use warren_transport::Switchboard;
 
 use super::consensus::Seat;
+use super::layout::Member;
 use super::volume::Disks;
 use super::{Cluster, services};
 use crate::Sabotage;
-use crate::entropy::pick;
+use crate::history::MessageNumber;
 use crate::record::{Case, count};
 
 /// How long a node has to stop cleanly. Then it is killed, as a service manager would.
@@ -37,15 +38,22 @@ pub enum Ending {
     PowerLoss,
 }
 
+impl Ending {
+    pub const ALL: [Self; 3] = [Self::Clean, Self::Crash, Self::PowerLoss];
+}
+
 pub struct Node {
     /// Its place in [`Cluster::nodes`].
     pub index: usize,
     pub name: String,
     pub roles: Roles,
     pub(super) votes: bool,
+    pub(super) profile: Profile,
     pub(super) settings: Settings,
     pub(super) disks: Disks,
     pub(super) run: RefCell<Option<Rc<Run>>>,
+    /// It has no power, so its peers are not told that their connections have ended.
+    pub(super) is_dark: Cell<bool>,
     /// Asks the process to stop cleanly.
     pub(super) terminate: RefCell<Rc<Notify>>,
     /// Taken by whoever is stopping the node.
@@ -73,19 +81,29 @@ impl Run {
 }
 
 impl Node {
-    pub(super) fn new(index: usize, name: String, roles: Roles, votes: bool, sabotage: Option<Sabotage>) -> Self {
-        let shards = pick([1, 1, 2]).try_into().expect("it is not zero");
-        // A small budget makes queues spill, and read their messages back.
-        let budget_bytes = pick([24 * 1024, DEFAULT_BUDGET_BYTES]);
-        let settings = Settings { shards, budget_bytes, ..Settings::new(NodeId::of(&name)) };
-        tracing::info!("{name} is {} with {roles:?}, {shards} shards and a budget of {budget_bytes}", settings.node);
+    pub(super) fn new(index: usize, member: Member, sabotage: Option<Sabotage>) -> Self {
+        let Member { name, roles, votes, profile, settings } = member;
         let (disks, pause) = (Disks::new(sabotage), RefCell::new(Instant::now()..Instant::now()));
-        let (run, terminate, process) = Default::default();
-        Self { index, name, roles, votes, settings, disks, run, terminate, process, pause }
+        let (run, is_dark, terminate, process) = Default::default();
+        Self { index, name, roles, votes, profile, settings, disks, run, is_dark, terminate, process, pause }
     }
 
-    pub fn only_routes(&self) -> bool {
-        !self.roles.front && !self.roles.queue
+    pub fn id(&self) -> NodeId {
+        self.settings.node
+    }
+
+    pub fn has_synced(&self, message: MessageNumber) -> bool {
+        self.disks.witness.has_synced(message)
+    }
+
+    /// Wipes or damages, while the node is down, its copy of each partition that two other nodes hold too.
+    pub fn lose_replicas(&self, cluster: &Cluster) {
+        for partition in cluster.catalog.definitions().partitions() {
+            if partition.replicas.len() >= 3 && partition.is_settled() {
+                tracing::info!("SPOIL partition {} on {}", partition.id, self.name);
+                self.disks.spoil(partition.id);
+            }
+        }
     }
 
     pub fn run(&self) -> Option<Rc<Run>> {
@@ -95,6 +113,7 @@ impl Node {
     pub fn start(self: &Rc<Self>, cluster: &Rc<Cluster>) {
         tracing::info!("START {}", self.name);
         self.disks.switch_on();
+        self.is_dark.set(false);
         self.terminate.take();
         let process = spawn_local(self.clone().process(cluster.clone()));
         self.process.replace(Some(process.abort_handle()));
@@ -141,6 +160,7 @@ impl Node {
             cases.into_iter().filter(|&(has_role, _)| has_role).for_each(|(_, case)| count(case));
         }
         process.abort();
+        self.is_dark.set(ending == Ending::PowerLoss);
         self.disks.switch_off(ending == Ending::PowerLoss);
         self.end_run(cluster);
         true

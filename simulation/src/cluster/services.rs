@@ -16,8 +16,8 @@ use crate::record::violation;
 pub(super) async fn run(node: &Rc<Node>, cluster: &Rc<Cluster>) {
     let shards = Shard::all_on_this_thread(node.settings);
     let (first, Roles { front, router, queue, .. }) = (shards[0].clone(), node.roles);
-    let own =
-        Registration { name: node.name.clone(), roles: node.roles, session: first.session(), ..Default::default() };
+    let (name, profile, session) = (node.name.clone(), node.profile.clone(), first.session());
+    let own = Registration { name, roles: node.roles, profile, session, ..Registration::default() };
     let seat = node.votes.then(|| Seat::take(cluster, own.clone()));
     let (leave, leaving) = watch::channel(false);
     let (agent, catalog, cursor) = Agent::new(own, conversation::routes(cluster, node, seat.as_ref()), leaving);
@@ -27,8 +27,6 @@ pub(super) async fn run(node: &Rc<Node>, cluster: &Rc<Cluster>) {
     let services: Vec<_> = services.into_iter().filter(|&(runs, _)| runs).map(|(_, service)| service).collect();
     let switchboard = Switchboard::new(first.node(), first.count(), &services);
     let (acceptor, doors) = warren_front::entrance(first.count());
-    let routers = cluster.nodes.iter().filter(|node| node.roles.router).map(|node| node.settings.node).collect();
-    let config = warren_front::Config { routers, ..Default::default() };
     let volume = node.disks.mount(cluster, node.index);
     let (mut fronts, mut others) = (JoinSet::new(), JoinSet::new());
     for (shard, door) in shards.into_iter().zip(doors) {
@@ -43,13 +41,13 @@ pub(super) async fn run(node: &Rc<Node>, cluster: &Rc<Cluster>) {
             others.spawn_local(warren_router::run(shard.clone(), inbox, outbox, cursor.clone()));
         }
         if front {
-            let ((inbox, outbox), config) = (switchboard.open(Service::Front, shard.index()), config.clone());
+            let ((inbox, outbox), config) = (switchboard.open(Service::Front, shard.index()), cluster.front.clone());
             fronts.spawn_local(warren_front::run(shard, inbox, outbox, catalog.clone(), cursor.clone(), door, config));
         }
     }
     drop(cursor);
 
-    let (session, shards, budget) = (first.session(), first.count(), first.budget().clone());
+    let (shards, budget) = (first.count(), first.budget().clone());
     let (shutdown, is_over) = (first.shutdown().clone(), false.into());
     let run = Rc::new(Run { session, shards, acceptor: None.into(), switchboard, budget, seat, shutdown, is_over });
     node.run.replace(Some(run.clone()));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use warren_proto::parcel::{Parcel, Stamp};
+use warren_proto::parcel::{Command, Operation, Parcel, Stamp};
 use warren_proto::{Address, BatchSeq, Epoch, FlowId, Port};
 
 use super::{Cluster, Node};
@@ -16,12 +16,14 @@ pub(super) struct Tap {
     /// The last batch that each receiver has answered.
     last_settled: BTreeMap<(Address, FlowId), BatchSeq>,
     retries: BTreeSet<(FlowId, Epoch)>,
+    /// The highest term in which each partition has been served.
+    terms: BTreeMap<Port, u64>,
 }
 
 impl Tap {
     pub fn inspect(&mut self, cluster: &Cluster, from: (&Node, Port), to: (&Node, Port), parcel: &mut Parcel) {
         tracing::trace!("{} {:?} to {} {:?}: {:.700}", from.0.name, from.1, to.0.name, to.1, format!("{parcel:?}"));
-        let [from, to] = [from, to].map(|(node, port)| Address { node: node.settings.node, port });
+        let [from, to] = [from, to].map(|(node, port)| Address { node: node.id(), port });
         match parcel {
             Parcel::Publish(publish) => {
                 self.follow_chain(cluster, to, &mut publish.stamp);
@@ -41,6 +43,17 @@ impl Tap {
             Parcel::Settled(settled) => _ = self.last_settled.insert((from, settled.flow), settled.batch),
             Parcel::Deliveries(deliveries) if cluster.sabotage == Some(Sabotage::Redelivered) => {
                 deliveries.iter_mut().for_each(|delivery| delivery.redelivered = false);
+            }
+            Parcel::Relay(_) => count(Case::Relay),
+            Parcel::Deferred(_) => count(Case::Deferral),
+            &mut Parcel::Leading { term, serving: true } => {
+                let known = self.terms.entry(from.port).or_insert(term);
+                if std::mem::replace(known, term.max(*known)) < term {
+                    count(Case::Failover);
+                }
+            }
+            Parcel::Command(Command::Request { operation: Operation::Reattach(it), .. }) if !it.held.is_empty() => {
+                count(Case::Reattachment);
             }
             _ => {}
         }

@@ -16,12 +16,13 @@ use warren_catalog::ClusterId;
 use warren_proto::{PartitionId, QueueId};
 use warren_queue::{Volume, VolumeError};
 use warren_runtime::Budget;
-use warren_store::disk::{Disk, Faults, SimulatedDisk};
+use warren_store::disk::{Access, Disk, Faults, SimulatedDisk};
 use warren_store::{Contents, LogStore, Stepper};
 
+use super::witness::Witness;
 use super::{Cluster, Trouble};
 use crate::Sabotage;
-use crate::entropy::{one_in, span};
+use crate::entropy::{one_in, pick, span};
 use crate::record::{Case, count};
 
 /// Small enough that a run seals and recycles segments, and large enough for all that it publishes.
@@ -29,7 +30,10 @@ const DISK_BYTES: u64 = 768 * 1024;
 
 /// One simulated disk for each folder. They outlast the node's runs.
 #[derive(Clone)]
-pub(super) struct Disks(Arc<Mutex<State>>);
+pub(super) struct Disks {
+    state: Arc<Mutex<State>>,
+    pub witness: Witness,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Folder {
@@ -56,7 +60,7 @@ impl Disks {
     pub fn new(sabotage: Option<Sabotage>) -> Self {
         let faults =
             Faults { skip_syncs_of: (sabotage == Some(Sabotage::Sync)).then_some(".log"), ..Faults::default() };
-        Self(Arc::new(Mutex::new(State { faults, ..State::default() })))
+        Self { state: Arc::new(Mutex::new(State { faults, ..State::default() })), witness: Witness::default() }
     }
 
     pub fn switch_on(&self) {
@@ -73,10 +77,23 @@ impl Disks {
             while stepper.step(&mut rng) {}
         }
         state.folders.values().for_each(|disk| disk.fail_after(Some(0)));
+        self.witness.lose_track();
         if loses_power && !state.folders.is_empty() {
             count(Case::PowerLoss);
             state.folders.values().for_each(SimulatedDisk::lose_power);
         }
+    }
+
+    /// Deletes a partition's folder, or flips a bit in one of its files or cuts one short, while the node is down.
+    pub fn spoil(&self, partition: PartitionId) {
+        let mut state = self.state();
+        let Some(disk) = state.folders.remove(&Folder::Own(partition)) else { return };
+        if one_in(2) || damage(&disk).is_err() {
+            return count(Case::Wipe);
+        }
+        count(Case::Damage);
+        disk.fail_after(Some(0));
+        state.folders.insert(Folder::Own(partition), disk);
     }
 
     /// Call it among the node's tasks, so that disk work pauses and ends with them.
@@ -91,8 +108,22 @@ impl Disks {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn damage(disk: &SimulatedDisk) -> io::Result<()> {
+    disk.fail_after(None);
+    let files: Vec<_> = disk.list()?.into_iter().filter(|&(_, size)| size > 0).collect();
+    let (name, size) = (!files.is_empty()).then(|| pick(files)).ok_or(io::ErrorKind::NotFound)?;
+    let (file, offset) = (disk.open(&name, Access::Write)?, fastrand::u64(..size));
+    tracing::info!("DAMAGE {name} at {offset} of {size}");
+    if one_in(3) {
+        file.truncate(offset)?
+    } else {
+        file.write_at(offset, &[file.read_at(offset, 1)?[0] ^ 4])?
+    }
+    file.sync()
 }
 
 impl State {
@@ -118,7 +149,7 @@ impl Volume for Mount {
         weigh: &dyn Fn(QueueId) -> bool,
     ) -> Result<(LogStore, Contents), VolumeError> {
         let mut state = self.disks.state();
-        let disk = Arc::new(state.folder(Folder::Own(partition))?);
+        let disk = self.disks.witness.watch(partition.0, state.folder(Folder::Own(partition))?);
         let (store, contents, stepper) = LogStore::open_stepped(disk, fastrand::u64(..), budget, weigh)?;
         if !contents.queues.is_empty() {
             count(Case::Recovery);
@@ -130,7 +161,7 @@ impl Volume for Mount {
     }
 
     fn stage(&self, partition: PartitionId) -> io::Result<Arc<dyn Disk>> {
-        Ok(Arc::new(self.disks.state().folder(Folder::Staging(partition))?))
+        Ok(self.disks.witness.watch(!partition.0, self.disks.state().folder(Folder::Staging(partition))?))
     }
 
     fn unstage(&self, partition: PartitionId) -> io::Result<()> {
