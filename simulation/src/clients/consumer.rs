@@ -51,35 +51,35 @@ async fn session(stage: &Rc<Stage>, queue: Queue) -> Result<(), Lost> {
     let (mut held, mut due) = (Vec::new(), Instant::now());
     loop {
         tokio::select! {
-                    biased;
-                    heard = connection.hear() => match heard?.1 {
-                        Heard::Delivery { tag, redelivered, message } => {
-                            note(stage, Delivery { message, queue, consumer, redelivered });
-                            if held.is_empty() {
-                                let is_slow = matches!(queue, Queue::Limited | Queue::Overflowing) || one_in(10);
-                                let longest_ms = if is_slow && !stage.is_winding_down() { 3_000 } else { 20 };
-                                due = Instant::now() + span(0, longest_ms);
-                            }
-                            held.push((tag, message));
-                        }
-                        Heard::Cancel if is_doomed() => return Ok(()),
-                        other => {
-        violation("unexpected", format_args!("a consumer of {queue} heard {other:?}"));
-        return Ok(());
-        }
-                    },
-                    () = sleep_until(due), if !held.is_empty() => {
-                        if one_in(60) && !stage.is_winding_down() {
-                            // It hangs up on what it holds.
-                            let released = &mut stage.history.borrow_mut().released;
-                            held.iter().for_each(|&(_, message)| *released.entry((message, queue)).or_default() += 1);
-                            return Ok(());
-                        }
-                        let mut bytes = Vec::new();
-                        held.drain(..).for_each(|delivery| settle(stage, queue, delivery, &mut bytes));
-                        connection.write(&bytes).await;
+            biased;
+            heard = connection.hear() => match heard?.1 {
+                Heard::Delivery { tag, redelivered, message } => {
+                    note(stage, Delivery { message, queue, consumer, redelivered });
+                    if held.is_empty() {
+                        let is_slow = matches!(queue, Queue::Limited | Queue::Overflowing) || one_in(10);
+                        let longest_ms = if is_slow && !stage.is_winding_down() { 3_000 } else { 20 };
+                        due = Instant::now() + span(0, longest_ms);
                     }
+                    held.push((tag, message));
                 }
+                Heard::Cancel if is_doomed() => return Ok(()),
+                other => {
+                    violation("unexpected", format_args!("a consumer of {queue} heard {other:?}"));
+                    return Ok(());
+                }
+            },
+            () = sleep_until(due), if !held.is_empty() => {
+                if one_in(60) && !stage.is_winding_down() {
+                    // It hangs up on what it holds.
+                    let released = &mut stage.history.borrow_mut().released;
+                    held.iter().for_each(|&(_, message)| *released.entry((message, queue)).or_default() += 1);
+                    return Ok(());
+                }
+                let mut bytes = Vec::new();
+                held.drain(..).for_each(|delivery| settle(stage, queue, delivery, &mut bytes));
+                connection.write(&bytes).await;
+            }
+        }
     }
 }
 
