@@ -124,7 +124,8 @@ async fn an_interrupted_drain_goes_on_and_leaves_a_node_that_can_be_switched_off
         cluster.process("queue-2").signal(Signal::STOP);
         let mut command = cluster.start_admin("node drain queue-1");
         await_moves(&cluster, 2).await;
-        command.signal(Signal::INT);
+        // Not SIGINT, which a suite that runs as a background job inherits as ignored.
+        command.signal(Signal::TERM);
         command.exit().await;
         cluster.process("queue-2").signal(Signal::CONT);
         await_moves(&cluster, 0).await;
