@@ -65,6 +65,8 @@ pub const MAX_UNFINISHED_BODIES: usize = 64;
 
 /// Bytes of messages on their way to one consumer's socket: enough to keep it full. The rest wait in their queue.
 pub const MAX_CREDIT_BYTES: usize = 512 * KIB;
+/// The same for a replicated queue. Its deliveries wait for a commit, so credit takes that much longer to come round.
+pub const MAX_REPLICATED_CREDIT_BYTES: usize = 2 * MIB;
 /// A connection's nth consumer gets this much divided by n, so that many consumers cost little more than a few.
 pub const SHARED_CREDIT_BYTES: usize = 4 * MIB;
 /// The least credit of a consumer.

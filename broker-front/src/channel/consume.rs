@@ -15,7 +15,7 @@ use super::Scope;
 use super::waiting::{Awaiting, OnReply, Pending, Step};
 use crate::consumer::{Bond, Consumer, Subscriber};
 use crate::fault::{Fault, text};
-use crate::limits::{MAX_CREDIT_BYTES, MIN_CREDIT_BYTES, SHARED_CREDIT_BYTES};
+use crate::limits::{MAX_CREDIT_BYTES, MAX_REPLICATED_CREDIT_BYTES, MIN_CREDIT_BYTES, SHARED_CREDIT_BYTES};
 
 fn consumer_tag(tag: &[u8]) -> ShortString {
     ShortString::truncated(text(tag))
@@ -45,7 +45,9 @@ impl Scope<'_> {
         let priority = self.check_terms(&queue, arguments)?;
         let (prefetch, metered) = (self.channel.prefetch.each.into(), self.channel.prefetch.shared > 0 && !no_ack);
         let credit = SHARED_CREDIT_BYTES / (self.client.subscriptions + 1);
-        let credit_bytes = credit.clamp(MIN_CREDIT_BYTES, MAX_CREDIT_BYTES) as u64;
+        let is_replicated = self.hub.definitions.partition(queue.partition).is_some_and(|it| it.is_replicated());
+        let most = if is_replicated { MAX_REPLICATED_CREDIT_BYTES } else { MAX_CREDIT_BYTES };
+        let credit_bytes = credit.clamp(MIN_CREDIT_BYTES, most) as u64;
         // RabbitMQ's quorum queues take no notice of the flag.
         let exclusive = exclusive && queue.settings.kind == QueueKind::Classic;
         self.ask_queue(&queue, |scope, partition| {
