@@ -1,0 +1,1 @@
+//! Warren's HTTP API and metrics.

@@ -1,0 +1,1 @@
+//! Warren's web console.

@@ -1,0 +1,1 @@
+//! Warren's commands for daily work, over its HTTP API.
