@@ -5,14 +5,14 @@ use std::time::Instant;
 
 use amq_protocol::protocol::{AMQPClass, basic};
 use warren_amqp::{Ack, Publish, write_address, write_content};
+use warren_client::{CHANNEL, Connection, Incoming, Message};
 use warren_proto::properties::Properties;
 
 use crate::args::Mode;
-use crate::connection::{CHANNEL, Connection, Incoming, Message};
 use crate::error::Error;
 use crate::ledger::{Arrival, Bookmarks};
 use crate::plan::share;
-use crate::stamp::{STAMP_BYTES, Ticks};
+use crate::stamp::{STAMP_BYTES, Stamp, Ticks};
 use crate::tally::{Phase, Shared, Tally};
 
 pub struct Consumer {
@@ -34,7 +34,7 @@ pub struct Consumer {
 impl Consumer {
     pub async fn connect(shared: Arc<Shared>, index: u16) -> Result<Self, Error> {
         let (plan, args) = (&shared.plan, &shared.plan.args);
-        let mut broker = Connection::open(plan).await?;
+        let mut broker = plan.connect().await?;
         let queues = Vec::from_iter(share(index, args.consumers, args.queues));
         if args.mode != Mode::Get {
             let qos = basic::Qos { prefetch_count: if args.acks.is_some() { plan.prefetch } else { 0 }, global: false };
@@ -105,14 +105,14 @@ impl Consumer {
         let plan = &self.shared.plan;
         let get =
             basic::Get { queue: plan.queue_name(self.queues[self.polled]).into(), no_ack: plan.args.acks.is_none() };
-        self.broker.send(AMQPClass::Basic(basic::AMQPMethod::Get(get)))
+        Ok(self.broker.send(AMQPClass::Basic(basic::AMQPMethod::Get(get)))?)
     }
 
     fn read(&mut self, shared: &Shared) -> Result<(), Error> {
         let mut tally = shared.tally();
         let (now, before) = (Instant::now(), tally.counts);
         let now_ticks = shared.ticks(now);
-        while let Some(incoming) = self.broker.reader.next()? {
+        while let Some(incoming) = self.broker.reader.take()? {
             let Incoming::Message(message) = incoming else {
                 self.unanswered = self.unanswered.saturating_sub(1);
                 continue;
@@ -122,7 +122,7 @@ impl Consumer {
                 self.queues[self.polled]
             });
             if self.count(&message, queue, now_ticks, &mut tally) && shared.plan.args.mode == Mode::Reply {
-                self.reply(&message)?;
+                self.reply()?;
             }
             self.acknowledge(message.tag, &mut tally);
         }
@@ -140,7 +140,8 @@ impl Consumer {
     fn count(&mut self, message: &Message, queue: u32, now: Ticks, tally: &mut Tally) -> bool {
         let (plan, counts) = (&self.shared.plan, &mut tally.counts);
         let right_size = message.size == plan.args.size as u64;
-        let own = match message.stamp {
+        let stamp = Stamp::read(self.broker.reader.body());
+        let own = match stamp {
             Some(stamp) => stamp.lane.run() == plan.run,
             None => right_size && plan.args.size < STAMP_BYTES,
         };
@@ -149,7 +150,7 @@ impl Consumer {
             return false;
         }
         counts.redelivered += u64::from(message.redelivered);
-        if let Some(stamp) = message.stamp {
+        if let Some(stamp) = stamp {
             match tally.ledger.record(&mut self.bookmarks, queue, stamp, message.redelivered) {
                 Arrival::InOrder => {}
                 Arrival::Overtaken => counts.out_of_order += 1,
@@ -168,13 +169,13 @@ impl Consumer {
         true
     }
 
-    fn reply(&mut self, request: &Message) -> Result<(), Error> {
+    fn reply(&mut self) -> Result<(), Error> {
         const NO_PROPERTIES: [u8; 2] = [0, 0];
         let properties = Properties::parse(self.broker.reader.properties()).map_err(Error::protocol)?;
         let reply_to = properties.reply_to.ok_or_else(|| Error::protocol("a request has lost its reply-to"))?;
         let mut address = Vec::new();
         write_address(b"", reply_to, &mut address);
-        if let Some(stamp) = request.stamp {
+        if let Some(stamp) = Stamp::read(self.broker.reader.body()) {
             stamp.write(&mut self.reply_body);
         }
         Publish { address: &address, mandatory: false, immediate: false }.write(CHANNEL, &mut self.broker.out);

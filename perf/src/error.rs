@@ -1,28 +1,13 @@
 //! Why a run could not be carried out. Each is one line, and none quotes the URL, which may hold a password.
 
 use std::io;
-use std::time::Duration;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
     Usage(&'static str),
-    #[error("cannot connect to {address}: {source}")]
-    Connect { address: String, source: io::Error },
-    #[error("lost the connection to the broker: {0}")]
-    Lost(#[source] io::Error),
-    #[error("the broker hung up")]
-    HungUp,
-    #[error("the broker has not answered for {0:?}")]
-    Silent(Duration),
-    #[error("the broker closed the {scope}: {code} {text:?}")]
-    Closed { scope: &'static str, code: u16, text: String },
-    #[error("the broker cancelled a consumer, as it does when a queue is deleted")]
-    Cancelled,
-    #[error("the broker does not speak AMQP 0-9-1 as expected: {0}")]
-    Protocol(String),
-    #[error("cannot encode a frame: {0}")]
-    Encode(#[from] amq_protocol::frame::GenError),
+    #[error(transparent)]
+    Broker(#[from] warren_client::Error),
     #[error("interrupted")]
     Interrupted,
     #[error(transparent)]
@@ -31,6 +16,6 @@ pub enum Error {
 
 impl Error {
     pub fn protocol(cause: impl ToString) -> Self {
-        Self::Protocol(cause.to_string())
+        warren_client::Error::protocol(cause).into()
     }
 }

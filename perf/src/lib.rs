@@ -6,7 +6,6 @@
 //! It must never know Warren's insides: all that it learns comes through a client's socket.
 
 mod args;
-mod connection;
 mod consumer;
 mod error;
 mod ledger;

@@ -4,10 +4,11 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use amq_protocol::uri::{AMQPScheme, AMQPUri};
+use warren_client::{Connection, Keep, Settings, dial};
 
 use crate::args::{Args, ExchangeType, Mode};
 use crate::error::Error;
-use crate::stamp::RUN_BITS;
+use crate::stamp::{RUN_BITS, STAMP_BYTES};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 const DEFAULT_PREFETCH: u16 = 1000;
@@ -32,9 +33,16 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// A new connection, which keeps only the stamp of each body.
+    pub async fn connect(&self) -> Result<Connection, Error> {
+        let (uri, timeout) = (&self.uri, self.args.timeout);
+        let stream = dial(&uri.authority.host, uri.authority.port, timeout).await?;
+        let settings = Settings { uri, product: "warren perf", keep: Keep::Start(STAMP_BYTES), timeout };
+        Ok(Connection::open(stream, settings).await?)
+    }
+
     pub fn new(args: Args) -> Result<Self, Error> {
-        let malformed = Error::Usage("the URL must look like amqp://USER:PASSWORD@HOST:PORT/VHOST, percent-encoded");
-        let uri: AMQPUri = args.url.parse().map_err(|_| malformed)?;
+        let uri = warren_client::parse_url(&args.url)?;
         let keys = args.keys.unwrap_or(args.queues);
         let prefetch = args.prefetch.unwrap_or(if args.leave_unacked.is_some() { 0 } else { DEFAULT_PREFETCH });
         let ack_every = args.acks.map_or(0, NonZeroU64::get);

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{JoinError, JoinSet};
+use warren_client::Connection;
 
-use crate::connection::Connection;
 use crate::consumer::Consumer;
 use crate::error::Error;
 use crate::plan::Plan;
@@ -44,7 +44,7 @@ impl Interrupts {
 
 /// Says whether the check passed.
 pub async fn run(plan: Plan) -> Result<bool, Error> {
-    let broker = Connection::open(&plan).await?;
+    let broker = plan.connect().await?;
     let mut interrupts = Interrupts::new().map_err(Error::System)?;
     let shared = Arc::new(Shared::new(plan));
     let outcome = match interrupts.cut_short(topology::declare(&shared.plan, broker)).await {
@@ -167,7 +167,7 @@ impl Run {
                 Ok(None) => return Ok(connections),
                 Err(_) if stalled => return Ok(connections),
                 Err(_) if self.shared.tally().last_progress.elapsed() < limit => {}
-                Err(_) => return Err(Error::Silent(limit)),
+                Err(_) => return Err(warren_client::Error::Silent(limit).into()),
             }
         }
     }
@@ -175,7 +175,7 @@ impl Run {
 
 async fn hold_and_close(mut connection: Connection, hold: Duration) -> Result<(), Error> {
     match tokio::time::timeout(hold, connection.idle()).await {
-        Ok(error) => Err(error),
-        Err(_) => connection.close().await,
+        Ok(error) => Err(error.into()),
+        Err(_) => Ok(connection.close().await?),
     }
 }

@@ -2,9 +2,9 @@
 
 use amq_protocol::protocol::{AMQPClass, exchange, queue};
 use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
+use warren_client::Connection;
 
 use crate::args::ExchangeType;
-use crate::connection::Connection;
 use crate::error::Error;
 use crate::plan::Plan;
 
@@ -128,7 +128,7 @@ pub async fn declare(plan: &Plan, mut broker: Connection) -> Result<u64, Error> 
 
 /// Deletes everything but the queues that the user named.
 pub async fn delete(plan: &Plan) -> Result<(), Error> {
-    let mut broker = Connection::open(plan).await?;
+    let mut broker = plan.connect().await?;
     if let Some((name, _)) = plan.exchange() {
         let delete = exchange::Delete { exchange: name.into(), ..Default::default() };
         broker.call(AMQPClass::Exchange(exchange::AMQPMethod::Delete(delete))).await?;
@@ -141,5 +141,5 @@ pub async fn delete(plan: &Plan) -> Result<(), Error> {
             broker.call(AMQPClass::Queue(queue::AMQPMethod::Delete(delete))).await?;
         }
     }
-    broker.close().await
+    Ok(broker.close().await?)
 }

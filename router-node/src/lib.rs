@@ -19,6 +19,7 @@ mod split;
 mod unwanted;
 
 pub use flows::{MAX_CATALOG_WAIT, MAX_WAITING_BYTES};
+pub use matching::explain::{Probe, Visit, Way};
 pub use router::{Outlet, Router};
 pub use service::run;
 pub use sites::RELAY_PAUSE;

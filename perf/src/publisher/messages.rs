@@ -4,9 +4,9 @@ use amq_protocol::protocol::BasicProperties;
 use amq_protocol::protocol::basic::gen_properties;
 use foldhash::HashMap;
 use warren_amqp::{Publish, write_address, write_content};
+use warren_client::{CHANNEL, Connection};
 
 use crate::args::Mode;
-use crate::connection::{CHANNEL, Connection};
 use crate::error::Error;
 use crate::plan::{Plan, share};
 use crate::stamp::{Lane, Stamp, Ticks};
@@ -57,7 +57,8 @@ impl Messages {
             write_address(envelope.exchange.as_bytes(), envelope.routing_key.as_bytes(), &mut address);
             Publish { address: &address, mandatory: false, immediate: false }.write(CHANNEL, &mut method);
             let properties = envelope.headers.into_iter().fold(common.clone(), BasicProperties::with_headers);
-            let properties = gen_properties(&properties)(Vec::new().into())?.write;
+            let properties =
+                gen_properties(&properties)(Vec::new().into()).map_err(warren_client::Error::Encode)?.write;
             let next_free = counters.len() * lanes.len();
             routes.push(Route {
                 method,

@@ -2,7 +2,6 @@
 
 mod messages;
 mod schedule;
-mod unconfirmed;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,11 +9,11 @@ use std::time::{Duration, Instant};
 use amq_protocol::protocol::{AMQPClass, basic, confirm, tx};
 use messages::{DIRECT_REPLY_TO, Messages};
 use schedule::Schedule;
-use unconfirmed::Unconfirmed;
+use warren_client::{Connection, Incoming, Unconfirmed};
 
 use crate::args::Mode;
-use crate::connection::{Connection, Incoming};
 use crate::error::Error;
+use crate::stamp::{Stamp, Ticks};
 use crate::tally::{Phase, Shared};
 
 /// About how much is written at a time: enough to make the system call cheap, and soon done, as it has one due time.
@@ -30,7 +29,8 @@ pub struct Publisher {
     /// How many it is to send in all.
     quota: u64,
     sent: u64,
-    unconfirmed: Unconfirmed,
+    /// When each of them was due.
+    unconfirmed: Unconfirmed<Ticks>,
     committing: bool,
     /// Replies that are still to come.
     awaited: u64,
@@ -39,7 +39,7 @@ pub struct Publisher {
 impl Publisher {
     pub async fn connect(shared: Arc<Shared>, index: u16) -> Result<Self, Error> {
         let args = &shared.plan.args;
-        let mut broker = Connection::open(&shared.plan).await?;
+        let mut broker = shared.plan.connect().await?;
         if args.confirms.is_some() {
             broker.call(AMQPClass::Confirm(confirm::AMQPMethod::Select(Default::default()))).await?;
         }
@@ -62,7 +62,7 @@ impl Publisher {
         let mut phase = shared.phase.subscribe();
         let started = tokio::select! {
             started = phase.wait_for(|phase| *phase != Phase::Connecting) => started.map(|phase| *phase),
-            error = self.broker.idle() => return Err(error),
+            error = self.broker.idle() => return Err(error.into()),
         };
         if let Ok(Phase::Publishing(start)) = started {
             let (publisher, publishers) = (self.index, shared.plan.args.publishers);
@@ -160,7 +160,7 @@ impl Publisher {
     fn read(&mut self) -> Result<(), Error> {
         let (shared, now) = (&*self.shared, Instant::now());
         let (mut tally, now_ticks) = (shared.tally(), shared.ticks(now));
-        while let Some(incoming) = self.broker.reader.next()? {
+        while let Some(incoming) = self.broker.reader.take()? {
             tally.last_progress = now;
             let (tag, multiple, accepted) = match incoming {
                 Incoming::Confirm { tag, multiple, accepted } => (tag, multiple, accepted),
@@ -168,8 +168,9 @@ impl Publisher {
                     self.committing = false;
                     (u64::MAX, true, true)
                 }
-                Incoming::Message(reply) => {
-                    if let Some(stamp) = reply.stamp {
+                Incoming::Returned => continue,
+                Incoming::Message(_) => {
+                    if let Some(stamp) = Stamp::read(self.broker.reader.body()) {
                         tally.delivery.record(stamp.due, now_ticks);
                     }
                     tally.counts.replies += 1;

@@ -11,8 +11,11 @@ use crate::routes::{Node, Step, Trie};
 
 const MODE: &str = "x-match";
 
-/// The paths for a binding's arguments.
-pub(crate) fn paths(arguments: &[u8]) -> Vec<Vec<Step<'static>>> {
+/// A header's name, and the spelling of its value unless any will do.
+pub(super) type Condition<'a> = (&'a [u8], Option<Vec<u8>>);
+
+/// Whether any one of a binding's conditions is enough, and those conditions in order of name.
+pub(super) fn conditions(arguments: &[u8]) -> (bool, Vec<Condition<'_>>) {
     let arguments = Table::parse(arguments).unwrap_or_default();
     let mode = arguments.get(MODE).and_then(Value::as_string).unwrap_or(b"all");
     let counts =
@@ -21,11 +24,18 @@ pub(crate) fn paths(arguments: &[u8]) -> Vec<Vec<Step<'static>>> {
         .map(|(name, value)| (name, (value != Value::Void).then(|| spelled(|out| spell_value(value, 1, out)))))
         .collect();
     conditions.sort_by(|this, other| this.0.cmp(other.0).then(other.1.cmp(&this.1)));
-    let steps = |(name, value): (&[u8], Option<Vec<u8>>)| {
-        std::iter::once(spelled(|out| spell_name(name, out))).chain(value).map(|label| Step::Exact(label.into()))
-    };
-    if mode.starts_with(b"any") {
-        return conditions.into_iter().map(|condition| steps(condition).collect()).collect();
+    (mode.starts_with(b"any"), conditions)
+}
+
+pub(super) fn steps((name, value): Condition<'_>) -> Vec<Step<'static>> {
+    std::iter::once(spelled(|out| spell_name(name, out))).chain(value).map(|label| Step::Exact(label.into())).collect()
+}
+
+/// The paths for a binding's arguments.
+pub(crate) fn paths(arguments: &[u8]) -> Vec<Vec<Step<'static>>> {
+    let (is_any_enough, mut conditions) = conditions(arguments);
+    if is_any_enough {
+        return conditions.into_iter().map(steps).collect();
     }
     conditions.dedup_by(|later, kept| later.0 == kept.0 && (later.1.is_none() || later.1 == kept.1));
     vec![conditions.into_iter().flat_map(steps).collect()]

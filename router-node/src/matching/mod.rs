@@ -3,6 +3,7 @@
 //! A message with the exchange and key of the one before is not matched at all. Any other is matched to a few hits,
 //! each of which may stand for many queues, and those are listed only if the hits differ from the last message's.
 
+pub(crate) mod explain;
 pub(crate) mod hash;
 pub(crate) mod headers;
 pub(crate) mod topic;

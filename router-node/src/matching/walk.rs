@@ -19,9 +19,10 @@ pub(super) struct Walk {
     pub(super) read_properties: bool,
     /// The last exchange that a message started from.
     start: Option<ExchangeSlot>,
-    pending: Vec<ExchangeSlot>,
+    pub(super) pending: Vec<ExchangeSlot>,
     visited: Visited,
-    nodes: Vec<Slot<Node>>,
+    /// Where the bindings hang that matched in the last exchange.
+    pub(super) nodes: Vec<Slot<Node>>,
     topic: TopicMatcher,
     scratch: Vec<u8>,
 }
@@ -33,6 +34,18 @@ impl Walk {
     }
 
     pub(super) fn run(&mut self, routes: &Routes, scope: Scope, record: &Record<'_>) {
+        self.follow(routes, scope, record, |_| {});
+    }
+
+    /// Like [`Self::run`], and tells `visit` of each exchange on the way.
+    #[inline(always)]
+    pub(super) fn follow(
+        &mut self,
+        routes: &Routes,
+        scope: Scope,
+        record: &Record<'_>,
+        mut visit: impl FnMut(ExchangeSlot),
+    ) {
         self.hits.clear();
         self.read_properties = record.flags.has(Flags::COPIES);
         let (name, _) = record.exchange_and_key();
@@ -48,6 +61,7 @@ impl Walk {
             if !self.visited.insert(slot) {
                 continue;
             }
+            visit(slot);
             let exchange = &routes.exchanges[slot];
             if !self.pass_through(routes, scope, exchange, record) {
                 let alternate = exchange.definition.alternate.as_ref();
@@ -57,7 +71,14 @@ impl Walk {
     }
 
     /// Notes the queues and exchanges that one exchange sends a message to, and says whether there are any.
-    fn pass_through(&mut self, routes: &Routes, scope: Scope, exchange: &Exchange, record: &Record<'_>) -> bool {
+    #[inline(always)]
+    pub(super) fn pass_through(
+        &mut self,
+        routes: &Routes,
+        scope: Scope,
+        exchange: &Exchange,
+        record: &Record<'_>,
+    ) -> bool {
         let (trie, root, nodes) = (&routes.trie, exchange.root, &mut self.nodes);
         nodes.clear();
         match exchange.definition.kind {
@@ -110,7 +131,7 @@ impl Walk {
 
 /// Visits the routing key, and those from `CC` and `BCC`.
 #[inline]
-fn for_each_key<'a>(record: &Record<'a>, mut visit: impl FnMut(&'a [u8])) {
+pub(super) fn for_each_key<'a>(record: &Record<'a>, mut visit: impl FnMut(&'a [u8])) {
     if record.flags.has(Flags::COPIES) {
         let headers = Properties::parse(record.properties).ok().and_then(|properties| properties.headers);
         shown_keys(record, headers.unwrap_or_default()).chain(short_strings(record.hidden_keys)).for_each(visit);

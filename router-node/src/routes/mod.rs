@@ -156,7 +156,7 @@ impl Routes {
     }
 
     /// A binding as a route on its source's root, and the paths from there of which a message must match one.
-    fn resolve<'a>(&self, binding: &'a Binding) -> Option<(Route, Vec<Vec<Step<'a>>>)> {
+    pub(crate) fn resolve<'a>(&self, binding: &'a Binding) -> Option<(Route, Vec<Vec<Step<'a>>>)> {
         let source = &self.exchanges[self.exchanges.by_id(binding.source.0)?];
         let destination = match binding.destination {
             catalog::Destination::Queue(id) => Destination::Queue(self.queues.by_id(id.0)?),

@@ -79,7 +79,7 @@ impl Trie {
         self.exact.find(label.hash_under(parent), is_it)
     }
 
-    pub(super) fn add_root(&mut self) -> Slot<Node> {
+    pub(crate) fn add_root(&mut self) -> Slot<Node> {
         self.nodes.insert(Node::default())
     }
 
@@ -89,12 +89,12 @@ impl Trie {
     }
 
     /// Where a path ends, if it exists.
-    pub(super) fn find(&self, root: Slot<Node>, path: &[Step<'_>]) -> Option<Slot<Node>> {
+    pub(crate) fn find(&self, root: Slot<Node>, path: &[Step<'_>]) -> Option<Slot<Node>> {
         path.iter().try_fold(root, |node, step| self.follow(node, step))
     }
 
     /// Where a path ends, after adding whatever part of it is missing.
-    pub(super) fn grow(&mut self, root: Slot<Node>, path: &[Step<'_>]) -> Slot<Node> {
+    pub(crate) fn grow(&mut self, root: Slot<Node>, path: &[Step<'_>]) -> Slot<Node> {
         path.iter().fold(root, |node, step| self.follow(node, step).unwrap_or_else(|| self.add_child(node, step)))
     }
 

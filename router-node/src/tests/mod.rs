@@ -2,6 +2,7 @@
 
 mod dead_letters;
 mod exchanges;
+mod explanations;
 mod flows;
 mod models;
 mod sites;

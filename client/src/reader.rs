@@ -1,49 +1,88 @@
-//! Turns the bytes from a broker into messages, confirms and replies. Of a body it keeps only the stamp.
+//! Turns the bytes from a broker into messages, confirms and replies.
 
 use amq_protocol::protocol::{AMQPClass, basic, channel, connection};
 use warren_amqp::{ContentHeader, Frame, FrameKind, Method};
 
-use super::MAX_FRAME_BYTES;
-use crate::error::Error;
-use crate::stamp::{STAMP_BYTES, Stamp};
+use crate::Error;
+use crate::connection::MAX_FRAME_BYTES;
 
 /// Room for a whole frame behind the start of another.
 const BUFFER_BYTES: usize = 2 * MAX_FRAME_BYTES;
 
+/// How much is kept of each message, besides its properties.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Keep {
+    /// Its address and its body.
+    #[default]
+    Whole,
+    /// So many bytes of its body.
+    Start(usize),
+}
+
+/// Something that a broker has sent.
 pub enum Incoming {
+    /// A delivery, or the answer to a get.
     Message(Message),
-    Confirm { tag: u64, multiple: bool, accepted: bool },
+    /// A mandatory message that reached no queue. Its confirm follows.
+    Returned,
+    /// The verdict on a publish.
+    Confirm {
+        /// Its number, from one.
+        tag: u64,
+        /// It stands for the earlier ones too.
+        multiple: bool,
+        /// It is an ack.
+        accepted: bool,
+    },
+    /// Any other method.
     Reply(Box<AMQPClass>),
 }
 
+/// A message, whose contents the [`Reader`] holds until the next one comes.
 #[derive(Clone, Copy, Default)]
 pub struct Message {
-    /// The consumer tag, which this client makes a queue's number. It is `None` for the answer to a get.
+    /// The consumer tag, if the owner makes those numbers. It is `None` for the answer to a get.
     pub consumer: Option<u32>,
+    /// Its delivery tag.
     pub tag: u64,
+    /// It may have been delivered before.
     pub redelivered: bool,
+    /// The size of its body.
     pub size: u64,
-    pub stamp: Option<Stamp>,
 }
 
+/// What has come from a broker.
 #[derive(Default)]
 pub struct Reader {
+    keep: Keep,
     buffer: Vec<u8>,
     /// How much of `buffer` has been read.
     position: usize,
-    /// The message whose content is arriving, how much of its body has, and how that starts.
-    message: Message,
+    /// The message whose content is arriving, unless that is a returned one.
+    message: Option<Message>,
+    /// The size of its body, and how much of that has come.
+    size: u64,
     body_bytes: u64,
-    body_start: [u8; STAMP_BYTES],
+    address: Vec<u8>,
     properties: Vec<u8>,
+    body: Vec<u8>,
 }
 
 impl Reader {
+    pub(crate) fn new(keep: Keep) -> Self {
+        Self { keep, ..Self::default() }
+    }
+
     /// Where to append what comes next.
-    pub fn buffer(&mut self) -> &mut Vec<u8> {
+    pub(crate) fn buffer(&mut self) -> &mut Vec<u8> {
         self.buffer.drain(..std::mem::take(&mut self.position));
         self.buffer.reserve(BUFFER_BYTES.saturating_sub(self.buffer.len()));
         &mut self.buffer
+    }
+
+    /// The exchange and the routing key of the delivery that was given last, each behind a length byte.
+    pub fn address(&self) -> &[u8] {
+        &self.address
     }
 
     /// The properties of the message that was given last.
@@ -51,49 +90,63 @@ impl Reader {
         &self.properties
     }
 
+    /// What is kept of its body.
+    #[inline]
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+
     /// The next thing that has arrived whole. A close or a cancel from the broker is an error.
     #[inline]
-    pub fn next(&mut self) -> Result<Option<Incoming>, Error> {
+    pub fn take(&mut self) -> Result<Option<Incoming>, Error> {
         loop {
             let next = Frame::split_first(&self.buffer[self.position..], MAX_FRAME_BYTES).map_err(Error::protocol)?;
             let Some((Frame { kind, payload, .. }, rest)) = next else { return Ok(None) };
             self.position = self.buffer.len() - rest.len();
             match kind {
                 FrameKind::Heartbeat => continue,
-                FrameKind::Method => match method(payload)? {
-                    Incoming::Message(message) => {
-                        self.message = message;
-                        continue;
+                FrameKind::Method => {
+                    let method = Method::parse(payload).map_err(Error::protocol)?;
+                    if let (Method::Deliver(deliver), Keep::Whole) = (&method, self.keep) {
+                        deliver.address.clone_into(&mut self.address);
                     }
-                    other => return Ok(Some(other)),
-                },
+                    self.message = match meaning(method)? {
+                        Incoming::Message(message) => Some(message),
+                        Incoming::Returned => None,
+                        other => return Ok(Some(other)),
+                    };
+                    continue;
+                }
                 FrameKind::Header => {
                     let header =
                         ContentHeader::parse(payload).ok_or_else(|| Error::protocol("a bad content header"))?;
-                    (self.message.size, self.body_bytes) = (header.body_size, 0);
+                    (self.size, self.body_bytes) = (header.body_size, 0);
                     header.properties.clone_into(&mut self.properties);
+                    self.body.clear();
                 }
                 FrameKind::Body => {
-                    let wanted = self.body_start.get_mut(self.body_bytes as usize..).unwrap_or_default();
-                    let length = wanted.len().min(payload.len());
-                    wanted[..length].copy_from_slice(&payload[..length]);
+                    let wanted = match self.keep {
+                        Keep::Whole => payload.len(),
+                        Keep::Start(bytes) => payload.len().min(bytes - self.body.len()),
+                    };
+                    self.body.extend_from_slice(&payload[..wanted]);
                     self.body_bytes += payload.len() as u64;
                 }
             }
-            if self.body_bytes >= self.message.size {
-                let stamp = Stamp::read(&self.body_start).filter(|_| self.body_bytes >= STAMP_BYTES as u64);
-                return Ok(Some(Incoming::Message(Message { stamp, ..self.message })));
+            if self.body_bytes >= self.size {
+                let whole = |message| Incoming::Message(Message { size: self.size, ..message });
+                return Ok(Some(self.message.map_or(Incoming::Returned, whole)));
             }
         }
     }
 }
 
-/// A message is given without its size and stamp, which follow in other frames.
+/// A message is given without its size, which follows in another frame.
 #[inline]
-fn method(payload: &[u8]) -> Result<Incoming, Error> {
-    let message = |consumer, tag, redelivered| Message { consumer, tag, redelivered, size: 0, stamp: None };
+fn meaning(method: Method<'_>) -> Result<Incoming, Error> {
+    let message = |consumer, tag, redelivered| Message { consumer, tag, redelivered, size: 0 };
     let closed = |scope, code, text: &str| Err(Error::Closed { scope, code, text: text.to_owned() });
-    Ok(match Method::parse(payload).map_err(Error::protocol)? {
+    Ok(match method {
         Method::Deliver(deliver) => {
             let digits = deliver.consumer_tag.iter().map(|digit| u32::from(digit & 0xF));
             let queue = digits.fold(0, |number: u32, digit| number.wrapping_mul(10).wrapping_add(digit));
@@ -105,6 +158,7 @@ fn method(payload: &[u8]) -> Result<Incoming, Error> {
             AMQPClass::Basic(basic::AMQPMethod::GetOk(got)) => {
                 Incoming::Message(message(None, got.delivery_tag, got.redelivered))
             }
+            AMQPClass::Basic(basic::AMQPMethod::Return(_)) => Incoming::Returned,
             AMQPClass::Basic(basic::AMQPMethod::Cancel(_)) => return Err(Error::Cancelled),
             AMQPClass::Channel(channel::AMQPMethod::Close(close)) => {
                 return closed("channel", close.reply_code, close.reply_text.as_str());

@@ -1,46 +1,67 @@
-//! A lean client connection with one channel. Its owner appends frames to `out`, and reads what has come in batches.
-
-mod reader;
-mod socket;
+//! A connection with one channel.
 
 use std::time::Duration;
 
 use amq_protocol::protocol::{AMQPClass, channel, connection};
 use amq_protocol::types::{AMQPValue, FieldTable};
-pub use reader::{Incoming, Message, Reader};
-use socket::Socket;
+use amq_protocol::uri::AMQPUri;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use warren_amqp::{FRAME_OVERHEAD_BYTES, MIN_FRAME_BYTES, PROTOCOL_HEADER, write_method};
 
-use crate::error::Error;
-use crate::plan::Plan;
+use crate::socket::Socket;
+use crate::{Error, Incoming, Keep, Reader};
 
+/// The only channel.
 pub const CHANNEL: u16 = 1;
 /// The largest frame that this client agrees to. Larger bodies are split.
-const MAX_FRAME_BYTES: usize = 128 * 1024;
+pub(crate) const MAX_FRAME_BYTES: usize = 128 * 1024;
 
+/// Reads an `amqp://` or `amqps://` URL.
+pub fn parse_url(url: &str) -> Result<AMQPUri, Error> {
+    url.parse().map_err(|_| Error::Url)
+}
+
+/// How to open a connection.
+pub struct Settings<'a> {
+    /// The user, the password and the vhost, and perhaps a frame size and a heartbeat.
+    pub uri: &'a AMQPUri,
+    /// What the broker's operator sees as the client's name.
+    pub product: &'a str,
+    /// How much is kept of each message that arrives.
+    pub keep: Keep,
+    /// See [`Connection::timeout`].
+    pub timeout: Duration,
+}
+
+/// A connection with one channel. Its owner appends frames to `out`, and reads what has come in batches.
 pub struct Connection {
     socket: Socket,
+    /// What has come.
     pub reader: Reader,
     /// Whole frames, waiting to be written. It is emptied once they all are.
     pub out: Vec<u8>,
+    /// The most that a frame may carry.
     pub max_payload: usize,
     /// How long a call waits for any sign of the broker.
     pub timeout: Duration,
 }
 
 impl Connection {
-    pub async fn open(plan: &Plan) -> Result<Self, Error> {
+    /// Logs in, and opens the channel.
+    pub async fn open(
+        stream: impl AsyncRead + AsyncWrite + Send + 'static,
+        settings: Settings<'_>,
+    ) -> Result<Self, Error> {
         use connection::AMQPMethod::*;
-        let (authority, query) = (&plan.uri.authority, &plan.uri.query);
-        let socket = Socket::connect(&authority.host, authority.port, plan.args.timeout).await?;
-        let (reader, out) = (Reader::default(), PROTOCOL_HEADER.to_vec());
-        let mut this = Self { socket, reader, out, max_payload: 0, timeout: plan.args.timeout };
+        let Settings { uri: AMQPUri { authority, query, vhost, .. }, product, keep, timeout } = settings;
+        let (reader, out) = (Reader::new(keep), PROTOCOL_HEADER.to_vec());
+        let mut this = Self { socket: Socket::new(stream), reader, out, max_payload: 0, timeout };
         this.reply().await?;
 
         let response = format!("\0{}\0{}", authority.userinfo.username, authority.userinfo.password).into();
         let (mechanism, locale) = ("PLAIN".into(), "en_US".into());
-        let login = connection::StartOk { client_properties: client_properties(), mechanism, response, locale };
+        let login = connection::StartOk { client_properties: client_properties(product), mechanism, response, locale };
         let AMQPClass::Connection(Tune(offer)) = this.call(AMQPClass::Connection(StartOk(login))).await? else {
             return Err(Error::protocol("no connection.tune"));
         };
@@ -52,17 +73,19 @@ impl Connection {
         this.socket.set_heartbeat(Duration::from_secs(heartbeat.into()));
         this.send(AMQPClass::Connection(TuneOk(connection::TuneOk { channel_max: CHANNEL, frame_max, heartbeat })))?;
 
-        let virtual_host = if plan.uri.vhost.is_empty() { "/" } else { &plan.uri.vhost }.into();
+        let virtual_host = if vhost.is_empty() { "/" } else { vhost }.into();
         this.call(AMQPClass::Connection(Open(connection::Open { virtual_host }))).await?;
         this.call(AMQPClass::Channel(channel::AMQPMethod::Open(channel::Open {}))).await?;
         Ok(this)
     }
 
+    /// Appends a method to `out`.
     pub fn send(&mut self, method: AMQPClass) -> Result<(), Error> {
         let channel = if matches!(method, AMQPClass::Connection(_)) { 0 } else { CHANNEL };
         Ok(write_method(channel, method, &mut self.out)?)
     }
 
+    /// Sends a method, and gives the next reply. Messages and confirms that come before it are passed over.
     pub async fn call(&mut self, method: AMQPClass) -> Result<AMQPClass, Error> {
         self.send(method)?;
         self.reply().await
@@ -70,7 +93,7 @@ impl Connection {
 
     async fn reply(&mut self) -> Result<AMQPClass, Error> {
         loop {
-            match self.reader.next()? {
+            match self.reader.take()? {
                 Some(Incoming::Reply(method)) => return Ok(*method),
                 Some(_) => {}
                 None => timeout(self.timeout, self.transfer()).await.map_err(|_| Error::Silent(self.timeout))??,
@@ -83,10 +106,15 @@ impl Connection {
         self.socket.transfer(&mut self.out, self.reader.buffer()).await
     }
 
+    /// Sends `out` and heartbeats, and leaves what comes in the socket, until it is cancelled or the connection fails.
+    pub async fn keep_alive(&mut self) -> Error {
+        self.socket.keep_alive(&mut self.out).await
+    }
+
     /// Stays connected, with heartbeats, until it is cancelled or the connection fails.
     pub async fn idle(&mut self) -> Error {
         loop {
-            match self.reader.next() {
+            match self.reader.take() {
                 Ok(Some(_)) => {}
                 Ok(None) => match self.transfer().await {
                     Ok(()) => {}
@@ -106,13 +134,13 @@ impl Connection {
     }
 }
 
-fn client_properties() -> FieldTable {
+fn client_properties(product: &str) -> FieldTable {
     let mut capabilities = FieldTable::default();
     for name in ["authentication_failure_close", "basic.nack", "consumer_cancel_notify", "publisher_confirms"] {
         capabilities.insert(name.into(), true.into());
     }
     let mut properties = FieldTable::default();
-    properties.insert("product".into(), AMQPValue::LongString("warren perf".into()));
+    properties.insert("product".into(), AMQPValue::LongString(product.into()));
     properties.insert("capabilities".into(), capabilities.into());
     properties
 }

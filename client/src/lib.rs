@@ -1,0 +1,15 @@
+//! A lean AMQP 0-9-1 client with one channel, which works a socket's worth at a time.
+//!
+//! It must never know Warren's insides: it speaks to any broker.
+
+mod connection;
+mod error;
+mod reader;
+mod socket;
+mod unconfirmed;
+
+pub use connection::{CHANNEL, Connection, Settings, parse_url};
+pub use error::Error;
+pub use reader::{Incoming, Keep, Message, Reader};
+pub use socket::dial;
+pub use unconfirmed::Unconfirmed;
