@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tokio::net::TcpStream;
 
 use super::shape::Node;
-use super::{Client, Process, Raw, Shape, Signal, until, warren};
+use super::{Client, Http, Process, Raw, Shape, Signal, until, warren};
 
 /// Ports are handed out upwards from here, staying below those that the kernel gives to outgoing connections.
 const FIRST_PORT: u16 = 16_000;
@@ -77,8 +77,9 @@ impl Cluster {
             keys.entry("address").or_insert(format!("\"{}\"", self.links(name)));
             text += &format!("\n[nodes.{name}]\nroles = {roles:?}\n");
             text.extend(keys.iter().map(|(key, value)| format!("{key} = {value}\n")));
+            text += &format!("http = \"{}\"\n", self.http(name));
             if roles.contains(&"front") {
-                text += &format!("amqp = \"{}\"\nhttp = \"{}\"\n", self.amqp(name), self.http(name));
+                text += &format!("amqp = \"{}\"\n", self.amqp(name));
             }
             if roles.contains(&"queue") || roles.contains(&"catalog") {
                 text += &format!("data = \"data/{name}\"\n");
@@ -149,6 +150,16 @@ impl Cluster {
     /// Two clients, on different fronts if there are two.
     pub async fn clients(&self) -> (Client, Client) {
         tokio::join!(self.client(), Client::connect(self.last_front()))
+    }
+
+    /// The first front's HTTP API, as `guest`.
+    pub fn api(&self) -> Http {
+        Http::new(self.http(self.nodes_with("front")[0]))
+    }
+
+    /// The same as the first, unless there are two.
+    pub fn last_api(&self) -> Http {
+        Http::new(self.http(self.nodes_with("front").last().unwrap()))
     }
 
     /// A frame-level client of the last front, with channel 1 open.
