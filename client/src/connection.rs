@@ -16,6 +16,8 @@ use crate::{Error, Incoming, Keep, Reader};
 pub const CHANNEL: u16 = 1;
 /// The largest frame that this client agrees to. Larger bodies are split.
 pub(crate) const MAX_FRAME_BYTES: usize = 128 * 1024;
+/// Calls that may await their replies at once. Further ones are sent as those are answered.
+const MAX_PIPELINED_CALLS: usize = 64;
 
 /// Reads an `amqp://` or `amqps://` URL.
 pub fn parse_url(url: &str) -> Result<AMQPUri, Error> {
@@ -91,11 +93,35 @@ impl Connection {
         self.reply().await
     }
 
+    /// Makes many calls, without waiting for each reply before the next call. The replies are passed over.
+    pub async fn call_all(&mut self, methods: impl IntoIterator<Item = AMQPClass>) -> Result<(), Error> {
+        let (mut methods, mut unanswered) = (methods.into_iter().fuse(), 0);
+        loop {
+            for method in methods.by_ref().take(MAX_PIPELINED_CALLS - unanswered) {
+                self.send(method)?;
+                unanswered += 1;
+            }
+            if unanswered == 0 {
+                return Ok(());
+            }
+            self.reply().await?;
+            unanswered -= 1;
+        }
+    }
+
     async fn reply(&mut self) -> Result<AMQPClass, Error> {
         loop {
+            if let Incoming::Reply(method) = self.receive().await? {
+                return Ok(*method);
+            }
+        }
+    }
+
+    /// Waits for whatever the broker sends next.
+    pub async fn receive(&mut self) -> Result<Incoming, Error> {
+        loop {
             match self.reader.take()? {
-                Some(Incoming::Reply(method)) => return Ok(*method),
-                Some(_) => {}
+                Some(incoming) => return Ok(incoming),
                 None => timeout(self.timeout, self.transfer()).await.map_err(|_| Error::Silent(self.timeout))??,
             }
         }

@@ -6,16 +6,23 @@ use std::time::Duration;
 use amq_protocol::types::AMQPValue;
 use clap::{ValueEnum, value_parser};
 
+use crate::drill::Drill;
+
 /// The largest body: the most that Warren and RabbitMQ accept by default. A larger `--size` is refused.
 const MAX_BODY_BYTES: usize = 16 * 1024 * 1024;
 /// The longest time that a flag may name, so that no deadline overflows the clock. A longer one is refused.
 const MAX_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
+/// Leaves room for a number and a suffix within AMQP's 255 bytes. A longer name is refused.
+const MAX_NAME_BYTES: usize = 240;
 
 /// Put load on any AMQP 0-9-1 broker, measure it, and check that nothing is lost
 #[derive(clap::Args, Clone)] // No `Debug`: the URL may hold a password.
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub struct Args {
+    #[command(subcommand)]
+    pub(crate) drill: Option<Drill>,
     /// The broker; the user and password default to guest
-    #[arg(long, env = "AMQP_URL", hide_env_values = true, default_value = "amqp://127.0.0.1:5672")]
+    #[arg(long, global = true, env = "AMQP_URL", hide_env_values = true, default_value = "amqp://127.0.0.1:5672")]
     pub(crate) url: String,
     /// How messages reach their consumers
     #[arg(long, value_enum, default_value_t = Mode::Consume)]
@@ -42,17 +49,17 @@ pub struct Args {
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..=256))]
     pub(crate) threads: u16,
     /// Give up when the broker has made no progress for this long
-    #[arg(long, default_value = "10s", value_parser = time)]
+    #[arg(long, global = true, default_value = "10s", value_parser = time)]
     pub(crate) timeout: Duration,
     /// Print the result as JSON
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub(crate) json: bool,
 
     /// Number of queues
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=1_000_000), help_heading = "Routing")]
     pub(crate) queues: u32,
     /// Use this queue (NAME-0, NAME-1, ... if several) and keep it [default: new queues, deleted afterwards]
-    #[arg(long, value_name = "NAME", help_heading = "Routing")]
+    #[arg(long, value_name = "NAME", value_parser = name, help_heading = "Routing")]
     pub(crate) queue: Option<String>,
     /// The queues' x-queue-type, such as classic or quorum
     #[arg(long, value_name = "TYPE", help_heading = "Routing")]
@@ -96,6 +103,12 @@ pub struct Args {
     /// Never acknowledge this percentage of deliveries, evenly spread
     #[arg(long, value_name = "PERCENT", value_parser = percent, requires = "acks", help_heading = "Consuming")]
     pub(crate) leave_unacked: Option<f64>,
+    /// Reject each message once; it waits this long in a retry queue, and is counted when it comes back
+    #[arg(long, value_name = "TIME", value_parser = time, conflicts_with = "ttl", help_heading = "Consuming")]
+    pub(crate) retry: Option<Duration>,
+    /// Publish each message to this queue, which is kept, on the connection that then acknowledges it
+    #[arg(long, value_name = "QUEUE", value_parser = name, help_heading = "Consuming")]
+    pub(crate) forward: Option<String>,
     /// Stay connected for this long after the run, holding whatever is unacknowledged
     #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Consuming")]
     pub(crate) hold: Option<Duration>,
@@ -136,7 +149,11 @@ fn size(text: &str) -> Result<usize, &'static str> {
     bytes.filter(|&bytes| bytes <= MAX_BODY_BYTES).ok_or("expected a whole number, from 0 B to 16 MiB")
 }
 
-fn time(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn name(text: &str) -> Result<String, &'static str> {
+    (1..=MAX_NAME_BYTES).contains(&text.len()).then(|| text.to_owned()).ok_or("expected from 1 to 240 bytes")
+}
+
+pub(crate) fn time(text: &str) -> Result<Duration, &'static str> {
     let (number, unit) = number_and_unit(text);
     let unit_seconds = match unit {
         "ms" => 0.001,

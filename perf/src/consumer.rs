@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use amq_protocol::protocol::{AMQPClass, basic};
-use warren_amqp::{Ack, Publish, write_address, write_content};
+use warren_amqp::{Ack, Reject};
 use warren_client::{CHANNEL, Connection, Incoming, Message};
 use warren_proto::properties::Properties;
 
@@ -12,6 +12,7 @@ use crate::args::Mode;
 use crate::error::Error;
 use crate::ledger::{Arrival, Bookmarks};
 use crate::plan::share;
+use crate::publisher::publish_plain;
 use crate::stamp::{STAMP_BYTES, Stamp, Ticks};
 use crate::tally::{Phase, Shared, Tally};
 
@@ -28,7 +29,8 @@ pub struct Consumer {
     last_tag: u64,
     acked_tag: u64,
     left_unacked: u64,
-    reply_body: Vec<u8>,
+    /// For the messages that it publishes itself.
+    body: Vec<u8>,
 }
 
 impl Consumer {
@@ -49,7 +51,7 @@ impl Consumer {
                 })))?;
             }
         }
-        let reply_body = vec![0; if args.mode == Mode::Reply { args.size } else { 0 }];
+        let body = vec![0; if args.mode == Mode::Reply || args.forward.is_some() { args.size } else { 0 }];
         let bookmarks = Bookmarks::default();
         Ok(Self {
             shared,
@@ -61,7 +63,7 @@ impl Consumer {
             last_tag: 0,
             acked_tag: 0,
             left_unacked: 0,
-            reply_body,
+            body,
         })
     }
 
@@ -111,7 +113,7 @@ impl Consumer {
     fn read(&mut self, shared: &Shared) -> Result<(), Error> {
         let mut tally = shared.tally();
         let (now, before) = (Instant::now(), tally.counts);
-        let now_ticks = shared.ticks(now);
+        let (args, now_ticks) = (&shared.plan.args, shared.ticks(now));
         while let Some(incoming) = self.broker.reader.take()? {
             let Incoming::Message(message) = incoming else {
                 self.unanswered = self.unanswered.saturating_sub(1);
@@ -121,15 +123,27 @@ impl Consumer {
                 self.unanswered = 0;
                 self.queues[self.polled]
             });
-            if self.count(&message, queue, now_ticks, &mut tally) && shared.plan.args.mode == Mode::Reply {
-                self.reply()?;
+            if args.retry.is_some() && self.properties()?.headers.is_none() {
+                // It has no `x-death`, so this is its first time here.
+                Reject { tag: message.tag, requeue: false }.write(CHANNEL, &mut self.broker.out);
+                (self.last_tag, self.acked_tag) = (message.tag, message.tag);
+                tally.counts.retried += 1;
+                continue;
+            }
+            if self.count(&message, queue, now_ticks, &mut tally) {
+                if args.mode == Mode::Reply {
+                    let reply_to = self.properties()?.reply_to.map(<[u8]>::to_vec);
+                    self.pass_on(&reply_to.ok_or_else(|| Error::protocol("a request has lost its reply-to"))?, false);
+                } else if let Some(queue) = &args.forward {
+                    self.pass_on(queue.as_bytes(), args.persistent);
+                }
             }
             self.acknowledge(message.tag, &mut tally);
         }
         if tally.counts != before {
             tally.last_progress = now;
         }
-        if shared.plan.args.mode != Mode::Reply {
+        if args.mode != Mode::Reply {
             shared.release(tally.counts.received - before.received);
         }
         Ok(())
@@ -169,18 +183,17 @@ impl Consumer {
         true
     }
 
-    fn reply(&mut self) -> Result<(), Error> {
-        const NO_PROPERTIES: [u8; 2] = [0, 0];
-        let properties = Properties::parse(self.broker.reader.properties()).map_err(Error::protocol)?;
-        let reply_to = properties.reply_to.ok_or_else(|| Error::protocol("a request has lost its reply-to"))?;
-        let mut address = Vec::new();
-        write_address(b"", reply_to, &mut address);
+    /// Those of the message that was read last.
+    fn properties(&self) -> Result<Properties<'_>, Error> {
+        Properties::parse(self.broker.reader.properties()).map_err(Error::protocol)
+    }
+
+    /// Publishes a message with the stamp of the one that was read last.
+    fn pass_on(&mut self, queue: &[u8], persistent: bool) {
         if let Some(stamp) = Stamp::read(self.broker.reader.body()) {
-            stamp.write(&mut self.reply_body);
+            stamp.write(&mut self.body);
         }
-        Publish { address: &address, mandatory: false, immediate: false }.write(CHANNEL, &mut self.broker.out);
-        write_content(CHANNEL, &NO_PROPERTIES, &self.reply_body, self.broker.max_payload, &mut self.broker.out);
-        Ok(())
+        publish_plain(&mut self.broker, b"", queue, persistent, &self.body);
     }
 
     #[inline]

@@ -7,6 +7,7 @@
 
 mod args;
 mod consumer;
+mod drill;
 mod error;
 mod ledger;
 mod plan;
@@ -46,5 +47,9 @@ fn try_run(args: Args) -> Result<bool, Error> {
         1 => tokio::runtime::Builder::new_current_thread().enable_all().build(),
         threads => tokio::runtime::Builder::new_multi_thread().worker_threads(threads.into()).enable_all().build(),
     };
-    runtime.map_err(Error::System)?.block_on(supervisor::run(plan))
+    let runtime = runtime.map_err(Error::System)?;
+    match plan.args.drill.clone() {
+        Some(drill) => runtime.block_on(drill.run(plan)).map(|()| true),
+        None => runtime.block_on(supervisor::run(plan)),
+    }
 }

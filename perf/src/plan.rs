@@ -17,8 +17,6 @@ const DEFAULT_IN_FLIGHT_MESSAGES: usize = 50_000;
 const DEFAULT_IN_FLIGHT_BYTES: usize = 32 * 1024 * 1024;
 /// Each get is a round trip, so a run would take seconds to work off more than this once its time is up.
 const DEFAULT_IN_FLIGHT_GETS: usize = 1000;
-/// Leaves room for a queue's number within AMQP's 255 bytes. A longer `--queue` is refused.
-const MAX_NAME_BYTES: usize = 248;
 
 pub struct Plan {
     pub args: Args,
@@ -49,7 +47,6 @@ impl Plan {
         let one_sided = args.publishers == 0 || args.consumers == 0;
         let fanout = args.exchange_type == ExchangeType::Fanout;
         let keyless = fanout || args.exchange_type == ExchangeType::Default;
-        let bad_name = args.queue.as_ref().is_some_and(|name| name.is_empty() || name.len() > MAX_NAME_BYTES);
         let mistakes = [
             (uri.scheme == AMQPScheme::AMQPS, "TLS is not supported: use an amqp:// URL"),
             (args.publishers == 0 && args.consumers == 0, "there must be a publisher or a consumer"),
@@ -63,7 +60,9 @@ impl Plan {
             (keys < args.queues, "--keys must be at least --queues, or some queues would get nothing"),
             (prefetch > 0 && ack_every > prefetch.into(), "--acks must not be more than --prefetch"),
             (args.leave_unacked.is_some() && ack_every > 1, "--leave-unacked needs --acks 1"),
-            (bad_name, "--queue must have from 1 to 248 bytes"),
+            (args.retry.is_some() && args.consumers > 0 && ack_every != 1, "--retry needs --acks 1"),
+            (args.retry.is_some() && args.exchange_type == ExchangeType::Headers, "--retry cannot use headers"),
+            (args.forward.is_some() && args.mode == Mode::Reply, "--mode reply cannot also --forward"),
         ];
         if let Some((_, message)) = mistakes.into_iter().find(|&(made, _)| made) {
             return Err(Error::Usage(message));
@@ -90,7 +89,7 @@ impl Plan {
     /// The longest that a healthy run can go without a message moving.
     pub fn patience(&self) -> Duration {
         let pause = self.args.rate.map_or(Duration::ZERO, |rate| Duration::from_secs(1).div_f64(rate.get() as f64));
-        self.args.timeout + self.args.ttl.unwrap_or_default() + pause
+        self.args.timeout + self.args.ttl.or(self.args.retry).unwrap_or_default() + pause
     }
 }
 

@@ -22,7 +22,7 @@ pub fn expected_deliveries(plan: &Plan, counts: &Counts, drain: Option<u64>) -> 
     }
 }
 
-fn per_second(count: u64, time: Duration) -> u64 {
+pub fn per_second(count: u64, time: Duration) -> u64 {
     if time.is_zero() { 0 } else { (count as f64 / time.as_secs_f64()).round() as u64 }
 }
 
@@ -192,6 +192,7 @@ impl fmt::Display for Report {
             (counts.nacked, "nacked"),
             (counts.redelivered, "redelivered"),
             (counts.left_unacked, "left unacknowledged"),
+            (counts.retried, "retried"),
             (counts.foreign, "not from this run"),
         ]);
         if !notes.is_empty() {

@@ -64,7 +64,7 @@ struct Run {
     start: Instant,
 }
 
-fn joined<T>(result: Result<Result<T, Error>, JoinError>) -> Result<T, Error> {
+pub fn joined<T>(result: Result<Result<T, Error>, JoinError>) -> Result<T, Error> {
     result.map_err(|error| Error::System(error.into()))?
 }
 

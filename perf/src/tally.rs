@@ -37,6 +37,8 @@ pub struct Counts {
     pub replies: u64,
     pub redelivered: u64,
     pub left_unacked: u64,
+    /// Rejected into the retry queue.
+    pub retried: u64,
     /// Deliveries that were in the queue before the run, or that something else published.
     pub foreign: u64,
     /// Repeats that were not marked `redelivered`.

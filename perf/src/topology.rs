@@ -1,5 +1,7 @@
 //! The queues, exchange and bindings of a run, and the envelopes that reach them.
 
+use std::time::Duration;
+
 use amq_protocol::protocol::{AMQPClass, exchange, queue};
 use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
 use warren_client::Connection;
@@ -26,6 +28,20 @@ fn headers(key: u32) -> FieldTable {
     headers
 }
 
+/// Has a queue's dead letters go to `queue`.
+fn dead_letter_to(queue: &str, arguments: &mut FieldTable) {
+    arguments.insert("x-dead-letter-exchange".into(), text(""));
+    arguments.insert("x-dead-letter-routing-key".into(), text(queue));
+}
+
+/// The arguments of a queue in which messages wait for a time, and then go to `queue`.
+fn delay(time: Duration, queue: &str) -> FieldTable {
+    let mut arguments = FieldTable::default();
+    arguments.insert("x-message-ttl".into(), (time.as_millis() as i64).into());
+    dead_letter_to(queue, &mut arguments);
+    arguments
+}
+
 impl Plan {
     pub fn queue_name(&self, index: u32) -> String {
         match &self.args.queue {
@@ -38,6 +54,10 @@ impl Plan {
     /// The queue that messages are published to. With a TTL, it is one where they wait to be dead-lettered.
     fn entry_name(&self, index: u32) -> String {
         if self.args.ttl.is_some() { format!("perf-{:05x}-ttl-{index}", self.run) } else { self.queue_name(index) }
+    }
+
+    fn retry_name(&self, index: u32) -> String {
+        format!("{}-retry", self.queue_name(index))
     }
 
     /// The name and type of the run's own exchange, if it needs one.
@@ -72,8 +92,11 @@ impl Plan {
         queue::Bind { queue, exchange: exchange.into(), routing_key: routing_key.into(), arguments, nowait: false }
     }
 
-    fn queue_arguments(&self) -> FieldTable {
+    fn queue_arguments(&self, index: u32) -> FieldTable {
         let mut arguments = FieldTable::default();
+        if self.args.retry.is_some() {
+            dead_letter_to(&self.retry_name(index), &mut arguments);
+        }
         if let Some(kind) = &self.args.queue_type {
             arguments.insert("x-queue-type".into(), text(kind));
         }
@@ -106,14 +129,17 @@ pub async fn declare(plan: &Plan, mut broker: Connection) -> Result<u64, Error> 
     let mut backlog = 0;
     for index in 0..plan.args.queues {
         let passive = plan.args.publishers == 0 && plan.duration.is_none();
-        backlog += declare_queue(&mut broker, plan.queue_name(index), plan.queue_arguments(), passive).await?;
+        backlog += declare_queue(&mut broker, plan.queue_name(index), plan.queue_arguments(index), passive).await?;
         if let Some(ttl) = plan.args.ttl {
-            let mut arguments = FieldTable::default();
-            arguments.insert("x-message-ttl".into(), (ttl.as_millis() as i64).into());
-            arguments.insert("x-dead-letter-exchange".into(), text(""));
-            arguments.insert("x-dead-letter-routing-key".into(), text(&plan.queue_name(index)));
-            declare_queue(&mut broker, plan.entry_name(index), arguments, false).await?;
+            declare_queue(&mut broker, plan.entry_name(index), delay(ttl, &plan.queue_name(index)), false).await?;
         }
+        if let Some(wait) = plan.args.retry {
+            let arguments = delay(wait, &plan.queue_name(index));
+            backlog += declare_queue(&mut broker, plan.retry_name(index), arguments, false).await?;
+        }
+    }
+    if let Some(queue) = &plan.args.forward {
+        declare_queue(&mut broker, queue.clone(), FieldTable::default(), false).await?;
     }
     if let Some((name, kind)) = plan.exchange() {
         let declare = exchange::Declare { exchange: name.into(), kind: kind.into(), ..Default::default() };
@@ -136,7 +162,8 @@ pub async fn delete(plan: &Plan) -> Result<(), Error> {
     for index in 0..plan.args.queues {
         let waiting = plan.args.ttl.is_some().then(|| plan.entry_name(index));
         let unnamed = plan.args.queue.is_none().then(|| plan.queue_name(index));
-        for queue in waiting.into_iter().chain(unnamed).map(ShortString::from) {
+        let retry = (unnamed.is_some() && plan.args.retry.is_some()).then(|| plan.retry_name(index));
+        for queue in [waiting, unnamed, retry].into_iter().flatten().map(ShortString::from) {
             let delete = queue::Delete { queue, ..Default::default() };
             broker.call(AMQPClass::Queue(queue::AMQPMethod::Delete(delete))).await?;
         }

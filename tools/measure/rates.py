@@ -6,10 +6,10 @@ With `--cpu`, it also gives the CPU time that each named process spent for each 
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
-from pathlib import Path
+
+from broker import cpu_seconds
 
 WORKLOADS = {
     "small": "--size 16",
@@ -28,12 +28,7 @@ WORKLOADS = {
 }
 
 
-def cpu_seconds(pid: str) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def measure(command: list[str], pids: list[str]) -> list[float]:
+def measure(command: list[str], pids: list[int]) -> list[float]:
     """The rate, and then each process's nanoseconds for each message."""
     before = [cpu_seconds(pid) for pid in pids]
     report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
@@ -51,7 +46,7 @@ def main() -> None:
     parser.add_argument("--binary", default="target/release/warren")
     options = parser.parse_args()
     brokers = dict(item.split("=", 1) for item in options.brokers)
-    processes = dict(item.split("=", 1) for item in options.cpu)
+    processes = {name: int(pid) for name, pid in (item.split("=", 1) for item in options.cpu)}
 
     first, *others = brokers
     print("| Workload |", " | ".join([f"{first}, /s", *(f"{name}, ns" for name in processes), *others]), "|")

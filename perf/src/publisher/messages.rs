@@ -13,6 +13,16 @@ use crate::stamp::{Lane, Stamp, Ticks};
 
 pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
+/// Appends a single message whose only property, if any, is that it is persistent.
+pub fn publish_plain(broker: &mut Connection, exchange: &[u8], routing_key: &[u8], persistent: bool, body: &[u8]) {
+    const NO_PROPERTIES: &[u8] = &[0, 0];
+    const PERSISTENT: &[u8] = &[0x10, 0, 2];
+    let (mut address, properties) = (Vec::new(), if persistent { PERSISTENT } else { NO_PROPERTIES });
+    write_address(exchange, routing_key, &mut address);
+    Publish { address: &address, mandatory: false, immediate: false }.write(CHANNEL, &mut broker.out);
+    write_content(CHANNEL, properties, body, broker.max_payload, &mut broker.out);
+}
+
 struct Route {
     /// The whole `basic.publish` frame.
     method: Vec<u8>,

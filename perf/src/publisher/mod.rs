@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use amq_protocol::protocol::{AMQPClass, basic, confirm, tx};
+pub use messages::publish_plain;
 use messages::{DIRECT_REPLY_TO, Messages};
 use schedule::Schedule;
 use warren_client::{Connection, Incoming, Unconfirmed};

@@ -1,0 +1,190 @@
+"""What the benchmarks share: a broker of their own, `warren perf` against it, and verdicts."""
+
+import argparse
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+MB = 1_000_000
+MIB = 1 << 20
+SAFE = "--persistent --confirms"
+PATIENCE_S = 60
+
+Report = dict[str, Any]
+failures: list[str] = []
+
+
+def judge(holds: bool, figure: str) -> None:
+    """Prints a figure with its verdict. A failure shows in the exit code, and the other trials still run."""
+    print("pass " if holds else "FAIL ", figure, flush=True)
+    if not holds:
+        failures.append(figure)
+
+
+def note(figure: str) -> None:
+    """Prints a figure that has no bound."""
+    print("     ", figure, flush=True)
+
+
+class TrialError(Exception):
+    """A trial could not go on."""
+
+
+def require(holds: bool, failure: str) -> None:
+    if not holds:
+        raise TrialError(failure)
+
+
+def wait_until(condition: Callable[[], bool], what: str) -> None:
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        require(time.monotonic() < deadline, f"gave up waiting until {what}")
+        time.sleep(0.02)
+
+
+class Perf:
+    """One `warren perf`, which is killed at the end of a `with`."""
+
+    def __init__(self, binary: Path, url: str, flags: str) -> None:
+        self.flags = flags
+        command = [str(binary), "perf", *flags.split(), "--json"]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | {"AMQP_URL": url})
+
+    def __enter__(self) -> "Perf":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.communicate()
+
+    def is_running(self) -> bool:
+        return self.process.poll() is None
+
+    def report(self) -> Report:
+        """Waits for its report, after which it may go on holding its connections."""
+        assert self.process.stdout
+        line = self.process.stdout.readline()
+        require(bool(line), f"warren perf {self.flags} could not run")
+        report: Report = json.loads(line)
+        require(report.get("passed", True), f"warren perf {self.flags} failed its check: {line}")
+        return report
+
+    def result(self) -> Report:
+        report = self.report()
+        require(self.process.wait() == 0, f"warren perf {self.flags} failed after its report")
+        return report
+
+    def stop(self) -> Report:
+        """Has it publish no more, and waits for what is on its way."""
+        self.process.terminate()
+        return self.result()
+
+
+class Target:
+    """Any broker that is running."""
+
+    def __init__(self, binary: Path, url: str) -> None:
+        self.binary, self.url = binary, url
+
+    def start_perf(self, flags: str) -> Perf:
+        return Perf(self.binary, self.url, flags)
+
+    def perf(self, flags: str) -> Report:
+        with self.start_perf(flags) as perf:
+            return perf.result()
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def memory(pid: int, field: str) -> int:
+    return 1024 * int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0])
+
+
+def ready_url(process: "subprocess.Popen[str]") -> str:
+    assert process.stdout
+    for line in process.stdout:
+        if found := re.search(r"amqp://\S+", line):
+            return found[0]
+    raise TrialError("the broker did not start")
+
+
+def serve_arguments(data: Path) -> list[str]:
+    return ["serve", "--log", "warn", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data", str(data)]
+
+
+class Broker(Target):
+    """One `warren serve` on free ports."""
+
+    def __init__(self, binary: Path, data: Path, flags: str) -> None:
+        self.binary, self.data, self.flags = binary, data, flags
+        self.start()
+
+    def start(self) -> None:
+        command = [str(self.binary), *serve_arguments(self.data), *self.flags.split()]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        self.url = ready_url(self.process)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def memory(self, field: str = "VmRSS") -> int:
+        return memory(self.process.pid, field)
+
+    def cpu_seconds(self) -> float:
+        return cpu_seconds(self.process.pid)
+
+    def descriptors(self) -> int:
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def disk(self, folder: str = ".") -> int:
+        total = 0
+        for file in (self.data / folder).rglob("*"):
+            with contextlib.suppress(FileNotFoundError):
+                total += 512 * file.stat().st_blocks
+        return total
+
+
+@contextlib.contextmanager
+def serving(binary: Path, flags: str = "", disk_mib: int | None = None) -> Iterator[Broker]:
+    """A broker with an empty data folder. With `disk_mib` that is a file system of its own, which needs root."""
+    with tempfile.TemporaryDirectory(prefix="warren-measure-") as folder, contextlib.ExitStack() as stack:
+        if disk_mib:
+            subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={disk_mib}m", "warren", folder], check=True)
+            stack.callback(subprocess.run, ["umount", folder], check=True)
+        broker = Broker(binary, Path(folder), flags)
+        stack.callback(broker.kill)
+        yield broker
+
+
+Trial = Callable[[argparse.Namespace], None]
+
+
+def run_trials(parser: argparse.ArgumentParser, trials: Mapping[str, Trial]) -> None:
+    """Runs the trials that the command line names, and exits with 1 if any has failed."""
+    parser.add_argument("trials", nargs="*", metavar="TRIAL", help=f"any of {', '.join(trials)}; default: all")
+    parser.add_argument("--binary", type=Path, default=Path("target/release/warren"), help="default: %(default)s")
+    options = parser.parse_args()
+    if unknown := set(options.trials) - set(trials):
+        parser.error(f"unknown trial: {', '.join(sorted(unknown))}")
+    if not options.binary.is_file():
+        parser.error(f"there is no {options.binary}: run `cargo build --release`, or name one with --binary")
+    options.binary = options.binary.resolve()
+    for name in options.trials or trials:
+        print(f"== {name}", flush=True)
+        try:
+            trials[name](options)
+        except TrialError as error:
+            judge(False, str(error))
+    sys.exit(bool(failures))
