@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident($inner:ty);)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub struct $name(pub $inner);
 
         impl fmt::Display for $name {
@@ -51,7 +53,7 @@ impl NodeId {
 }
 
 /// An ordered stream of batches from one source: a publishing connection, or a partition's dead letters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FlowId {
     /// The run of the source's node.
     pub session: SessionId,
@@ -77,12 +79,14 @@ pub enum Port {
     Router(u16),
     /// A partition, on whichever shard runs it.
     Partition(PartitionId),
+    /// The node's observer, which asks and answers questions about its state.
+    Observer,
 }
 
 /// A message's place in one queue: a sub-queue in the top byte, then a number that counts up from zero.
 ///
 /// Each priority is a sub-queue. Numbers are dense, so sets of messages are a few ranges.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct MessageId(pub u64);
 
 impl MessageId {

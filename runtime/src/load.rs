@@ -19,10 +19,13 @@ pub(crate) struct Load {
     changed: AtomicU64,
     /// The bits of the average at that time.
     share: AtomicU64,
+    /// The time that it had been awake by then, in nanoseconds.
+    awake_ns: AtomicU64,
 }
 
 impl Load {
     pub(crate) fn set_awake(&self, awake: bool, now: Duration) {
+        self.awake_ns.store(self.time_awake(now).as_nanos() as u64, Relaxed);
         self.share.store(self.average(now).to_bits(), Relaxed);
         self.changed.store((now.as_nanos() as u64) << 1 | u64::from(awake), Relaxed);
     }
@@ -30,6 +33,13 @@ impl Load {
     /// The busy share, from 0 to 1.
     pub(crate) fn share(&self, now: Duration) -> f32 {
         self.average(now) as f32
+    }
+
+    /// All the time that it has been awake.
+    pub(crate) fn time_awake(&self, now: Duration) -> Duration {
+        let changed = self.changed.load(Relaxed);
+        let since_ns = (now.as_nanos() as u64).saturating_sub(changed >> 1);
+        Duration::from_nanos(self.awake_ns.load(Relaxed) + since_ns * (changed & 1))
     }
 
     fn average(&self, now: Duration) -> f64 {

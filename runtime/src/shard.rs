@@ -2,13 +2,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot};
 use warren_proto::{FlowId, NodeId, SessionId};
 
 use crate::load::{Load, first_with_room};
-use crate::{Budget, Shutdown};
+use crate::{Budget, Meter, Shutdown, Stage};
 
 /// The message buffers that a node holds by default: half of the 64 MB of heap that it must stay within.
 pub const DEFAULT_BUDGET_BYTES: usize = 32 * 1024 * 1024;
@@ -61,6 +61,8 @@ struct Node {
     flows: AtomicU64,
     dealt: AtomicUsize,
     shards: Vec<(Load, mpsc::Sender<Job>)>,
+    /// By shard, then by stage.
+    meters: Vec<[Meter; Stage::ALL.len()]>,
 }
 
 /// The tasks that other threads have asked one shard to start.
@@ -78,7 +80,9 @@ impl Shard {
     pub(crate) fn all(settings: Settings) -> Vec<(Self, Jobs)> {
         let (senders, receivers): (Vec<_>, Vec<_>) =
             (0..settings.shards.get()).map(|_| mpsc::channel(MAX_WAITING_JOBS)).unzip();
+        let meter = |stage: Stage| if stage.is_confined() { Meter::confined() } else { Meter::default() };
         let node = Arc::new(Node {
+            meters: senders.iter().map(|_| Stage::ALL.map(meter)).collect(),
             settings,
             // The standard hasher's keys come from the operating system's randomness.
             session: SessionId(RandomState::new().hash_one(settings.node)),
@@ -134,6 +138,27 @@ impl Shard {
     /// The node's memory budget.
     pub fn budget(&self) -> &Budget {
         &self.node.budget
+    }
+
+    /// This shard's counters for a stage. Only its own thread may write those of a [confined](Stage::is_confined) one.
+    #[inline]
+    pub fn meter(&self, stage: Stage) -> &Meter {
+        &self.node.meters[usize::from(self.index)][stage as usize]
+    }
+
+    /// Every shard of the node, in order.
+    pub fn siblings(&self) -> impl Iterator<Item = Self> + '_ {
+        (0..self.count()).map(|index| Self { index, node: self.node.clone() })
+    }
+
+    /// How long the node has run.
+    pub fn uptime(&self) -> Duration {
+        self.node.started.elapsed()
+    }
+
+    /// How much of that time this shard has been awake.
+    pub fn time_awake(&self) -> Duration {
+        self.node.shards[usize::from(self.index)].0.time_awake(self.uptime())
     }
 
     /// The node's shutdown signal.

@@ -20,21 +20,8 @@ impl Shards {
         let first = shards[0].0.clone();
         let mut threads = Vec::new();
         for (shard, jobs) in shards {
-            let (stop, stopped) = oneshot::channel::<()>();
-            let (report, started) = std::sync::mpsc::sync_channel(1);
-            let handle =
-                thread::Builder::new().name(format!("shard-{}", shard.index())).spawn(move || {
-                    match runtime(shard) {
-                        Ok(runtime) => {
-                            let _ = report.send(Ok(()));
-                            runtime.spawn_local(jobs.run());
-                            let _ = runtime.block_on(stopped);
-                        }
-                        Err(error) => drop(report.send(Err(error))),
-                    }
-                })?;
-            threads.push(Thread { stop: Some(stop), handle: Some(handle) });
-            started.recv().map_err(io::Error::other)??;
+            let name = format!("shard-{}", shard.index());
+            threads.push(Thread::with_runtime(&name, move || runtime(shard), || jobs.run())?);
         }
         Ok(Self { first, _threads: threads })
     }
@@ -55,10 +42,41 @@ fn runtime(shard: Shard) -> io::Result<LocalRuntime> {
         .build_local(LocalOptions::default())
 }
 
+/// A thread with a runtime of its own. Dropping this drops every task there and waits for the thread to end.
 #[derive(Debug)]
-struct Thread {
+pub struct Thread {
     stop: Option<oneshot::Sender<()>>,
     handle: Option<JoinHandle<()>>,
+}
+
+impl Thread {
+    /// Runs `work`, which may spawn local tasks, beside the shards.
+    pub fn start(name: &str, work: impl AsyncFnOnce() + Send + 'static) -> io::Result<Self> {
+        Self::with_runtime(
+            name,
+            || Builder::new_current_thread().enable_all().build_local(LocalOptions::default()),
+            work,
+        )
+    }
+
+    fn with_runtime(
+        name: &str,
+        runtime: impl FnOnce() -> io::Result<LocalRuntime> + Send + 'static,
+        work: impl AsyncFnOnce() + Send + 'static,
+    ) -> io::Result<Self> {
+        let (stop, stopped) = oneshot::channel::<()>();
+        let (report, started) = std::sync::mpsc::sync_channel(1);
+        let handle = thread::Builder::new().name(name.into()).spawn(move || match runtime() {
+            Ok(runtime) => {
+                let _ = report.send(Ok(()));
+                runtime.spawn_local(async move { work().await });
+                let _ = runtime.block_on(stopped);
+            }
+            Err(error) => drop(report.send(Err(error))),
+        })?;
+        let thread = Self { stop: Some(stop), handle: Some(handle) };
+        started.recv().map_err(io::Error::other)?.map(|()| thread)
+    }
 }
 
 impl Drop for Thread {

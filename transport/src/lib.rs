@@ -5,6 +5,7 @@
 //! A node has one [`Switchboard`]. Each service opens its [`Inbox`] and [`Outbox`] there, on its own shard. A
 //! [`Mesh`] joins it to the switchboards of other nodes.
 
+mod gauges;
 mod line;
 mod link;
 mod mailbox;
@@ -12,6 +13,7 @@ mod secure;
 mod service;
 mod switchboard;
 
+pub use gauges::{Crossed, LinkReading};
 pub use line::Line;
 pub use link::{Mesh, Peer};
 pub use mailbox::{MAX_ROUTER_WAITING_BYTES, MAX_WAITING_BYTES};

@@ -1,12 +1,15 @@
 //! The queue in front of every service and every link.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use crossbeam_queue::SegQueue;
 use futures_util::task::AtomicWaker;
 use warren_proto::parcel::Lane;
+use warren_runtime::{Meter, SAMPLE_PERIOD, StageCounts};
 
 /// Bytes of refusable parcels that may wait for one service or link: all that a front's default budget lets it have
 /// unsettled, so only several sources together reach it. From there on sends fail as full, and their sources retry.
@@ -16,22 +19,33 @@ pub const MAX_WAITING_BYTES: usize = warren_runtime::DEFAULT_BUDGET_BYTES;
 /// bring in: they are not read while a router's inbox is full.
 pub const MAX_ROUTER_WAITING_BYTES: usize = 6 * 1024 * 1024;
 
+/// The wait of every parcel of this size is timed. Of smaller ones, a sample is.
+const TIMED_BYTES: usize = 16 * 1024;
+
+thread_local! {
+    static PUSHES: Cell<u64> = const { Cell::new(0) };
+}
+
+/// An item of the data lane, with what it counts for and, if its wait is timed, when it came.
+type Posted<T> = (T, usize, Option<Instant>);
+
 /// Two lock-free lanes with many senders and one [`Receiver`].
 ///
 /// What cannot be refused has no bound here, because it has one at its source: an insight answers a message or a
 /// change of state, a delivery spends credit, and a batch that came over a link is within its flow's window.
 pub(crate) struct Mailbox<T> {
     insights: SegQueue<T>,
-    data: SegQueue<(T, usize)>,
+    data: SegQueue<Posted<T>>,
     waiting_bytes: AtomicUsize,
     limit_bytes: usize,
     /// What an item counts for at least, if it counts at all.
     least_bytes: AtomicUsize,
     receiver: AtomicWaker,
+    pub(crate) meter: Arc<Meter>,
 }
 
 impl<T> Mailbox<T> {
-    pub(crate) fn new(limit_bytes: usize) -> Arc<Self> {
+    pub(crate) fn new(limit_bytes: usize, meter: Arc<Meter>) -> Arc<Self> {
         Arc::new(Self {
             insights: SegQueue::new(),
             data: SegQueue::new(),
@@ -39,7 +53,13 @@ impl<T> Mailbox<T> {
             limit_bytes,
             least_bytes: AtomicUsize::new(0),
             receiver: AtomicWaker::new(),
+            meter,
         })
+    }
+
+    pub(crate) fn read(&self) -> StageCounts {
+        let (depth, bound) = (self.waiting_bytes.load(Relaxed) as u64, self.limit_bytes as u64);
+        StageCounts { depth, bound, ..self.meter.read() }
     }
 
     /// Below the bound there is room for a parcel of any size.
@@ -64,7 +84,8 @@ impl<T> Mailbox<T> {
             Lane::Data => {
                 let bytes = if bytes == 0 { 0 } else { bytes.max(self.least_bytes.load(Relaxed)) };
                 self.waiting_bytes.fetch_add(bytes, Relaxed);
-                self.data.push((item, bytes));
+                let is_timed = bytes >= TIMED_BYTES || PUSHES.replace(PUSHES.get() + 1).is_multiple_of(SAMPLE_PERIOD);
+                self.data.push((item, bytes, is_timed.then(Instant::now)));
             }
         }
         self.receiver.wake();
@@ -74,7 +95,7 @@ impl<T> Mailbox<T> {
 /// The taking end of a [`Mailbox`].
 pub(crate) struct Receiver<T> {
     mailbox: Arc<Mailbox<T>>,
-    next_data: Option<(T, usize)>,
+    next_data: Option<Posted<T>>,
 }
 
 impl<T> Receiver<T> {
@@ -88,7 +109,8 @@ impl<T> Receiver<T> {
             self.next_data = self.mailbox.data.pop();
         }
         self.mailbox.insights.pop().or_else(|| {
-            let (item, bytes) = self.next_data.take()?;
+            let (item, bytes, since) = self.next_data.take()?;
+            since.inspect(|since| self.mailbox.meter.waited(since.elapsed()));
             self.mailbox.waiting_bytes.fetch_sub(bytes, Relaxed);
             Some(item)
         })

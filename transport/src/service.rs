@@ -142,6 +142,7 @@ impl<P: Wire> Outbox<P> {
 
 fn offer<P: Wire, T>(mailbox: &Mailbox<T>, parcel: P, wrap: impl FnOnce(P) -> T) -> Result<(), SendError> {
     if parcel.refusable() && mailbox.is_full() {
+        mailbox.meter.refuse(1);
         return Err(SendError::Full);
     }
     let (lane, bytes) = postage(&parcel);

@@ -1,14 +1,17 @@
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use warren_proto::parcel::{Lane, Parcel};
 use warren_proto::wire::Wire;
 use warren_proto::{Address, NodeId, Port};
+use warren_runtime::{Meter, StageCounts};
 
+use crate::gauges::{LinkReading, PeerMeters};
 use crate::mailbox::Mailbox;
 use crate::{Inbox, MAX_ROUTER_WAITING_BYTES, MAX_WAITING_BYTES, Outbox};
 
-/// A kind of service. A node runs each of its kinds once on every shard.
+/// A kind of service. A node runs each of its kinds once on every shard, but has only one observer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
     /// Behind [`Port::Front`].
@@ -17,6 +20,8 @@ pub enum Service {
     Router,
     /// Behind [`Port::Partition`].
     Queue,
+    /// Behind [`Port::Observer`].
+    Observer,
 }
 
 /// The shard that serves `port` on a node with this many `shards`.
@@ -24,6 +29,7 @@ pub fn shard_of(port: Port, shards: u16) -> u16 {
     match port {
         Port::Front(number) | Port::Router(number) => number % shards,
         Port::Partition(partition) => (partition.0 % 256) as u16 % shards,
+        Port::Observer => 0,
     }
 }
 
@@ -53,7 +59,11 @@ pub(crate) struct Link<P> {
     pub(crate) serial: u64,
     pub(crate) broken: AtomicBool,
     pub(crate) mailbox: Arc<Mailbox<Outgoing<P>>>,
+    pub(crate) meters: Arc<PeerMeters>,
 }
+
+/// Each peer that there has been a link to, with the latest.
+type Peers<P> = BTreeMap<NodeId, (Arc<PeerMeters>, Weak<Link<P>>)>;
 
 /// The mailboxes of one node's services. They exist from the start, so services may open them in any order.
 pub struct Switchboard<P = Parcel>(Arc<Board<P>>);
@@ -63,7 +73,8 @@ struct Board<P> {
     shards: u16,
     only_routes: bool,
     /// By service, then by shard. Empty for a service that the node does not run.
-    mailboxes: [Vec<Arc<Mailbox<Mail<P>>>>; 3],
+    mailboxes: [Vec<Arc<Mailbox<Mail<P>>>>; 4],
+    peers: Mutex<Peers<P>>,
 }
 
 impl<P> Clone for Switchboard<P> {
@@ -75,10 +86,36 @@ impl<P> Clone for Switchboard<P> {
 impl<P: Wire> Switchboard<P> {
     /// A switchboard for a node that runs `services` on each of its `shards`, of which there is at least one.
     pub fn new(node: NodeId, shards: u16, services: &[Service]) -> Self {
-        let only_routes = services == [Service::Router];
-        let mailboxes = [Service::Front, Service::Router, Service::Queue]
-            .map(|service| (0..shards).filter(|_| services.contains(&service)).map(|_| mailbox(only_routes)).collect());
-        Self(Arc::new(Board { node, shards, only_routes, mailboxes }))
+        let only_routes = services.iter().filter(|&&service| service != Service::Observer).eq([&Service::Router]);
+        let kinds =
+            [(Service::Front, shards), (Service::Router, shards), (Service::Queue, shards), (Service::Observer, 1)];
+        let mailboxes = kinds.map(|(service, count)| {
+            (0..count).filter(|_| services.contains(&service)).map(|_| mailbox(only_routes, Arc::default())).collect()
+        });
+        Self(Arc::new(Board { node, shards, only_routes, mailboxes, peers: Mutex::default() }))
+    }
+
+    /// What waits in a service's inboxes, and what has waited or been refused there. `None` if it does not run here.
+    pub fn read_inboxes(&self, service: Service) -> Option<StageCounts> {
+        self.0.mailboxes[service as usize].iter().map(|mailbox| mailbox.read()).reduce(|mut sum, next| {
+            sum += next;
+            sum
+        })
+    }
+
+    /// Every peer that there has been a link to.
+    pub fn read_links(&self) -> Vec<LinkReading> {
+        let read = |(&peer, (meters, link)): (&NodeId, &(Arc<PeerMeters>, Weak<Link<P>>))| {
+            let link = link.upgrade().filter(|link| !link.broken.load(Relaxed));
+            let outbound = link.as_ref().map_or_else(|| meters.outbound.read(), |link| link.mailbox.read());
+            let (sent, received) = (meters.sent.read(), meters.received.read());
+            LinkReading { peer, is_up: link.is_some(), sent, received, outbound }
+        };
+        self.peers().iter().map(read).collect()
+    }
+
+    fn peers(&self) -> MutexGuard<'_, Peers<P>> {
+        self.0.peers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The two ends of one service on one shard. Call it once for each, on the thread that will use them.
@@ -98,6 +135,7 @@ impl<P: Wire> Switchboard<P> {
             Port::Front(_) => Service::Front,
             Port::Router(_) => Service::Router,
             Port::Partition(_) => Service::Queue,
+            Port::Observer => Service::Observer,
         };
         self.0.mailboxes[service as usize].get(usize::from(shard_of(port, self.0.shards))).map(Arc::as_ref)
     }
@@ -113,8 +151,11 @@ impl<P: Wire> Switchboard<P> {
 
     /// Tells every service of a new link. It must follow the end of the last link to that peer.
     pub(crate) fn link_up(&self, peer: NodeId, serial: u64) -> Arc<Link<P>> {
-        let link =
-            Arc::new(Link { peer, serial, broken: AtomicBool::new(false), mailbox: mailbox(self.0.only_routes) });
+        let mut peers = self.peers();
+        let (meters, latest) = peers.entry(peer).or_default();
+        let mailbox = mailbox(self.0.only_routes, meters.outbound.clone());
+        let link = Arc::new(Link { peer, serial, broken: AtomicBool::new(false), mailbox, meters: meters.clone() });
+        *latest = Arc::downgrade(&link);
         self.broadcast(|| Mail::Up(link.clone()));
         link
     }
@@ -129,8 +170,8 @@ impl<P: Wire> Switchboard<P> {
     }
 }
 
-fn mailbox<T>(only_routes: bool) -> Arc<Mailbox<T>> {
-    Mailbox::new(if only_routes { MAX_ROUTER_WAITING_BYTES } else { MAX_WAITING_BYTES })
+fn mailbox<T>(only_routes: bool, meter: Arc<Meter>) -> Arc<Mailbox<T>> {
+    Mailbox::new(if only_routes { MAX_ROUTER_WAITING_BYTES } else { MAX_WAITING_BYTES }, meter)
 }
 
 /// The lane that a parcel takes, and how much it counts towards a mailbox's bound.

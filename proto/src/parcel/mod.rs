@@ -60,6 +60,8 @@ pub enum Parcel {
     Replication(Envelope),
     /// Between the two partitions of a queue's move.
     Transfer(Envelope),
+    /// From or to an observer: a question about a node's state, or a piece of its answer.
+    Inquiry(Bytes),
 }
 
 /// What queue nodes say to each other. Only they know what it means.
@@ -89,7 +91,7 @@ impl Parcel {
             Self::Publish(_) | Self::Routed(_) | Self::Deliveries(_) | Self::Reply(..) | Self::Notice(..) => Lane::Data,
             Self::Settled(_) | Self::EpochFailed(..) | Self::FlowEnded(_) | Self::Command(_) => Lane::Insight,
             Self::Relay(_) | Self::Leading { .. } | Self::Committed(_) => Lane::Data,
-            Self::Deferred(_) | Self::Unwanted(_) | Self::WhoLeads => Lane::Insight,
+            Self::Deferred(_) | Self::Unwanted(_) | Self::WhoLeads | Self::Inquiry(_) => Lane::Insight,
             Self::Replication(envelope) | Self::Transfer(envelope) => envelope.lane,
         }
     }

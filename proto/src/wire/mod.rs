@@ -24,6 +24,19 @@ use crate::parcel::Lane;
 /// Goes up with every change to what a link carries. Nodes of different versions refuse each other.
 pub const PROTOCOL_VERSION: u32 = 1;
 
+/// A part of the way of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leg {
+    /// From a source to a router.
+    Published,
+    /// From a router to a partition.
+    Routed,
+    /// From a partition to a front.
+    Delivered,
+    /// To a replica, or to the partition that its queue moves to.
+    Copied,
+}
+
 /// All that a transport knows of what it carries. Encoding and decoding come from [`Field`].
 pub trait Wire: Field + Send + 'static {
     /// The lane that it travels on.
@@ -31,6 +44,11 @@ pub trait Wire: Field + Send + 'static {
 
     /// About how many bytes it keeps in memory while it waits.
     fn size(&self) -> usize;
+
+    /// How many messages it carries, and on which leg of their way.
+    fn messages(&self) -> Option<(Leg, u32)> {
+        None
+    }
 
     /// Whether its sender copes with a full receiver.
     fn refusable(&self) -> bool;

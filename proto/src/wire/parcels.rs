@@ -1,6 +1,6 @@
 //! The encoding of each parcel. Its fields are listed once, in their order on a link, for both directions.
 
-use super::{Decoder, Encoder, Field, Malformed, Wire};
+use super::{Decoder, Encoder, Field, Leg, Malformed, Wire};
 use crate::parcel::*;
 use crate::record::Records;
 use crate::*;
@@ -100,6 +100,7 @@ enums! {
         14: Committed(barrier),
         15: Replication(envelope),
         16: Transfer(envelope),
+        17: Inquiry(bytes),
     }
     Lane {
         0: Data,
@@ -109,6 +110,7 @@ enums! {
         0: Front(shard),
         1: Router(shard),
         2: Partition(partition),
+        3: Observer,
     }
     DeathReason {
         0: Rejected,
@@ -196,6 +198,21 @@ impl Wire for Parcel {
                 Self::Reply(_, Ok(Reply::Got { delivery, .. })) => delivery.records.size(),
                 _ => 0,
             }
+    }
+
+    fn messages(&self) -> Option<(Leg, u32)> {
+        let in_spans = |routed: &Routed| routed.spans.iter().map(|span| span.records.count()).sum();
+        Some(match self {
+            Self::Publish(publish) => (Leg::Published, publish.batch.records.count()),
+            Self::Routed(routed) => (Leg::Routed, in_spans(routed)),
+            Self::Relay(relay) => (Leg::Routed, in_spans(&relay.routed)),
+            Self::Deliveries(all) => (Leg::Delivered, all.iter().map(|delivery| delivery.records.count()).sum()),
+            Self::Reply(_, Ok(Reply::Got { .. })) => (Leg::Delivered, 1),
+            Self::Replication(envelope) | Self::Transfer(envelope) => {
+                (Leg::Copied, envelope.runs.iter().map(|(_, records)| records.count()).sum())
+            }
+            _ => return None,
+        })
     }
 
     fn refusable(&self) -> bool {

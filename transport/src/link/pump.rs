@@ -11,8 +11,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use warren_proto::wire::{Decoder, Encoder, Field, FrameSize, Malformed, Payloads, Wire};
 use warren_proto::{Address, Port};
-use warren_runtime::{Budget, Phase, Shard};
+use warren_runtime::{Budget, Meter, Phase, Shard, Stage};
 
+use crate::gauges::Tally;
 use crate::mailbox::Receiver;
 use crate::switchboard::{Link, Mail, Outgoing, postage};
 use crate::{SecureStream, Switchboard};
@@ -61,14 +62,18 @@ pub(super) async fn run<P: Wire>(
         shard.shutdown().reached(Phase::Stopped).await;
         tokio::time::sleep(CLOSE_TIMEOUT).await;
     };
-    tokio::select! {
-        biased;
-        // Having closed its half, it waits for the peer to close: unread input would turn the close into a reset.
-        Err(error) = send(writer, link, switchboard.only_routes(), shard) => Err(error),
-        ended = reader.receive(link, switchboard) => ended,
-        () = watch => Err(io::Error::new(ErrorKind::TimedOut, "it has gone silent")),
-        () = close => Ok(()),
-    }
+    let meter = shard.meter(Stage::Link);
+    let carry = async {
+        tokio::select! {
+            biased;
+            // Having closed its half, it waits for the peer to close: unread input would turn the close into a reset.
+            Err(error) = send(writer, link, switchboard.only_routes(), shard) => Err(error),
+            ended = reader.receive(link, switchboard, meter) => ended,
+            () = watch => Err(io::Error::new(ErrorKind::TimedOut, "it has gone silent")),
+            () = close => Ok(()),
+        }
+    };
+    meter.time_polls(carry).await
 }
 
 /// Ticks that were missed are not made up, so a node that was itself stalled does not blame its peer.
@@ -94,8 +99,9 @@ async fn send<P: Wire>(
             _ = ticks.tick() => None,
             () = &mut stopped => return stream.shutdown().await,
         };
-        let is_tick = next.is_none();
+        let (is_tick, mut messages) = (next.is_none(), 0);
         while let Some(Outgoing { from, to, parcel }) = next {
+            messages += link.meters.sent.add_parcel(&parcel);
             frame.expect_echo(parcel.echo_frames());
             from.encode(&mut frame);
             to.encode(&mut frame);
@@ -112,9 +118,14 @@ async fn send<P: Wire>(
         was_idle = is_tick;
         let size = frame.finish();
         {
-            let mut writing = pin!(write_frame(&mut stream, size, &frame));
+            let (mut writing, mut stalled_at) = (pin!(write_frame(&mut stream, size, &frame)), None::<Instant>);
             poll_fn(|context| {
-                let written = writing.as_mut().poll(context);
+                let (written, meter) = (writing.as_mut().poll(context), &link.meters.outbound);
+                match std::mem::replace(&mut stalled_at, written.is_pending().then(Instant::now)) {
+                    Some(since) => meter.stalled(since.elapsed()),
+                    None if written.is_pending() => meter.stall(),
+                    None => {}
+                }
                 if only_routes {
                     // A parcel that has to wait keeps alive the whole frame that it came in.
                     link.mailbox.set_least_bytes(if written.is_pending() { FRAME_BYTES } else { 0 });
@@ -124,7 +135,15 @@ async fn send<P: Wire>(
             .await?;
         }
         frame.clear();
+        count(&link.meters.sent, shard.meter(Stage::Link), messages, size);
         turn.spend(size).await;
+    }
+}
+
+fn count(tally: &Tally, meter: &Meter, messages: u64, frame: FrameSize) {
+    tally.add_frame(frame);
+    if messages > 0 {
+        meter.batch(messages);
     }
 }
 
@@ -166,7 +185,7 @@ struct Reader<'a, R> {
 
 impl<R: AsyncRead + Unpin> Reader<'_, R> {
     /// Never waits for a service that waits for anything, so a link always drains.
-    async fn receive<P: Wire>(mut self, link: &Link<P>, switchboard: &Switchboard<P>) -> io::Result<()> {
+    async fn receive<P: Wire>(mut self, link: &Link<P>, switchboard: &Switchboard<P>, meter: &Meter) -> io::Result<()> {
         let (mut head, mut earlier, mut turn) = (Vec::new(), Payloads::default(), Turn::default());
         while let Some(size) = self.read_size().await? {
             let mut payload = Vec::new();
@@ -176,8 +195,9 @@ impl<R: AsyncRead + Unpin> Reader<'_, R> {
             self.read(&mut head, size.head_bytes).await?;
             let payload = if payload.is_empty() { Bytes::new() } else { self.budget.share(payload) };
             let share = |joined| self.budget.share(joined);
-            deliver(Decoder::new(&payload, &head).after(&earlier, &share), link, switchboard)
+            let messages = deliver(Decoder::new(&payload, &head).after(&earlier, &share), link, switchboard)
                 .map_err(io::Error::other)?;
+            count(&link.meters.received, meter, messages, size);
             earlier.keep(payload, size.kept_payloads);
             turn.spend(size).await;
             while switchboard.is_swamped() {
@@ -222,15 +242,18 @@ fn plainly(error: io::Error) -> io::Error {
     }
 }
 
-fn deliver<P: Wire>(mut frame: Decoder<'_>, link: &Link<P>, switchboard: &Switchboard<P>) -> Result<(), Malformed> {
+/// Hands a frame's parcels over, and says how many messages they carry.
+fn deliver<P: Wire>(mut frame: Decoder<'_>, link: &Link<P>, switchboard: &Switchboard<P>) -> Result<u64, Malformed> {
+    let mut messages = 0;
     while frame.remaining_bytes() > 0 {
         let from = Address { node: link.peer, port: Port::decode(&mut frame)? };
         let (to, parcel) = (Port::decode(&mut frame)?, P::decode(&mut frame)?);
+        messages += link.meters.received.add_parcel(&parcel);
         // A client can make up a direct reply-to name that points at a node with no front. That must not end the link.
         if let Some(mailbox) = switchboard.mailbox(to) {
             let (lane, bytes) = postage(&parcel);
             mailbox.push(lane, bytes, Mail::Parcel { link: Some(link.serial), from, to, parcel });
         }
     }
-    Ok(())
+    Ok(messages)
 }

@@ -1,0 +1,67 @@
+//! The observer's own thread, which keeps encoding, sorting and system calls off the shards.
+
+use std::io;
+use std::path::PathBuf;
+
+use tokio::sync::{mpsc, watch};
+use warren_catalog::{Cursor, Node, Roles};
+use warren_runtime::{Shard, now};
+use warren_transport::Switchboard;
+
+use crate::Observer;
+use crate::known::Known;
+use crate::process::Local;
+use crate::service::{self, MAX_QUESTIONS};
+
+/// What an observer is made from.
+pub struct Config {
+    /// Its node's name.
+    pub name: String,
+    /// The roles that run there.
+    pub roles: Roles,
+    /// Any of the node's shards.
+    pub shard: Shard,
+    /// The node's switchboard, which has [`warren_transport::Service::Observer`].
+    pub switchboard: Switchboard,
+    /// The catalog's feed, from its start.
+    pub cursor: Cursor,
+    /// The node's data folder.
+    pub data: Option<PathBuf>,
+    /// The memory of its machine or container.
+    pub memory_limit_bytes: u64,
+    /// Somebody on this node will ask. Then a node with a front or queues keeps a table of all queues, and one with a
+    /// front keeps the history. Otherwise it only answers.
+    pub is_asked: bool,
+}
+
+/// A node's observer. It stops when this is dropped, and then every node seems silent to its handles.
+pub struct ObserverThread {
+    observer: Observer,
+    _thread: warren_runtime::Thread,
+}
+
+impl ObserverThread {
+    /// Starts it.
+    pub fn start(config: Config) -> io::Result<Self> {
+        let Config { name, roles, shard, switchboard, cursor, data, memory_limit_bytes, is_asked } = config;
+        let own = Node { id: shard.node(), name, roles, session: shard.session(), live: true, ..Node::default() };
+        let known = Known::new(own, cursor, is_asked && (roles.front || roles.queue));
+        let ((calls, called), (announce, listeners)) = (mpsc::channel(MAX_QUESTIONS), watch::channel(Vec::new()));
+        let observer = Observer::new(shard.node(), known, calls, announce);
+        let local = Local { shard, switchboard, roles, data, memory_limit_bytes, started_at: now(), listeners };
+        let handle = observer.clone();
+        let work = async move || {
+            tokio::select! {
+                () = service::run(local, called) => {}
+                () = handle.follow_catalog() => {}
+                () = handle.sample(), if is_asked && roles.front => {}
+            }
+        };
+        Ok(Self { observer, _thread: warren_runtime::Thread::start("observer", work)? })
+    }
+
+    /// The handle by which to ask.
+    pub fn observer(&self) -> &Observer {
+        &self.observer
+    }
+}
