@@ -51,6 +51,7 @@ impl Sieve {
         use Change::{BindingAdded, BindingRemoved, ExchangeAdded, ExchangeRemoved, QueueAdded, QueueRemoved};
         let reroutes = |change: &Change| {
             matches!(change, BindingAdded(_) | BindingRemoved(_) | ExchangeAdded(_) | ExchangeRemoved(_))
+                || matches!(change, Change::ExchangeChanged { before, after } if before.alternate != after.alternate)
         };
         if update.snapshot.is_some() || update.changes.iter().any(reroutes) {
             *self = Self { routes_changed: update.index, valid_from: update.index, ..Self::default() };

@@ -8,8 +8,9 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 use warren_proto::CatalogIndex;
+use warren_runtime::now;
 
-use crate::{Outcome, Owner, Refusal, Report, Request, Verdict};
+use crate::{CheckedImport, Edit, ImportError, ImportStep, Outcome, Owner, Refusal, Report, Request, Verdict};
 
 /// Requests that wait for the node's agent. At the limit, `submit` waits its turn.
 const MAX_WAITING_REQUESTS: usize = 1024;
@@ -23,6 +24,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const PLACEMENT_RETRIES: u32 = 20;
 const PLACEMENT_PAUSE: Duration = Duration::from_millis(250);
 
+/// The pause between questions, while the catalog works through an edit or an import.
+const PROGRESS_PAUSE: Duration = Duration::from_millis(20);
+
 /// A request, and where its verdict goes.
 pub type Submission = (Request, oneshot::Sender<Verdict>);
 
@@ -35,13 +39,16 @@ pub struct Client {
     reports: Reports,
     /// The connections that have declared an exclusive queue, and have not dropped theirs.
     owners: Arc<Mutex<BTreeSet<Owner>>>,
+    /// The catalog keeps one import for each node, so they take turns.
+    importing: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Client {
     /// A client whose requests come out of the receiver, for whoever stands in for the catalog.
     pub fn new(lease: Lease) -> (Self, mpsc::Receiver<Submission>) {
         let (requests, receiver) = mpsc::channel(MAX_WAITING_REQUESTS);
-        (Self { requests, lease, pins: Pins::default(), reports: Reports::default(), owners: Arc::default() }, receiver)
+        let (pins, reports, owners, importing) = Default::default();
+        (Self { requests, lease, pins, reports, owners, importing }, receiver)
     }
 
     /// Makes a change. When this returns, the change is durable, and in the feed of this node and of every front
@@ -66,6 +73,41 @@ impl Client {
                 "the catalog has not answered for {PATIENCE:?}; most of its voters must be up"
             )))
         })
+    }
+
+    /// Makes an operator's change, as [`Self::submit`] does. When this returns, it has reached every queue and exchange
+    /// that it concerns. Once accepted, it gets there even if this node dies.
+    pub async fn edit(&self, edit: Edit) -> Result<(), Refusal> {
+        edit.check()?;
+        let outcome = self.submit(Request::Edit(Box::new(edit), now())).await?;
+        self.follow(outcome, Request::Progress).await.map(drop)
+    }
+
+    /// Makes all of an import, or none of it. Dropping the future does not undo one that has been committed.
+    pub async fn import(&self, import: CheckedImport) -> Result<(), ImportError> {
+        if import.parts.is_empty() {
+            return Ok(());
+        }
+        let _turn = self.importing.lock().await;
+        for step in import.steps() {
+            if let Outcome::Faults(faults) = self.submit(Request::Import(step, now())).await? {
+                return Err(ImportError::Refused(faults));
+            }
+        }
+        let question = Request::Import(ImportStep::Outcome, now());
+        match self.follow(self.submit(question.clone()).await?, question).await? {
+            Outcome::Faults(faults) => Err(ImportError::Overtaken(faults)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Asks again for as long as the catalog is at work. The node's other requests pass meanwhile.
+    async fn follow(&self, mut outcome: Outcome, question: Request) -> Verdict {
+        while outcome == Outcome::Unfinished {
+            sleep(PROGRESS_PAUSE).await;
+            outcome = self.submit(question.clone()).await?;
+        }
+        Ok(outcome)
     }
 
     async fn insist(&self, request: Request) -> Verdict {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use warren_proto::{PartitionId, QueueId, SessionId, VhostId};
 
-use crate::{Candidates, Move};
+use crate::{Applied, Candidates, FormerTtls, Move};
 
 /// An exchange. Never reused, so an exchange declared again under its old name is a new exchange.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,18 +21,32 @@ pub struct BindingId(pub u64);
 pub struct ClusterId(pub u64);
 
 /// A namespace of exchanges and queues.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Vhost {
     /// Its id.
     pub id: VhostId,
     /// Its name.
     pub name: Bytes,
+    /// What it is for.
+    pub description: String,
+    /// Labels for operators.
+    pub tags: Vec<String>,
+    /// The type of a queue that is declared with none, and can be of this one.
+    pub default_queue_type: QueueKind,
+}
+
+impl Vhost {
+    /// A vhost with no id yet.
+    pub(crate) fn named(name: &str) -> Self {
+        Self { name: name.to_owned().into(), ..Self::default() }
+    }
 }
 
 /// How an exchange matches messages against its bindings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ExchangeKind {
     /// By equal keys.
+    #[default]
     Direct,
     /// Every binding matches.
     Fanout,
@@ -81,7 +95,7 @@ pub enum HashOn {
 }
 
 /// An exchange. Each vhost has one with the empty name: it has no bindings, and routes to the queue that the key names.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Exchange {
     /// Its id.
     pub id: ExchangeId,
@@ -99,10 +113,12 @@ pub struct Exchange {
     pub internal: bool,
     /// The entries of the field table that it was declared with, without a length in front.
     pub arguments: Bytes,
-    /// The name of the exchange that takes what this one cannot route. It need not exist.
+    /// The name of the exchange that takes what this one cannot route, by argument or policy. It need not exist.
     pub alternate: Option<Bytes>,
     /// What it hashes, if it is a consistent-hash exchange.
     pub hash_on: HashOn,
+    /// The policies that apply to it.
+    pub policies: Option<Arc<Applied>>,
 }
 
 /// A client connection, as the owner of exclusive queues.
@@ -131,8 +147,12 @@ pub struct Queue {
     pub owner: Option<Owner>,
     /// The entries of the field table that it was declared with, without a length in front.
     pub arguments: Bytes,
-    /// What the arguments mean.
+    /// What its arguments and policies come to.
     pub settings: QueueSettings,
+    /// The policies that apply to it.
+    pub policies: Option<Arc<Applied>>,
+    /// The times to live of messages that came under earlier policies.
+    pub former_ttls: FormerTtls,
     /// Where its messages are.
     pub partition: PartitionId,
     /// The move that is under way.
@@ -149,6 +169,21 @@ pub enum QueueKind {
     Classic,
     /// A quorum queue.
     Quorum,
+}
+
+impl QueueKind {
+    /// The name that clients use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+        }
+    }
+
+    /// The kind with this name.
+    pub fn named(name: &[u8]) -> Option<Self> {
+        [Self::Classic, Self::Quorum].into_iter().find(|kind| kind.name().as_bytes() == name)
+    }
 }
 
 /// What happens at a length limit.

@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use warren_proto::{CatalogIndex, PartitionId, QueueId, VhostId};
+use warren_proto::{CatalogIndex, PartitionId, QueueId, Timestamp, VhostId};
 
-use crate::{Candidates, Owner, Queue};
+use crate::codec::Codec;
+use crate::{Candidates, Edit, Fault, ImportStep, Owner, Queue};
 
 const NO_PLACE: &str = "cannot place the queue";
 
@@ -57,16 +58,24 @@ pub enum Request {
         /// The version of those replicas. If there is a later one, nothing happens.
         version: u32,
     },
+    /// An operator's change, and when it was asked for. See [`Client::edit`](crate::Client::edit).
+    Edit(Box<Edit>, Timestamp),
+    /// A step of an import, and when it was asked for. See [`Client::import`](crate::Client::import).
+    Import(ImportStep, Timestamp),
+    /// Changes nothing, and asks whether edits have reached all that they concern.
+    Progress,
 }
 
 impl Request {
-    /// The only part that can be large.
-    pub(crate) fn arguments(&self) -> &[u8] {
+    /// The size of the only part that can be large.
+    pub(crate) fn weight(&self) -> usize {
         match self {
-            Self::DeclareExchange(request) => &request.arguments,
-            Self::DeclareQueue(request) => &request.arguments,
-            Self::Bind(request) | Self::Unbind(request) => &request.arguments,
-            _ => &[],
+            Self::DeclareExchange(request) => request.arguments.len(),
+            Self::DeclareQueue(request) => request.arguments.len(),
+            Self::Bind(request) | Self::Unbind(request) => request.arguments.len(),
+            Self::Edit(edit, _) => edit.encoded_len(),
+            Self::Import(ImportStep::Part { edits, .. }, _) => edits.len(),
+            _ => 0,
         }
     }
 
@@ -74,6 +83,7 @@ impl Request {
     pub(crate) fn may_be_given_up(&self) -> bool {
         use Request::{Bind, Confirm, DeclareExchange, DeclareQueue, DeleteExchange, Unbind};
         matches!(self, DeclareExchange(_) | DeleteExchange { .. } | DeclareQueue(_) | Bind(_) | Unbind(_) | Confirm)
+            || matches!(self, Self::Edit(..) | Self::Import(..) | Self::Progress)
     }
 }
 
@@ -159,6 +169,10 @@ pub enum Outcome {
         /// This request made it, so it has no messages or consumers to count.
         created: bool,
     },
+    /// It has been accepted, and the catalog is still working through what it concerns.
+    Unfinished,
+    /// These edits of an import were refused.
+    Faults(Vec<Fault>),
 }
 
 /// A request's outcome, or why it was refused.
@@ -178,6 +192,11 @@ impl Refusal {
     /// Whether the code closes the connection, and not only the channel.
     pub fn closes_connection(&self) -> bool {
         self.code >= 500
+    }
+
+    /// The text without the code's name in front.
+    pub fn reason(&self) -> &str {
+        self.text.split_once(" - ").map_or(&self.text, |(_, reason)| reason)
     }
 
     pub(crate) fn no_place(why: impl std::fmt::Display) -> Self {
@@ -207,6 +226,10 @@ impl Refusal {
 
     pub(crate) fn resource(why: impl std::fmt::Display) -> Self {
         Self { code: 506, text: format!("RESOURCE_ERROR - {why}") }
+    }
+
+    pub(crate) fn not_allowed(why: impl std::fmt::Display) -> Self {
+        Self { code: 530, text: format!("NOT_ALLOWED - {why}") }
     }
 
     pub(crate) fn internal(why: impl std::fmt::Display) -> Self {

@@ -5,15 +5,23 @@ use std::sync::Arc;
 
 use warren_proto::CatalogIndex;
 
-use crate::{Binding, ClusterId, Exchange, Node, Partition, Queue, User, Vhost};
+use crate::{Binding, ClusterId, Exchange, Node, Partition, Queue, Setting, User, Vhost};
 
 /// One step of the stream. A thing is announced after whatever it refers to, and removed before it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// A new vhost.
-    VhostAdded(Arc<Vhost>),
+    /// A vhost is new or has changed.
+    VhostSet(Arc<Vhost>),
+    /// A vhost is gone.
+    VhostRemoved(Arc<Vhost>),
     /// A user is new or has changed.
     UserSet(Arc<User>),
+    /// A user is gone.
+    UserRemoved(Arc<User>),
+    /// The setting with this number is new or has changed. What a policy does to queues and exchanges follows apart.
+    SettingSet(u64, Setting),
+    /// A setting is gone.
+    SettingRemoved(u64, Setting),
     /// A node has registered, its session has ended, or it has begun or ceased to drain.
     NodeSet(Arc<Node>),
     /// A node has left the cluster for good. Partitions may still name it.
@@ -22,11 +30,18 @@ pub enum Change {
     PartitionSet(Arc<Partition>),
     /// A new exchange.
     ExchangeAdded(Arc<Exchange>),
+    /// An exchange has other policies. A snapshot has the exchange as added.
+    ExchangeChanged {
+        /// What it was.
+        before: Arc<Exchange>,
+        /// What it is.
+        after: Arc<Exchange>,
+    },
     /// An exchange is gone.
     ExchangeRemoved(Arc<Exchange>),
     /// A new queue.
     QueueAdded(Arc<Queue>),
-    /// A step of a queue's move. A snapshot has the queue as added.
+    /// A queue has other policies, or has made a step of its move. A snapshot has the queue as added.
     QueueChanged {
         /// What it was.
         before: Arc<Queue>,
@@ -97,6 +112,7 @@ pub(crate) enum Kind {
     Horizon = 0,
     Vhost = 10,
     User = 20,
+    Setting = 25,
     Node = 30,
     Partition = 40,
     Exchange = 50,
@@ -109,11 +125,14 @@ impl Change {
     pub(crate) fn key(&self) -> (Kind, u64) {
         match self {
             Self::Horizon(_) => (Kind::Horizon, 0),
-            Self::VhostAdded(vhost) => (Kind::Vhost, vhost.id.0),
-            Self::UserSet(user) => (Kind::User, user.id),
+            Self::VhostSet(vhost) | Self::VhostRemoved(vhost) => (Kind::Vhost, vhost.id.0),
+            Self::UserSet(user) | Self::UserRemoved(user) => (Kind::User, user.id),
+            Self::SettingSet(id, _) | Self::SettingRemoved(id, _) => (Kind::Setting, *id),
             Self::NodeSet(node) | Self::NodeRemoved(node) => (Kind::Node, node.id.0),
             Self::PartitionSet(partition) => (Kind::Partition, partition.id.0.into()),
-            Self::ExchangeAdded(exchange) | Self::ExchangeRemoved(exchange) => (Kind::Exchange, exchange.id.0),
+            Self::ExchangeAdded(exchange)
+            | Self::ExchangeChanged { after: exchange, .. }
+            | Self::ExchangeRemoved(exchange) => (Kind::Exchange, exchange.id.0),
             Self::QueueAdded(queue) | Self::QueueChanged { after: queue, .. } | Self::QueueRemoved(queue) => {
                 (Kind::Queue, queue.id.0)
             }
@@ -125,6 +144,8 @@ impl Change {
     pub(crate) fn result(&self) -> Option<Self> {
         match self {
             Self::NodeRemoved(_) | Self::ExchangeRemoved(_) | Self::QueueRemoved(_) | Self::BindingRemoved(_) => None,
+            Self::VhostRemoved(_) | Self::UserRemoved(_) | Self::SettingRemoved(..) => None,
+            Self::ExchangeChanged { after, .. } => Some(Self::ExchangeAdded(after.clone())),
             Self::QueueChanged { after, .. } => Some(Self::QueueAdded(after.clone())),
             other => Some(other.clone()),
         }
@@ -133,7 +154,9 @@ impl Change {
     /// The exchange, queue or binding as a snapshot announced it before this change, if it was there.
     fn replaced(&self) -> Option<Self> {
         match self {
-            Self::ExchangeRemoved(exchange) => Some(Self::ExchangeAdded(exchange.clone())),
+            Self::ExchangeChanged { before: exchange, .. } | Self::ExchangeRemoved(exchange) => {
+                Some(Self::ExchangeAdded(exchange.clone()))
+            }
             Self::QueueChanged { before: queue, .. } | Self::QueueRemoved(queue) => {
                 Some(Self::QueueAdded(queue.clone()))
             }

@@ -108,6 +108,7 @@ fn definitions(kind: ExchangeKind) -> impl Iterator<Item = Change> {
         arguments: Default::default(),
         alternate: None,
         hash_on: Default::default(),
+        policies: None,
     };
     let queue = |n: u64| Queue {
         id: QueueId(n),

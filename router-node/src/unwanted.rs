@@ -28,7 +28,9 @@ impl Lesson {
         let (name, _) = record.exchange_and_key();
         let exchange = routes.exchanges.find(scope.vhost, name, scope.at).map(|slot| &routes.exchanges[slot]);
         let is_barren = exchange.is_some_and(|exchange| {
-            !name.is_empty() && exchange.definition.alternate.is_none() && routes.trie.nodes[exchange.root].is_unused()
+            !name.is_empty()
+                && exchange.alternate_as_of(scope.at).is_none()
+                && routes.trie.nodes[exchange.root].is_unused()
         });
         let address = if is_barren { &record.address[..=name.len()] } else { record.address };
         if (is_barren || by_address) && !self.addresses.contains(address) {

@@ -32,7 +32,7 @@ fn login(environment: Environment) -> Result<Option<FirstUser>, Error> {
     match (setting("USER", environment)?, setting("PASS", environment)?) {
         (Some(_), None) => Err(Error("the first user has no password; set WARREN_DEFAULT_PASS too".into())),
         (None, Some(_)) => Err(Error("the first user has no name; set WARREN_DEFAULT_USER too".into())),
-        (name, password) => Ok(name.zip(password).map(|(name, password)| FirstUser { name, password })),
+        (name, password) => Ok(name.zip(password).map(|(name, password)| FirstUser { name, password, vhost: None })),
     }
 }
 
@@ -63,7 +63,7 @@ mod tests {
     fn read(variables: &str) -> String {
         let find = |name: &str| variables.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
         match login(&|name| find(name).map(String::from).ok_or(VarError::NotPresent)) {
-            Ok(Some(FirstUser { name, password })) => format!("{name}:{password}"),
+            Ok(Some(FirstUser { name, password, .. })) => format!("{name}:{password}"),
             Ok(None) => "nobody".into(),
             Err(error) => error.0,
         }

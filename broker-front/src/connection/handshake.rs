@@ -116,7 +116,11 @@ impl Client {
             }
         };
         let (name, password) = credentials.unwrap_or_default();
-        let why = match hub.definitions.user(name).filter(|user| user.password.verify(password)) {
+        let why = match hub
+            .definitions
+            .user(name)
+            .filter(|user| user.password.as_ref().is_some_and(|hash| hash.verify(password)))
+        {
             Some(user) if user.loopback_only && !self.peer.ip().to_canonical().is_loopback() => {
                 "this user may connect from loopback only"
             }

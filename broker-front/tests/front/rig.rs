@@ -31,9 +31,7 @@ pub struct Rig {
 }
 
 pub fn exchange(name: &'static str) -> Arc<Exchange> {
-    let (id, arguments, alternate, hash_on) = Default::default();
-    let (kind, name, durable, auto_delete, internal) = (ExchangeKind::Direct, name.into(), true, false, false);
-    Arc::new(Exchange { id, vhost: VHOST, name, kind, durable, auto_delete, internal, arguments, alternate, hash_on })
+    Arc::new(Exchange { vhost: VHOST, name: name.into(), durable: true, ..Exchange::default() })
 }
 
 fn definitions() -> Update {
@@ -41,11 +39,18 @@ fn definitions() -> Update {
         let (id, name) = (QueueId(id), name.into());
         Arc::new(Queue { id, vhost: VHOST, name, durable: true, ..Queue::default() })
     };
-    let password = PasswordHash::new(HashAlgorithm::Sha256, [0; 4], b"guest");
+    let password = Some(PasswordHash::sha256([0; 4], b"guest"));
     let (roles, session, since) = Default::default();
     let changes = vec![
-        Change::VhostAdded(Arc::new(Vhost { id: VHOST, name: "/".into() })),
-        Change::UserSet(Arc::new(User { id: 1, name: "guest".into(), password, loopback_only: true })),
+        Change::VhostSet(Arc::new(Vhost { id: VHOST, name: "/".into(), ..Vhost::default() })),
+        Change::UserSet(Arc::new(User {
+            id: 1,
+            name: "guest".into(),
+            password,
+            loopback_only: true,
+            ..User::default()
+        })),
+        Change::SettingSet(1, warren_catalog::Permission::new("guest", "/", [".*"; 3]).unwrap().into()),
         Change::NodeSet(Arc::new(Node {
             id: PARTITION.node,
             name: "queue-1".into(),

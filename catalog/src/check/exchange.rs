@@ -2,11 +2,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use warren_proto::VhostId;
-use warren_proto::table::Value;
+use warren_proto::table::{Table, Value};
 
 use super::arguments::{check_exchange_name, parse, plain, same_argument, same_field};
 use super::{RESERVED_PREFIX, strip_name, text};
-use crate::{DeclareExchange, Definitions, Exchange, ExchangeId, ExchangeKind, HashOn, Refusal};
+use crate::{Applied, DeclareExchange, Definitions, Exchange, ExchangeId, ExchangeKind, HashOn, Refusal};
 
 const ALTERNATE: &str = "alternate-exchange";
 
@@ -30,7 +30,7 @@ impl Definitions {
             self.check_vhost(request.vhost)?;
             resource.check_unreserved()?;
             check_exchange_name(arguments, ALTERNATE, resource)?;
-            return exchange_arguments(kind, &request.arguments).map(|_| None);
+            return hash_on(kind, arguments).map(|_| None);
         };
         same_field(resource, "type", atom(kind), atom(current.kind))?;
         same_field(resource, "durable", request.durable, current.durable)?;
@@ -54,20 +54,40 @@ impl Definitions {
 
 impl DeclareExchange {
     /// The exchange that this request makes. It shares no buffer with the request.
-    pub(crate) fn define(&self, id: ExchangeId) -> Result<Exchange, Refusal> {
+    pub(crate) fn define(&self, id: ExchangeId, policies: Option<Arc<Applied>>) -> Result<Exchange, Refusal> {
         let Self { vhost, durable, auto_delete, internal, .. } = *self;
         let (kind, name) = (kind(self)?, Bytes::copy_from_slice(&strip_name(&self.name)));
         let arguments = Bytes::copy_from_slice(&self.arguments);
-        let (alternate, hash_on) = exchange_arguments(kind, &arguments)?;
-        Ok(Exchange { id, vhost, name, kind, durable, auto_delete, internal, arguments, alternate, hash_on })
+        let (alternate, hash_on) = (None, hash_on(kind, parse(&arguments)?)?);
+        let exchange = Exchange {
+            id,
+            vhost,
+            name,
+            kind,
+            durable,
+            auto_delete,
+            internal,
+            arguments,
+            alternate,
+            hash_on,
+            policies: None,
+        };
+        Ok(exchange.under(policies))
     }
 }
 
-/// The alternate exchange that the arguments name, and what they say to hash.
-fn exchange_arguments(kind: ExchangeKind, arguments: &[u8]) -> Result<(Option<Bytes>, HashOn), Refusal> {
-    let arguments = parse(arguments)?;
-    let alternate = arguments.get(ALTERNATE).and_then(Value::as_string).map(Bytes::copy_from_slice);
-    let hash_on = match (arguments.get("hash-header"), arguments.get("hash-property")) {
+impl Exchange {
+    /// Itself with these policies. Its own argument comes before their alternate exchange.
+    pub(crate) fn under(self, policies: Option<Arc<Applied>>) -> Self {
+        let declared = parse(&self.arguments).ok().and_then(|arguments| arguments.get(ALTERNATE)?.as_string());
+        let imposed = || Some(policies.as_ref()?.definition().get(ALTERNATE)?.as_str()?.to_owned().into());
+        Self { alternate: declared.map(Bytes::copy_from_slice).or_else(imposed), policies, ..self }
+    }
+}
+
+/// What the arguments say to hash.
+fn hash_on(kind: ExchangeKind, arguments: Table<'_>) -> Result<HashOn, Refusal> {
+    Ok(match (arguments.get("hash-header"), arguments.get("hash-property")) {
         _ if kind != ExchangeKind::ConsistentHash => HashOn::RoutingKey,
         (None, None) => HashOn::RoutingKey,
         (Some(Value::String(name)), None) => HashOn::Header(Bytes::copy_from_slice(name)),
@@ -86,8 +106,7 @@ fn exchange_arguments(kind: ExchangeKind, arguments: &[u8]) -> Result<(Option<By
         (Some(_), Some(_)) => {
             return Err(Refusal::precondition("hash-header and hash-property are mutually exclusive"));
         }
-    };
-    Ok((alternate, hash_on))
+    })
 }
 
 pub(super) fn check_not_default(name: &[u8]) -> Result<(), Refusal> {

@@ -5,12 +5,16 @@
 
 mod arguments;
 mod binding;
+mod edit;
 mod exchange;
+mod permission;
 mod queue;
+mod settings;
 
 use std::borrow::Cow;
 use std::fmt;
 
+pub use permission::ResourceKind;
 pub use queue::MAX_TTL_MS;
 use warren_proto::VhostId;
 

@@ -1,20 +1,18 @@
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use warren_proto::table::{Table, Value};
-use warren_proto::{QueueId, VhostId};
+use warren_proto::VhostId;
+use warren_proto::table::{Table, TableWriter, Value};
 
 use super::arguments::{check_exchange_name, parse, plain, same_argument, same_field};
 use super::{Resource, strip_name, text};
-use crate::{DeclareQueue, Definitions, Overflow, Owner, Queue, QueueKind, QueueSettings, Refusal};
+use crate::policy::Subject;
+use crate::{Applied, DeclareQueue, Definitions, Limit, Owner, Queue, QueueKind, QueueSettings, Refusal};
 
 /// RabbitMQ's limit on a TTL or an expiry: ten years. A longer one is refused.
 pub const MAX_TTL_MS: i64 = 315_360_000_000;
-
-/// Returns of a message in a quorum queue that sets no limit. The next one dead-letters it.
-const DEFAULT_DELIVERY_LIMIT: u32 = 20;
 
 const TYPE: &str = "x-queue-type";
 const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
@@ -146,7 +144,7 @@ impl QueueKind {
         }
     }
 
-    fn of(arguments: Table<'_>) -> Self {
+    pub(super) fn of(arguments: Table<'_>) -> Self {
         if type_of(arguments) == Value::String(b"quorum") { Self::Quorum } else { Self::Classic }
     }
 }
@@ -177,7 +175,8 @@ impl Definitions {
     pub fn check_declare_queue(&self, request: &DeclareQueue) -> Result<Option<&Arc<Queue>>, Refusal> {
         let name = strip_name(&request.name);
         let resource = self.queue_resource(request.vhost, &name);
-        let arguments = parse(&request.arguments)?;
+        let arguments = self.typed_arguments(request);
+        let arguments = parse(&arguments)?;
         if !request.server_named {
             resource.check_unreserved()?;
         } else if QueueKind::of(arguments) == QueueKind::Quorum {
@@ -186,7 +185,8 @@ impl Definitions {
         }
         let Some(current) = self.queue(request.vhost, &name) else {
             self.check_vhost(request.vhost)?;
-            return check_new(request, arguments, resource).map(|()| None);
+            check_new(request, arguments, resource)?;
+            return self.check_queue_limit(request.vhost, resource).map(|()| None);
         };
         if current.owner != request.owner() {
             return Err(locked(resource));
@@ -200,6 +200,44 @@ impl Definitions {
             same_argument(resource, key, received, current)?;
         }
         Ok(Some(current))
+    }
+
+    /// A request's arguments, with the vhost's default type if they name none and the queue can be of it.
+    fn typed_arguments<'a>(&self, request: &'a DeclareQueue) -> Cow<'a, [u8]> {
+        let mut arguments = Cow::Borrowed(&request.arguments[..]);
+        if self.vhost_by_id(request.vhost).is_some_and(|vhost| vhost.default_queue_type == QueueKind::Quorum)
+            && request.is_durable()
+            && !request.auto_delete
+            && parse(&arguments).is_ok_and(|arguments| arguments.get(TYPE).is_none())
+        {
+            TableWriter::new(arguments.to_mut()).put(TYPE, Value::String(b"quorum"));
+        }
+        arguments
+    }
+
+    fn check_queue_limit(&self, vhost: VhostId, queue: Resource<'_>) -> Result<(), Refusal> {
+        match self.vhost_limits(vhost).max(Limit::Queues) {
+            Some(max) if self.queues_in(vhost).len() as u64 >= max => {
+                let (name, vhost) = (text(queue.name), text(queue.vhost));
+                Err(Refusal::precondition(format_args!(
+                    "cannot declare queue '{name}': queue limit in vhost '{vhost}' ({max}) is reached"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The queue that a request makes, once it has been checked, with no id or place yet. It shares no buffer with the
+    /// request.
+    pub(crate) fn define_queue(&self, request: &DeclareQueue) -> Queue {
+        let DeclareQueue { vhost, auto_delete, .. } = *request;
+        let name = Bytes::copy_from_slice(&strip_name(&request.name));
+        let arguments = Bytes::copy_from_slice(&self.typed_arguments(request));
+        let kind = QueueKind::of(parse(&arguments).unwrap_or_default());
+        let policies = Applied::choose(self.policies_in(vhost), Subject::Queue(kind), &name);
+        let settings = QueueSettings::new(&arguments, policies.as_deref());
+        let (durable, owner) = (request.is_durable(), request.owner());
+        Queue { vhost, name, durable, auto_delete, owner, arguments, settings, policies, ..Queue::default() }
     }
 
     pub(super) fn lookup_queue(&self, vhost: VhostId, name: &[u8]) -> Result<&Arc<Queue>, Refusal> {
@@ -254,57 +292,5 @@ impl DeclareQueue {
 
     fn is_durable(&self) -> bool {
         self.durable && !self.exclusive
-    }
-
-    /// The queue that this request makes, once it has been checked, with no place yet. It shares no buffer with the request.
-    pub(crate) fn define(&self, id: QueueId) -> Queue {
-        Queue {
-            id,
-            vhost: self.vhost,
-            name: Bytes::copy_from_slice(&strip_name(&self.name)),
-            durable: self.is_durable(),
-            auto_delete: self.auto_delete,
-            owner: self.owner(),
-            arguments: Bytes::copy_from_slice(&self.arguments),
-            settings: QueueSettings::from_arguments(&self.arguments),
-            ..Queue::default()
-        }
-    }
-}
-
-impl QueueSettings {
-    /// What arguments mean that a declare has accepted.
-    pub fn from_arguments(arguments: &[u8]) -> Self {
-        let arguments = Table::parse(arguments).unwrap_or_default();
-        let kind = QueueKind::of(arguments);
-        let count = |key: &str| u64::try_from(arguments.get(key)?.as_integer()?).ok();
-        let small_count = |key| count(key).map(|count| u32::try_from(count).unwrap_or(u32::MAX));
-        let word = |key: &str| arguments.get(key)?.as_string();
-        Self {
-            kind,
-            message_ttl: count("x-message-ttl").map(Duration::from_millis),
-            expires: count("x-expires").map(Duration::from_millis),
-            max_length: count("x-max-length"),
-            max_length_bytes: count("x-max-length-bytes"),
-            overflow: match word("x-overflow") {
-                Some(b"reject-publish") => Overflow::RejectPublish,
-                // RabbitMQ's quorum queues accept this mode, and then drop from the head.
-                Some(b"reject-publish-dlx") if kind == QueueKind::Classic => Overflow::RejectPublishDlx,
-                _ => Overflow::DropHead,
-            },
-            dead_letter_exchange: word(DEAD_LETTER_EXCHANGE).map(Bytes::copy_from_slice),
-            dead_letter_routing_key: word("x-dead-letter-routing-key").map(Bytes::copy_from_slice),
-            dead_letter_at_least_once: word("x-dead-letter-strategy") == Some(b"at-least-once"),
-            max_priority: count("x-max-priority").and_then(|count| count.try_into().ok()).unwrap_or(0),
-            single_active_consumer: arguments.get("x-single-active-consumer") == Some(Value::Bool(true)),
-            delivery_limit: match (kind, arguments.get("x-delivery-limit")) {
-                (QueueKind::Classic, _) => None,
-                (QueueKind::Quorum, None | Some(Value::Void)) => Some(DEFAULT_DELIVERY_LIMIT),
-                // A negative limit means none.
-                (QueueKind::Quorum, Some(_)) => small_count("x-delivery-limit"),
-            },
-            consumer_timeout: count("x-consumer-timeout").map(Duration::from_millis),
-            replicas: small_count("x-quorum-initial-group-size"),
-        }
     }
 }

@@ -1,11 +1,9 @@
-use warren_proto::{CatalogIndex, NodeId, PartitionId, QueueId, SessionId, VhostId};
+use warren_proto::{CatalogIndex, NodeId, PartitionId, QueueId, SessionId, Timestamp, VhostId};
 
 use super::cluster::{nodes, numbers};
 use super::{Codec, from_records, optional, or_default, pb, to_records};
 use crate::state::{Head, Session};
-use crate::{
-    Bind, ClusterId, Command, DeclareExchange, DeclareQueue, Outcome, Refusal, Registration, Request, Target, Verdict,
-};
+use crate::{Bind, ClusterId, Command, DeclareExchange, DeclareQueue, Outcome, Registration, Request, Target, Verdict};
 
 impl Codec for Command {
     type Record = pb::Command;
@@ -17,6 +15,7 @@ impl Codec for Command {
             Self::Expire(session) => Kind::Expire(session.0),
             Self::Horizon(index) => Kind::Horizon(index.0),
             Self::Recover => Kind::Recover(pb::Nothing {}),
+            Self::Proceed => Kind::Proceed(pb::Nothing {}),
             Self::Order(order) => Kind::Order(order.to_record()),
             Self::Submit { session, serial, requests, disk_full } => Kind::Submit(pb::Submit {
                 session: session.0,
@@ -35,6 +34,7 @@ impl Codec for Command {
             Kind::Expire(session) => Self::Expire(SessionId(session)),
             Kind::Horizon(index) => Self::Horizon(CatalogIndex(index)),
             Kind::Recover(_) => Self::Recover,
+            Kind::Proceed(_) => Self::Proceed,
             Kind::Order(order) => Self::Order(Codec::from_record(order)?),
             Kind::Submit(pb::Submit { session, serial, requests, disk_full }) => {
                 Self::Submit { session: SessionId(session), serial, requests: from_records(requests)?, disk_full }
@@ -56,6 +56,7 @@ impl Codec for Registration {
             returning: self.returning,
             leading: self.leading,
             first_user: self.first_user.as_ref().map(Codec::to_record),
+            first_vhost: self.first_vhost.clone(),
         }
     }
 
@@ -69,6 +70,7 @@ impl Codec for Registration {
             returning: record.returning,
             leading: record.leading,
             first_user: optional(record.first_user)?,
+            first_vhost: record.first_vhost,
         })
     }
 }
@@ -94,8 +96,12 @@ impl Codec for Request {
             Self::Reconfigured { partition, version } => {
                 Kind::Reconfigured(Reconfigured { partition: partition.0, version: *version })
             }
+            Self::Edit(edit, _) => Kind::Edit(edit.to_record()),
+            Self::Import(step, _) => Kind::Import(step.to_record()),
+            Self::Progress => Kind::Progress(pb::Nothing {}),
         };
-        pb::Request { kind: Some(kind) }
+        let at = if let Self::Edit(_, at) | Self::Import(_, at) = self { at.0 } else { 0 };
+        pb::Request { kind: Some(kind), at }
     }
 
     fn from_record(record: pb::Request) -> Option<Self> {
@@ -111,6 +117,9 @@ impl Codec for Request {
             Kind::Unbind(request) => Self::Unbind(Codec::from_record(request)?),
             Kind::DropExclusive(owner) => Self::DropExclusive(Codec::from_record(owner)?),
             Kind::Confirm(_) => Self::Confirm,
+            Kind::Edit(edit) => Self::Edit(Box::new(Codec::from_record(edit)?), Timestamp(record.at)),
+            Kind::Import(step) => Self::Import(Codec::from_record(step)?, Timestamp(record.at)),
+            Kind::Progress(_) => Self::Progress,
             Kind::SwitchMove(MoveStep { queue, id }) => {
                 Self::SwitchMove { queue: QueueId(queue), id: CatalogIndex(id) }
             }
@@ -212,9 +221,9 @@ impl Codec for Verdict {
             Ok(Outcome::Done) => Kind::Done(pb::Nothing {}),
             Ok(Outcome::Queue { queue, created: true }) => Kind::Created(queue.to_record()),
             Ok(Outcome::Queue { queue, created: false }) => Kind::Found(queue.to_record()),
-            Err(Refusal { code, text }) => {
-                Kind::Refusal(pb::verdict::Refusal { code: (*code).into(), text: text.clone() })
-            }
+            Ok(Outcome::Unfinished) => Kind::Unfinished(pb::Nothing {}),
+            Ok(Outcome::Faults(faults)) => Kind::Faults(pb::verdict::Faults { faults: to_records(faults) }),
+            Err(refusal) => Kind::Refusal(refusal.to_record()),
         };
         pb::Verdict { kind: Some(kind) }
     }
@@ -225,7 +234,9 @@ impl Codec for Verdict {
             Kind::Done(_) => Ok(Outcome::Done),
             Kind::Created(queue) => Ok(Outcome::Queue { queue: Codec::from_record(queue)?, created: true }),
             Kind::Found(queue) => Ok(Outcome::Queue { queue: Codec::from_record(queue)?, created: false }),
-            Kind::Refusal(refusal) => Err(Refusal { code: refusal.code.try_into().ok()?, text: refusal.text }),
+            Kind::Unfinished(_) => Ok(Outcome::Unfinished),
+            Kind::Faults(it) => Ok(Outcome::Faults(from_records(it.faults)?)),
+            Kind::Refusal(refusal) => Err(Codec::from_record(refusal)?),
         })
     }
 }
@@ -251,6 +262,11 @@ impl Codec for Head {
             sessions: self.sessions.iter().map(session).collect(),
             removed: numbers(&self.removed),
             rebalancing: self.rebalancing,
+            last_setting: self.last_setting,
+            sweeps: self.sweeps.clone().into_iter().map(|sweep| sweep.to_record()).collect(),
+            imports: self.imports.clone().into_iter().map(|import| import.to_record()).collect(),
+            last_part: self.last_part,
+            edited_at: self.edited_at.0,
             name: self.name.clone(),
         }
     }
@@ -269,6 +285,11 @@ impl Codec for Head {
             sessions: record.sessions.into_iter().map(session).collect::<Option<_>>()?,
             removed: nodes(record.removed),
             rebalancing: record.rebalancing,
+            last_setting: record.last_setting,
+            sweeps: from_records(record.sweeps)?.into_iter().collect(),
+            imports: from_records(record.imports)?.into_iter().collect(),
+            last_part: record.last_part,
+            edited_at: Timestamp(record.edited_at),
             name: record.name,
         })
     }

@@ -1,13 +1,13 @@
 use std::sync::Arc;
 
-use warren_proto::{CatalogIndex, PartitionId, QueueId, SessionId, VhostId};
+use warren_proto::{CatalogIndex, PartitionId, QueueId, SessionId, Timestamp, VhostId};
 
-use super::pb::change::Kind;
-use super::pb::user::Algorithm;
+use super::pb::change::{Kind, NumberedSetting};
+use super::pb::queue::FormerTtl;
 use super::{Codec, from_records, optional, pb, to_records};
 use crate::{
-    Binding, BindingId, Change, DeclareExchange, Destination, Exchange, ExchangeId, HashAlgorithm, Owner, PasswordHash,
-    Queue, QueueSettings, Update, User, Vhost,
+    Applied, Binding, BindingId, Change, DeclareExchange, Destination, Exchange, ExchangeId, Owner, Queue,
+    QueueSettings, Setting, Update,
 };
 
 impl<T: Codec> Codec for Arc<T> {
@@ -39,8 +39,13 @@ impl Codec for Change {
     type Record = pb::Change;
 
     fn to_record(&self) -> pb::Change {
+        let numbered = |&id, setting: &Setting| NumberedSetting { id, setting: Some(setting.to_record()) };
         let kind = match self {
-            Self::VhostAdded(vhost) => Kind::VhostAdded(pb::Vhost { id: vhost.id.0, name: vhost.name.to_vec() }),
+            Self::VhostSet(vhost) => Kind::VhostSet(vhost.to_record()),
+            Self::VhostRemoved(vhost) => Kind::VhostRemoved(vhost.to_record()),
+            Self::SettingSet(id, setting) => Kind::SettingSet(numbered(id, setting)),
+            Self::SettingRemoved(id, setting) => Kind::SettingRemoved(numbered(id, setting)),
+            Self::UserRemoved(user) => Kind::UserRemoved(user.to_record()),
             Self::UserSet(user) => Kind::UserSet(user.to_record()),
             Self::NodeSet(node) => Kind::NodeSet(node.to_record()),
             Self::NodeRemoved(node) => Kind::NodeRemoved(node.to_record()),
@@ -50,6 +55,10 @@ impl Codec for Change {
                 after: Some(after.to_record()),
             }),
             Self::ExchangeAdded(exchange) => Kind::ExchangeAdded(exchange.to_record()),
+            Self::ExchangeChanged { before, after } => Kind::ExchangeChanged(pb::change::ExchangeChanged {
+                before: Some(before.to_record()),
+                after: Some(after.to_record()),
+            }),
             Self::ExchangeRemoved(exchange) => Kind::ExchangeRemoved(exchange.to_record()),
             Self::QueueAdded(queue) => Kind::QueueAdded(queue.to_record()),
             Self::QueueRemoved(queue) => Kind::QueueRemoved(queue.to_record()),
@@ -62,7 +71,11 @@ impl Codec for Change {
 
     fn from_record(record: pb::Change) -> Option<Self> {
         Some(match record.kind? {
-            Kind::VhostAdded(it) => Self::VhostAdded(Arc::new(Vhost { id: VhostId(it.id), name: it.name.into() })),
+            Kind::VhostSet(vhost) => Self::VhostSet(Codec::from_record(vhost)?),
+            Kind::VhostRemoved(vhost) => Self::VhostRemoved(Codec::from_record(vhost)?),
+            Kind::SettingSet(it) => Self::SettingSet(it.id, Codec::from_record(it.setting?)?),
+            Kind::SettingRemoved(it) => Self::SettingRemoved(it.id, Codec::from_record(it.setting?)?),
+            Kind::UserRemoved(user) => Self::UserRemoved(Codec::from_record(user)?),
             Kind::UserSet(user) => Self::UserSet(Codec::from_record(user)?),
             Kind::NodeSet(node) => Self::NodeSet(Codec::from_record(node)?),
             Kind::NodeRemoved(node) => Self::NodeRemoved(Codec::from_record(node)?),
@@ -71,6 +84,9 @@ impl Codec for Change {
                 Self::QueueChanged { before: Codec::from_record(it.before?)?, after: Codec::from_record(it.after?)? }
             }
             Kind::ExchangeAdded(exchange) => Self::ExchangeAdded(Codec::from_record(exchange)?),
+            Kind::ExchangeChanged(it) => {
+                Self::ExchangeChanged { before: Codec::from_record(it.before?)?, after: Codec::from_record(it.after?)? }
+            }
             Kind::ExchangeRemoved(exchange) => Self::ExchangeRemoved(Codec::from_record(exchange)?),
             Kind::QueueAdded(queue) => Self::QueueAdded(Codec::from_record(queue)?),
             Kind::QueueRemoved(queue) => Self::QueueRemoved(Codec::from_record(queue)?),
@@ -81,24 +97,16 @@ impl Codec for Change {
     }
 }
 
-impl Codec for User {
-    type Record = pb::User;
+impl Codec for Applied {
+    type Record = pb::Applied;
 
-    fn to_record(&self) -> pb::User {
-        let Self { id, ref name, ref password, loopback_only } = *self;
-        let algorithm = match password.algorithm {
-            HashAlgorithm::Sha256 => Algorithm::Sha256,
-            HashAlgorithm::Sha512 => Algorithm::Sha512,
-        };
-        pb::User { id, name: name.to_vec(), algorithm: algorithm.into(), hash: password.hash.to_vec(), loopback_only }
+    fn to_record(&self) -> pb::Applied {
+        let Self { policy, operator_policy, definition } = self.clone();
+        pb::Applied { policy, operator_policy, definition: definition.into() }
     }
 
-    fn from_record(pb::User { id, name, algorithm, hash, loopback_only }: pb::User) -> Option<Self> {
-        let algorithm = match algorithm.try_into().ok()? {
-            Algorithm::Sha256 => HashAlgorithm::Sha256,
-            Algorithm::Sha512 => HashAlgorithm::Sha512,
-        };
-        Some(Self { id, name: name.into(), password: PasswordHash { algorithm, hash: hash.into() }, loopback_only })
+    fn from_record(pb::Applied { policy, operator_policy, definition }: pb::Applied) -> Option<Self> {
+        Some(Self { policy, operator_policy, definition: definition.into() })
     }
 }
 
@@ -109,11 +117,15 @@ impl Codec for Exchange {
         let Self { id, vhost, ref name, kind, durable, auto_delete, internal, ref arguments, .. } = *self;
         let (name, kind, arguments) = (name.clone(), kind.name().into(), arguments.clone());
         let declared = DeclareExchange { vhost, name, kind, durable, auto_delete, internal, arguments };
-        pb::Exchange { id: id.0, declared: Some(declared.to_record()) }
+        pb::Exchange {
+            id: id.0,
+            declared: Some(declared.to_record()),
+            policies: self.policies.as_ref().map(Codec::to_record),
+        }
     }
 
     fn from_record(record: pb::Exchange) -> Option<Self> {
-        DeclareExchange::from_record(record.declared?)?.define(ExchangeId(record.id)).ok()
+        DeclareExchange::from_record(record.declared?)?.define(ExchangeId(record.id), optional(record.policies)?).ok()
     }
 }
 
@@ -144,10 +156,13 @@ impl Codec for Queue {
             partition: self.partition.0,
             moving: self.moving.as_ref().map(Codec::to_record),
             pinned: self.pinned.as_ref().map(Codec::to_record),
+            policies: self.policies.as_ref().map(Codec::to_record),
+            former_ttls: self.former_ttls.iter().map(|(until, ttl_ms)| FormerTtl { until: until.0, ttl_ms }).collect(),
         }
     }
 
     fn from_record(record: pb::Queue) -> Option<Self> {
+        let policies: Option<Arc<Applied>> = optional(record.policies)?;
         Some(Self {
             id: QueueId(record.id),
             vhost: VhostId(record.vhost),
@@ -155,7 +170,9 @@ impl Codec for Queue {
             durable: record.durable,
             auto_delete: record.auto_delete,
             owner: record.owner.and_then(Owner::from_record),
-            settings: QueueSettings::from_arguments(&record.arguments),
+            settings: QueueSettings::new(&record.arguments, policies.as_deref()),
+            policies,
+            former_ttls: record.former_ttls.iter().map(|it| (Timestamp(it.until), it.ttl_ms)).collect(),
             arguments: record.arguments.into(),
             partition: PartitionId(record.partition),
             moving: optional(record.moving)?,
@@ -168,10 +185,7 @@ impl Codec for Binding {
     type Record = pb::Binding;
 
     fn to_record(&self) -> pb::Binding {
-        let (destination, to_exchange) = match self.destination {
-            Destination::Queue(queue) => (queue.0, false),
-            Destination::Exchange(exchange) => (exchange.0, true),
-        };
+        let (destination, to_exchange) = self.destination.to_parts();
         let (key, arguments) = (self.key.to_vec(), self.arguments.to_vec());
         pb::Binding { id: self.id.0, source: self.source.0, destination, to_exchange, key, arguments }
     }
@@ -180,10 +194,7 @@ impl Codec for Binding {
         Some(Self {
             id: BindingId(record.id),
             source: ExchangeId(record.source),
-            destination: match record.to_exchange {
-                false => Destination::Queue(QueueId(record.destination)),
-                true => Destination::Exchange(ExchangeId(record.destination)),
-            },
+            destination: Destination::from_parts(record.destination, record.to_exchange),
             key: record.key.into(),
             arguments: record.arguments.into(),
         })

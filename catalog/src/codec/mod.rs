@@ -4,6 +4,8 @@ mod cluster;
 mod commands;
 mod conversation;
 mod definitions;
+mod edits;
+mod settings;
 
 use std::io;
 
@@ -27,6 +29,10 @@ pub(crate) trait Codec: Sized {
 
     fn encode(&self) -> Vec<u8> {
         self.to_record().encode_to_vec()
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.to_record().encoded_len()
     }
 
     fn decode(bytes: &[u8]) -> io::Result<Self> {

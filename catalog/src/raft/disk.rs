@@ -13,8 +13,11 @@ use super::file::{PatientFile, Reserve};
 use super::journal::Journal;
 use super::pb;
 
-/// The layout of the tables, and of the records in them. A file with another version is refused.
-const FORMAT_VERSION: u32 = 1;
+/// The layout of the tables, and of the records in them. A file with a later version is refused.
+const FORMAT_VERSION: u32 = 2;
+
+/// Its records are read as they are. The file is marked on opening, since an older build would misread what follows.
+const PREVIOUS_FORMAT_VERSION: u32 = 1;
 
 /// The state is in memory, so the cache serves only the log's tail and the upper levels of the trees.
 const CACHE_BYTES: usize = 2 * 1024 * 1024;
@@ -125,7 +128,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Checks the format, or lays a new one out, and gives the member's id and the journal's salt.
 fn identify(database: &Database, path: &Path, fresh_id: u64) -> Result<(u64, u64), Failure> {
     let transaction = database.begin_write()?;
-    if transaction.open_table(FACTS)?.get("version")?.is_none() {
+    let version = transaction.open_table(FACTS)?.get("version")?.map(|it| u32::decode(it.value())).transpose()?;
+    if version == Some(PREVIOUS_FORMAT_VERSION) {
+        set_fact(&transaction, "version", &FORMAT_VERSION)?;
+    } else if version.is_none() {
         Journal::create(&path.with_extension("journal"))?;
         // The files' names have to survive a power loss too, and so has their directory's.
         for directory in path.ancestors().skip(1).take(2) {

@@ -264,7 +264,7 @@ impl Agent {
         while let Some((request, reply)) = next {
             // Its client has been told that it failed, and may have done something else since.
             if !(reply.is_closed() && request.may_be_given_up()) {
-                bytes += request.arguments().len();
+                bytes += request.weight();
                 self.progress.requests.push(request);
                 self.progress.replies.push(reply);
             }

@@ -89,12 +89,21 @@ impl Clerk {
         Some(office)
     }
 
-    /// Ends the sessions whose leases run out, and moves the horizon, until the quorum is lost.
+    /// Ends the sessions whose leases run out, moves the horizon and sees chores through, until the quorum is lost.
     pub async fn keep_leases(&self, office: &Office) -> Option<()> {
         tokio::select! {
             biased;
             lost = self.check_leases(office) => lost,
             lost = self.hurry_horizon(office) => lost,
+            lost = self.do_chores() => lost,
+        }
+    }
+
+    async fn do_chores(&self) -> Option<()> {
+        let mut state = self.state.clone();
+        loop {
+            state.wait_for(State::has_chores).await.ok().map(drop)?;
+            self.log.write(&Command::Proceed).await?;
         }
     }
 

@@ -16,7 +16,7 @@ use crate::grpc::{Dialer, MAX_MESSAGE_BYTES};
 use crate::{ClusterId, Registration, Report, Request, Update, Verdict, Voter};
 
 /// The version of this conversation. A node with another is refused.
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 
 /// Messages on their way in each direction. At the limit, the sender waits.
 const MAX_IN_FLIGHT: usize = 64;

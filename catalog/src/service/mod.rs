@@ -214,14 +214,13 @@ impl Parts {
         let mut voter = None;
         if let Some(directory) = config.data {
             let path = directory.join(FILE_NAME);
-            let first_user = config.first_user.map(|user| user.hashed((config.session.0 as u32).to_le_bytes()));
-            let own = Registration { first_user, ..agent.own.clone() };
             let checkpoint_entries = config.checkpoint_entries.map_or(CHECKPOINT_ENTRIES, NonZeroU64::get);
             let opened = async {
                 fs::create_dir_all(&directory)?;
                 voter::Voter::start(
                     Disk::open(&path, config.session.0)?,
-                    own,
+                    agent.own.clone(),
+                    config.first_user,
                     address,
                     peers.clone(),
                     checkpoint_entries,

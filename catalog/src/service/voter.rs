@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{ReadPolicy, ServerState};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use warren_proto::NodeId;
 
@@ -17,7 +17,7 @@ use super::conversation::Member;
 use super::storage::Storage;
 use crate::codec::Codec;
 use crate::raft::{self, Disk, Payload, Peers, Raft};
-use crate::{Command, RENEW_EVERY, Registration, State};
+use crate::{Command, FirstUser, RENEW_EVERY, Registration, State};
 
 /// The pause before a leader that has no quorum tries again to take office.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -33,6 +33,7 @@ pub(crate) struct Voter {
     pub(super) raft: Raft<Storage>,
     pub(super) clerk: Arc<Clerk>,
     peers: Peers,
+    checkpoint_due: Arc<Notify>,
 }
 
 struct RaftLog {
@@ -57,13 +58,20 @@ impl Log for RaftLog {
 impl Voter {
     pub(super) async fn start(
         disk: Disk,
-        own: Registration,
+        mut own: Registration,
+        first_user: Option<FirstUser>,
         address: String,
         peers: Peers,
         checkpoint_entries: u64,
     ) -> io::Result<Arc<Self>> {
         let (id, (sender, state)) = (disk.id(), watch::channel(State::default()));
-        let raft = raft::start(disk.clone(), Storage::new(sender), peers.clone(), checkpoint_entries).await?;
+        let storage = Storage::new(sender);
+        let checkpoint_due = storage.checkpoint_due.clone();
+        let raft = raft::start(disk.clone(), storage, peers.clone(), checkpoint_entries).await?;
+        // Hashing is slow, and of no use once the catalog has been founded.
+        if let Some(user) = first_user.filter(|_| state.borrow().index().0 == 0) {
+            (own.first_user, own.first_vhost) = (Some(user.hashed()), user.vhost);
+        }
         let clerk = Arc::new(Clerk::new(Box::new(RaftLog { raft: raft.clone(), disk }), state, own));
         let seats = raft::seats(&raft).await.map_err(io::Error::other)?;
         if peers.key.is_none() && seats.iter().any(|seat| seat.id != id) {
@@ -71,7 +79,7 @@ impl Voter {
         }
         let member = Member { id, address, veteran: !seats.is_empty() };
         clerk.roster.send_replace(seats);
-        Ok(Arc::new(Self { member, raft, clerk, peers }))
+        Ok(Arc::new(Self { member, raft, clerk, peers, checkpoint_due }))
     }
 
     /// Runs until Raft stops, which it does only when the disk fails, and says why.
@@ -82,10 +90,21 @@ impl Voter {
                 .ok()?;
             self.follow_elections().await
         };
-        tokio::join!(duties, raft::report_roster(&self.raft, &self.clerk.roster, votes));
+        let running = async { tokio::join!(duties, raft::report_roster(&self.raft, &self.clerk.roster, votes)) };
+        tokio::select! {
+            _ = running => {}
+            () = self.checkpoint_early() => {}
+        }
         match &self.raft.metrics().borrow_watched().running_state {
             Err(error) => error.to_string(),
             Ok(()) => "consensus has stopped".into(),
+        }
+    }
+
+    async fn checkpoint_early(&self) {
+        loop {
+            self.checkpoint_due.notified().await;
+            _ = self.raft.trigger().snapshot().await;
         }
     }
 

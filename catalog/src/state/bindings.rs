@@ -7,10 +7,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use warren_proto::QueueId;
 
-use crate::{Binding, BindingId, Destination, ExchangeId};
+use crate::{Binding, BindingId, Change, Destination, ExchangeId, Update};
 
+/// Every binding. [`Definitions`](crate::Definitions) leaves them out, so whoever lists them follows the feed with this too.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Bindings {
+pub struct Bindings {
     by_source: BTreeSet<ByIdentity>,
     by_destination: BTreeMap<(Destination, BindingId), Arc<Binding>>,
 }
@@ -41,12 +42,43 @@ impl PartialEq for ByIdentity {
 impl Eq for ByIdentity {}
 
 impl Bindings {
-    pub(super) fn insert(&mut self, binding: &Arc<Binding>) {
+    /// Takes in the next update.
+    pub fn apply(&mut self, update: &Update) {
+        if update.snapshot.is_some() {
+            *self = Self::default();
+        }
+        update.changes.iter().for_each(|change| self.change(change));
+    }
+
+    pub(super) fn change(&mut self, change: &Change) {
+        match change {
+            Change::BindingAdded(binding) => self.insert(binding),
+            Change::BindingRemoved(binding) => self.remove(binding),
+            _ => {}
+        }
+    }
+
+    /// All of them, by source, destination and key.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<Binding>> {
+        self.by_source.iter().map(|it| &it.0)
+    }
+
+    /// How many there are.
+    pub fn len(&self) -> usize {
+        self.by_source.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.by_source.is_empty()
+    }
+
+    fn insert(&mut self, binding: &Arc<Binding>) {
         self.by_source.insert(ByIdentity(binding.clone()));
         self.by_destination.insert((binding.destination, binding.id), binding.clone());
     }
 
-    pub(super) fn remove(&mut self, binding: &Arc<Binding>) {
+    fn remove(&mut self, binding: &Arc<Binding>) {
         self.by_source.remove(&ByIdentity(binding.clone()));
         self.by_destination.remove(&(binding.destination, binding.id));
     }
@@ -56,13 +88,15 @@ impl Bindings {
         Some(&self.by_source.get(&ByIdentity(Arc::new(wanted.clone())))?.0)
     }
 
-    pub(super) fn leaving(&self, source: ExchangeId) -> impl Iterator<Item = &Arc<Binding>> {
+    /// Those that lead from an exchange, by destination and key.
+    pub fn leaving(&self, source: ExchangeId) -> impl Iterator<Item = &Arc<Binding>> {
         let destination = Destination::Queue(QueueId(0));
         let least = Binding { id: BindingId(0), source, destination, key: Bytes::new(), arguments: Bytes::new() };
         self.by_source.range(ByIdentity(Arc::new(least))..).map(|it| &it.0).take_while(move |it| it.source == source)
     }
 
-    pub(super) fn reaching(&self, destination: Destination) -> impl Iterator<Item = &Arc<Binding>> {
+    /// Those that lead to a queue or an exchange, oldest first.
+    pub fn reaching(&self, destination: Destination) -> impl Iterator<Item = &Arc<Binding>> {
         self.by_destination.range((destination, BindingId(0))..=(destination, BindingId(u64::MAX))).map(|(_, it)| it)
     }
 }

@@ -2,25 +2,10 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use warren_proto::{NodeId, SessionId, VhostId};
+use warren_proto::{NodeId, SessionId};
 
 use super::{Registration, Session, State};
-use crate::{
-    Change, ClusterId, Destination, Exchange, ExchangeId, ExchangeKind, FirstUser, HashOn, Node, Owner, User, Vhost,
-};
-
-/// The exchanges of every vhost: name, kind, and whether it is internal.
-const BUILT_IN: [(&str, ExchangeKind, bool); 8] = [
-    ("", ExchangeKind::Direct, false),
-    ("amq.direct", ExchangeKind::Direct, false),
-    ("amq.fanout", ExchangeKind::Fanout, false),
-    ("amq.topic", ExchangeKind::Topic, false),
-    ("amq.headers", ExchangeKind::Headers, false),
-    ("amq.match", ExchangeKind::Headers, false),
-    ("amq.rabbitmq.log", ExchangeKind::Topic, true),
-    ("amq.rabbitmq.trace", ExchangeKind::Topic, true),
-];
+use crate::{Change, Destination, Node, Owner};
 
 /// The ids and indexes, and the partitions, that a recovery leaves out: far more than a voter can have been behind by.
 /// Queue nodes may hold data under any of them.
@@ -114,6 +99,7 @@ impl State {
         self.head.index.0 += SKIPPED_NUMBERS;
         self.head.horizon = self.head.index;
         self.head.last_id += SKIPPED_NUMBERS;
+        self.head.last_setting += SKIPPED_NUMBERS;
         self.head.last_partition += SKIPPED_PARTITIONS;
         for node in self.nodes().cloned().collect::<Vec<_>>() {
             self.make(Change::NodeSet(Arc::new(Node { live: false, ..Node::clone(&node) })));
@@ -133,36 +119,6 @@ impl State {
             for exchange in std::mem::take(&mut self.transient_exchanges) {
                 self.delete(Destination::Exchange(exchange));
             }
-        }
-    }
-
-    /// Makes what a new broker starts with. The first session's id is the only randomness at hand.
-    fn found(&mut self, founder: &Registration) {
-        self.head.cluster = ClusterId(founder.session.0);
-        self.add_vhost(Bytes::from_static(b"/"));
-        let guest = FirstUser { name: "guest".into(), password: "guest".into() };
-        let user = founder.first_user.clone().unwrap_or_else(|| guest.hashed((founder.session.0 as u32).to_le_bytes()));
-        let id = self.next_id();
-        self.make(Change::UserSet(Arc::new(User { id, ..user })));
-    }
-
-    fn add_vhost(&mut self, name: Bytes) {
-        let vhost = VhostId(self.next_id());
-        self.make(Change::VhostAdded(Arc::new(Vhost { id: vhost, name })));
-        for (name, kind, internal) in BUILT_IN {
-            let exchange = Exchange {
-                id: ExchangeId(self.next_id()),
-                vhost,
-                name: Bytes::from_static(name.as_bytes()),
-                kind,
-                durable: true,
-                auto_delete: false,
-                internal,
-                arguments: Bytes::new(),
-                alternate: None,
-                hash_on: HashOn::RoutingKey,
-            };
-            self.make(Change::ExchangeAdded(Arc::new(exchange)));
         }
     }
 }

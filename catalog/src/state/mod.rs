@@ -1,6 +1,9 @@
 //! The catalog as a deterministic state machine, with no I/O and no clock.
 
 mod bindings;
+mod edits;
+mod founding;
+mod imports;
 mod leases;
 mod membership;
 mod moves;
@@ -8,19 +11,24 @@ mod orders;
 mod placement;
 mod replicas;
 mod requests;
+mod sweeps;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use bindings::Bindings;
+pub use bindings::Bindings;
+use bytes::Bytes;
+pub(crate) use imports::Job;
 pub use leases::{LEASE, Leases, RENEW_EVERY};
 pub use moves::MAX_MOVES;
 use placement::Placement;
-use warren_proto::{CatalogIndex, NodeId, QueueId, SessionId};
+pub(crate) use sweeps::Sweep;
+use warren_proto::{CatalogIndex, NodeId, QueueId, SessionId, Timestamp, VhostId};
 
 use crate::update::Kind;
 use crate::{
-    Change, ClusterId, Definitions, ExchangeId, Order, Owner, Profile, Request, Roles, Snapshot, Update, User, Verdict,
+    Change, ClusterId, Definitions, Destination, ExchangeId, Order, Owner, Profile, Request, Roles, Snapshot, Update,
+    User, Verdict,
 };
 
 /// Updates kept even below the horizon, about a second's worth at full speed. A follower that is further behind gets
@@ -51,6 +59,8 @@ pub enum Command {
     Order(Order),
     /// The log may have lost its end. Ends every session, and skips the ids and indexes that may have been used.
     Recover,
+    /// Does the next step of an import, a change of policy or the deletion of a vhost. See [`State::has_chores`].
+    Proceed,
 }
 
 /// Who a node is.
@@ -72,6 +82,8 @@ pub struct Registration {
     pub leading: bool,
     /// Who takes the place of `guest`, if this registration founds the catalog. Its id is ignored.
     pub first_user: Option<User>,
+    /// The vhost that takes the place of `/` in that case.
+    pub first_vhost: Option<String>,
 }
 
 /// What the state holds besides definitions and history.
@@ -91,6 +103,12 @@ pub(crate) struct Head {
     /// The nodes that are being removed, and those that have been and may not register again.
     pub(crate) removed: BTreeSet<NodeId>,
     pub(crate) rebalancing: bool,
+    pub(crate) last_setting: u64,
+    pub(crate) sweeps: BTreeMap<VhostId, Sweep>,
+    pub(crate) imports: BTreeMap<SessionId, Job>,
+    pub(crate) last_part: u64,
+    /// When the latest edit was asked for, by the clock of its node.
+    pub(crate) edited_at: Timestamp,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -110,11 +128,15 @@ pub struct State {
     things: BTreeMap<(Kind, u64), Change>,
     /// The latest updates: at least all above the horizon.
     history: VecDeque<Arc<Update>>,
+    /// The encoded edits of imports that have yet to be carried out.
+    parts: BTreeMap<u64, Bytes>,
 
     // Indexes of `things`.
     view: Definitions,
     bindings: Bindings,
     placement: Placement,
+    /// The queues and exchanges of each vhost, in the order in which a sweep takes them.
+    residents: BTreeSet<(VhostId, Destination)>,
     exclusive: BTreeSet<(Owner, QueueId)>,
     transient_exchanges: BTreeSet<ExchangeId>,
 
@@ -135,11 +157,27 @@ impl State {
             Command::Horizon(_) => {}
             Command::Order(order) => self.obey(order),
             Command::Recover => self.recover(),
+            Command::Proceed => self.proceed(),
             Command::Submit { session, serial, requests, disk_full } => {
                 return self.submit(*session, *serial, requests, *disk_full);
             }
         }
+        self.drop_abandoned_imports();
         self.announce().into_iter().collect()
+    }
+
+    /// Whether work is left that the leader has to log [`Command::Proceed`] for, until none is.
+    pub fn has_chores(&self) -> bool {
+        !self.head.sweeps.is_empty() || self.head.imports.values().any(Job::is_running)
+    }
+
+    fn proceed(&mut self) {
+        let moves = self.placement.moving.len();
+        match self.head.imports.iter().find(|(_, job)| job.is_running()) {
+            Some((&session, _)) => self.advance_import(session),
+            None => self.sweep(),
+        }
+        self.replenish_moves(moves);
     }
 
     fn submit(&mut self, session: SessionId, serial: u64, requests: &[Request], disk_full: bool) -> Vec<Arc<Update>> {
@@ -147,7 +185,7 @@ impl State {
         if self.is_live(session) && self.head.sessions.get(&session).is_some_and(|known| known.serial < serial) {
             for request in requests {
                 let moves = self.placement.moving.len();
-                verdicts.push(self.carry_out(request, disk_full));
+                verdicts.push(self.carry_out(session, request, disk_full));
                 self.replenish_moves(moves);
                 updates.extend(self.announce());
             }
@@ -204,13 +242,24 @@ impl State {
         };
         self.view.change(change);
         self.placement.change(change);
+        self.bindings.change(change);
         match change {
-            Change::BindingAdded(binding) => self.bindings.insert(binding),
-            Change::BindingRemoved(binding) => self.bindings.remove(binding),
-            Change::QueueAdded(queue) => self.exclusive.extend(queue.owner.map(|owner| (owner, queue.id))),
-            Change::QueueRemoved(queue) => _ = queue.owner.map(|owner| self.exclusive.remove(&(owner, queue.id))),
-            Change::ExchangeAdded(exchange) if !exchange.durable => _ = self.transient_exchanges.insert(exchange.id),
-            Change::ExchangeRemoved(exchange) => _ = self.transient_exchanges.remove(&exchange.id),
+            Change::QueueAdded(queue) => {
+                self.residents.insert((queue.vhost, Destination::Queue(queue.id)));
+                self.exclusive.extend(queue.owner.map(|owner| (owner, queue.id)));
+            }
+            Change::QueueRemoved(queue) => {
+                self.residents.remove(&(queue.vhost, Destination::Queue(queue.id)));
+                queue.owner.map(|owner| self.exclusive.remove(&(owner, queue.id)));
+            }
+            Change::ExchangeAdded(exchange) => {
+                self.residents.insert((exchange.vhost, Destination::Exchange(exchange.id)));
+                self.transient_exchanges.extend((!exchange.durable).then_some(exchange.id));
+            }
+            Change::ExchangeRemoved(exchange) => {
+                self.residents.remove(&(exchange.vhost, Destination::Exchange(exchange.id)));
+                self.transient_exchanges.remove(&exchange.id);
+            }
             _ => {}
         }
     }
@@ -243,12 +292,17 @@ impl State {
         &self.head
     }
 
+    pub(crate) fn parts(&self) -> &BTreeMap<u64, Bytes> {
+        &self.parts
+    }
+
     /// Takes back a part of a stored state. Things come in the order of a snapshot, and updates in their own.
     pub(crate) fn restore(&mut self, part: Stored) {
         match part {
             Stored::Head(head) => self.head = head,
             Stored::Thing(change) => self.index_change(&change),
             Stored::History(update) => self.history.push_back(update),
+            Stored::Part(key, edits) => _ = self.parts.insert(key, edits),
         }
     }
 }
@@ -258,4 +312,5 @@ pub(crate) enum Stored {
     Head(Head),
     Thing(Change),
     History(Arc<Update>),
+    Part(u64, Bytes),
 }

@@ -3,19 +3,19 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use warren_proto::QueueId;
+use warren_proto::{QueueId, SessionId};
 
 use super::State;
 use super::placement::pin;
-use crate::update::Kind;
+use crate::policy::Subject;
 use crate::{
-    Binding, BindingId, Change, DeclareQueue, Destination, Exchange, ExchangeId, Outcome, Owner, Queue, Refusal,
-    Request, Verdict,
+    Applied, Bind, Binding, BindingId, Change, DeclareExchange, DeclareQueue, Destination, ExchangeId, Outcome, Owner,
+    Queue, Refusal, Request, Verdict, strip_name,
 };
 
 impl State {
     /// A request that is refused changes nothing.
-    pub(super) fn carry_out(&mut self, request: &Request, disk_full: bool) -> Verdict {
+    pub(super) fn carry_out(&mut self, session: SessionId, request: &Request, disk_full: bool) -> Verdict {
         match request {
             Request::DeclareQueue(request) => return self.declare_queue(request, disk_full),
             Request::DeleteQueue(id) => self.delete(Destination::Queue(*id)),
@@ -24,13 +24,18 @@ impl State {
             Request::SwitchMove { queue, id } => self.switch_move(*queue, *id),
             Request::FinishMove { queue, id } => self.finish_move(*queue, *id),
             Request::Reconfigured { partition, version } => self.settle(*partition, *version),
-            Request::DeclareExchange(request) => {
-                if self.view.check_declare_exchange(request)?.is_none() {
-                    check_room(disk_full)?;
-                    let exchange = request.define(ExchangeId(self.next_id()))?;
-                    self.make(Change::ExchangeAdded(Arc::new(exchange)));
-                }
+            Request::Edit(edit, at) => {
+                self.head.edited_at = *at;
+                self.edit(edit, disk_full)?;
+                self.sweep();
+                return Ok(self.progress());
             }
+            Request::Import(step, at) => {
+                self.head.edited_at = *at;
+                return self.import(session, step, disk_full);
+            }
+            Request::Progress => return Ok(self.progress()),
+            Request::DeclareExchange(request) => self.declare_exchange(request, disk_full)?,
             Request::DeleteExchange { vhost, name, if_unused } => {
                 if let Some(exchange) = self.view.check_delete_exchange(*vhost, name)? {
                     if *if_unused && self.is_source(exchange.id) {
@@ -40,14 +45,7 @@ impl State {
                     self.delete(Destination::Exchange(exchange.id));
                 }
             }
-            Request::Bind(request) => {
-                let binding = self.view.check_bind(request)?;
-                if self.bindings.like(&binding).is_none() {
-                    check_room(disk_full)?;
-                    let id = BindingId(self.next_id());
-                    self.make(Change::BindingAdded(Arc::new(Binding { id, ..binding })));
-                }
-            }
+            Request::Bind(request) => self.bind(request, disk_full)?,
             Request::Unbind(request) => {
                 let named = self.view.check_unbind(request)?;
                 if let Some(binding) = named.and_then(|named| self.bindings.like(&named)).cloned() {
@@ -61,12 +59,37 @@ impl State {
         Ok(Outcome::Done)
     }
 
-    fn declare_queue(&mut self, request: &DeclareQueue, disk_full: bool) -> Verdict {
+    fn progress(&self) -> Outcome {
+        if self.head.sweeps.is_empty() { Outcome::Done } else { Outcome::Unfinished }
+    }
+
+    pub(super) fn declare_exchange(&mut self, request: &DeclareExchange, disk_full: bool) -> Result<(), Refusal> {
+        if self.view.check_declare_exchange(request)?.is_none() {
+            check_room(disk_full)?;
+            let name = strip_name(&request.name);
+            let policies = Applied::choose(self.view.policies_in(request.vhost), Subject::Exchange, &name);
+            let exchange = request.define(ExchangeId(self.next_id()), policies)?;
+            self.make(Change::ExchangeAdded(Arc::new(exchange)));
+        }
+        Ok(())
+    }
+
+    pub(super) fn bind(&mut self, request: &Bind, disk_full: bool) -> Result<(), Refusal> {
+        let binding = self.view.check_bind(request)?;
+        if self.bindings.like(&binding).is_none() {
+            check_room(disk_full)?;
+            let id = BindingId(self.next_id());
+            self.make(Change::BindingAdded(Arc::new(Binding { id, ..binding })));
+        }
+        Ok(())
+    }
+
+    pub(super) fn declare_queue(&mut self, request: &DeclareQueue, disk_full: bool) -> Verdict {
         if let Some(queue) = self.view.check_declare_queue(request)? {
             return Ok(Outcome::Queue { queue: queue.clone(), created: false });
         }
         check_room(disk_full)?;
-        let queue = request.define(QueueId::default());
+        let queue = self.view.define_queue(request);
         let wanted = self.wanted_for(&queue, &request.candidates);
         let partition = self.place(&wanted, request.shard).map_err(Refusal::no_place)?;
         let queue = Arc::new(Queue { id: QueueId(self.next_id()), partition, pinned: pin(&wanted), ..queue });
@@ -87,7 +110,7 @@ impl State {
         while let Some(thing) = doomed.pop() {
             let removal = match thing {
                 Destination::Queue(id) => self.view.queue_by_id(id).cloned().map(Change::QueueRemoved),
-                Destination::Exchange(id) => self.exchange(id).cloned().map(Change::ExchangeRemoved),
+                Destination::Exchange(id) => self.view.exchange_by_id(id).cloned().map(Change::ExchangeRemoved),
             };
             let Some(removal) = removal else { continue };
             if let Destination::Exchange(id) = thing {
@@ -106,21 +129,15 @@ impl State {
     fn unbind(&mut self, binding: Arc<Binding>) -> Option<Destination> {
         let source = binding.source;
         self.make(Change::BindingRemoved(binding));
-        (self.exchange(source)?.auto_delete && !self.is_source(source)).then_some(Destination::Exchange(source))
+        (self.view.exchange_by_id(source)?.auto_delete && !self.is_source(source))
+            .then_some(Destination::Exchange(source))
     }
 
     fn is_source(&self, exchange: ExchangeId) -> bool {
         self.bindings.leaving(exchange).next().is_some()
     }
-
-    fn exchange(&self, id: ExchangeId) -> Option<&Arc<Exchange>> {
-        match self.things.get(&(Kind::Exchange, id.0))? {
-            Change::ExchangeAdded(exchange) => Some(exchange),
-            _ => None,
-        }
-    }
 }
 
-fn check_room(disk_full: bool) -> Result<(), Refusal> {
+pub(super) fn check_room(disk_full: bool) -> Result<(), Refusal> {
     if disk_full { Err(Refusal::resource("the catalog's disk is full")) } else { Ok(()) }
 }

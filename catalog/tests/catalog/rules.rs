@@ -244,6 +244,9 @@ fn a_full_disk_refuses_only_what_would_create_something() {
 fn guest_has_the_password_guest_on_loopback_only() {
     let machine = Machine::whole();
     let guest = machine.view.user(b"guest").unwrap();
-    assert!(guest.loopback_only && guest.password.verify(b"guest"));
-    assert!(!guest.password.verify(b"Guest") && !guest.password.verify(b""));
+    assert!(guest.loopback_only && guest.password.as_ref().expect("a password").verify(b"guest"));
+    assert!(
+        !guest.password.as_ref().expect("a password").verify(b"Guest")
+            && !guest.password.as_ref().expect("a password").verify(b"")
+    );
 }

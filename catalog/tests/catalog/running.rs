@@ -29,7 +29,7 @@ async fn only_durable_definitions_survive_a_crash_of_the_whole_broker() {
         .filter_map(|change| if let Change::BindingAdded(binding) = change { Some(&binding.key) } else { None })
         .collect();
     assert_eq!(keys, ["x"]);
-    assert!(node.view.user(b"guest").unwrap().password.verify(b"guest"));
+    assert!(node.view.user(b"guest").unwrap().password.as_ref().expect("a password").verify(b"guest"));
     assert!(created(node.submit(queue("new")).await).id > last.id);
 }
 
@@ -198,14 +198,14 @@ async fn the_horizon_follows_the_oldest_pin() {
 async fn the_first_user_replaces_guest_once_and_only_as_a_hash() {
     let data = TempDir::new().unwrap();
     let with = |name: &str| {
-        let first_user = Some(FirstUser { name: name.into(), password: "open sesame".into() });
+        let first_user = Some(FirstUser { name: name.into(), password: "open sesame".into(), vhost: None });
         Config { first_user, ..whole_broker(data.path()) }
     };
     assert!(!format!("{:?}", with("ada")).contains("sesame"));
     drop(TestNode::start(with("ada")).ready().await);
     let node = TestNode::start(with("bo")).ready().await;
     let ada = node.view.user(b"ada").unwrap();
-    assert!(ada.password.verify(b"open sesame") && !ada.loopback_only);
+    assert!(ada.password.as_ref().expect("a password").verify(b"open sesame") && !ada.loopback_only);
     assert!(node.view.user(b"guest").is_none() && node.view.user(b"bo").is_none());
     let journal = std::fs::read(data.path().join("catalog.journal")).unwrap();
     assert!(journal.windows(2).any(|it| it == b"bo") && !journal.windows(6).any(|it| it == b"sesame"));

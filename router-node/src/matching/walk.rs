@@ -64,7 +64,7 @@ impl Walk {
             visit(slot);
             let exchange = &routes.exchanges[slot];
             if !self.pass_through(routes, scope, exchange, record) {
-                let alternate = exchange.definition.alternate.as_ref();
+                let alternate = exchange.alternate_as_of(scope.at);
                 self.pending.extend(alternate.and_then(|name| routes.exchanges.find(scope.vhost, name, scope.at)));
             }
         }

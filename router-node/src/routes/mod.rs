@@ -7,6 +7,7 @@ mod trie;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use warren_catalog::{self as catalog, Binding, Change, ExchangeKind, Update};
 use warren_proto::{CatalogIndex, PartitionId, QueueId};
 
@@ -38,6 +39,15 @@ pub(crate) struct Exchange {
     pub(crate) root: Slot<Node>,
     /// Stands for its name when a consistent-hash exchange picks a destination.
     pub(crate) seed: u64,
+    /// The alternate exchanges that policies have replaced, and when, oldest first.
+    former_alternates: Vec<(Option<Bytes>, CatalogIndex)>,
+}
+
+impl Exchange {
+    pub(crate) fn alternate_as_of(&self, at: CatalogIndex) -> Option<&Bytes> {
+        let former = self.former_alternates.iter().find(|&&(_, replaced)| at < replaced);
+        former.map_or(&self.definition.alternate, |(alternate, _)| alternate).as_ref()
+    }
 }
 
 pub(crate) struct Queue {
@@ -62,6 +72,8 @@ enum Retired {
     Queue(QueueSlot),
     /// The oldest partition that this queue has left.
     Place(QueueSlot),
+    /// The oldest former alternate of this exchange.
+    Alternate(ExchangeSlot),
     Link(Slot<Link>),
 }
 
@@ -105,9 +117,11 @@ impl Routes {
             match change {
                 Change::ExchangeAdded(added) => {
                     let seed = hash::seed(b'x', &added.name);
-                    let exchange = Exchange { definition: added.clone(), root: self.trie.add_root(), seed };
+                    let (definition, root) = (added.clone(), self.trie.add_root());
+                    let exchange = Exchange { definition, root, seed, former_alternates: Vec::new() };
                     self.exchanges.add(added.id.0, added.vhost, &added.name, exchange, at);
                 }
+                Change::ExchangeChanged { after, .. } => self.redefine(after, at),
                 Change::ExchangeRemoved(removed) => {
                     self.retired.extend(self.exchanges.retire(removed.id.0, at).map(|x| (at, Retired::Exchange(x))));
                 }
@@ -123,9 +137,20 @@ impl Routes {
                 Change::BindingAdded(binding) => self.bind(binding, at),
                 Change::BindingRemoved(binding) => self.unbind(binding, at),
                 Change::Horizon(horizon) => self.forget_through(*horizon),
-                Change::VhostAdded(_) | Change::UserSet(_) | Change::NodeSet(_) | Change::NodeRemoved(_) => {}
-                Change::PartitionSet(_) => {}
+                Change::VhostSet(_) | Change::VhostRemoved(_) | Change::UserSet(_) | Change::UserRemoved(_) => {}
+                Change::SettingSet(..) | Change::SettingRemoved(..) => {}
+                Change::NodeSet(_) | Change::NodeRemoved(_) | Change::PartitionSet(_) => {}
             }
+        }
+    }
+
+    fn redefine(&mut self, changed: &Arc<catalog::Exchange>, at: CatalogIndex) {
+        let Some(slot) = self.exchanges.by_id(changed.id.0) else { return };
+        let exchange = self.exchanges.get_mut(slot);
+        let before = std::mem::replace(&mut exchange.definition, changed.clone());
+        if before.alternate != changed.alternate {
+            exchange.former_alternates.push((before.alternate.clone(), at));
+            self.retired.push_back((at, Retired::Alternate(slot)));
         }
     }
 
@@ -179,6 +204,7 @@ impl Routes {
                 Retired::Exchange(slot) => self.trie.remove_root(self.exchanges.forget(slot).root),
                 Retired::Queue(slot) => _ = self.queues.forget(slot),
                 Retired::Place(slot) => _ = self.queues.get_mut(slot).left.remove(0),
+                Retired::Alternate(slot) => _ = self.exchanges.get_mut(slot).former_alternates.remove(0),
                 Retired::Link(slot) => {
                     let node = self.links.forget(&mut self.trie.nodes, slot);
                     self.trie.trim(node);

@@ -109,6 +109,7 @@ impl Rig {
             arguments: Bytes::new(),
             alternate: None,
             hash_on: HashOn::RoutingKey,
+            policies: None,
         };
         adjust(&mut exchange);
         let exchange = Arc::new(exchange);

@@ -1,5 +1,7 @@
 //! A shard's own copy of the definitions.
 
+mod settings;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -8,25 +10,29 @@ use foldhash::HashMap;
 use warren_proto::{CatalogIndex, NodeId, PartitionId, QueueId, VhostId};
 
 use crate::update::Kind;
-use crate::{Change, Cursor, Exchange, Node, Partition, Queue, Update, User, Vhost};
+use crate::{Change, Cursor, Exchange, ExchangeId, Node, Partition, Queue, Setting, SettingKey, Update, User, Vhost};
 
 /// Everything but bindings, as of one index. The catalog checks requests against the same type.
 #[derive(Clone, Debug, Default)]
 pub struct Definitions {
     index: CatalogIndex,
     changed_at: CatalogIndex,
+    access_changed_at: CatalogIndex,
     complete: bool,
-    vhosts: HashMap<Bytes, Arc<Vhost>>,
+    vhosts: BTreeMap<Bytes, Arc<Vhost>>,
     namespaces: HashMap<VhostId, Namespace>,
+    exchanges: HashMap<ExchangeId, Arc<Exchange>>,
     queues: HashMap<QueueId, Arc<Queue>>,
     partitions: BTreeMap<PartitionId, Arc<Partition>>,
-    users: HashMap<Bytes, Arc<User>>,
+    users: BTreeMap<Bytes, Arc<User>>,
+    settings: BTreeMap<SettingKey, (u64, Setting)>,
     nodes: BTreeMap<NodeId, Arc<Node>>,
 }
 
 #[derive(Clone, Debug, Default)]
 struct Namespace {
-    name: Bytes,
+    vhost: Arc<Vhost>,
+    settings: settings::Index,
     exchanges: HashMap<Bytes, Arc<Exchange>>,
     queues: HashMap<Bytes, Arc<Queue>>,
 }
@@ -35,12 +41,16 @@ impl Definitions {
     /// Takes in the next update.
     pub fn apply(&mut self, update: &Update) {
         if update.snapshot.is_some() {
-            *self = Self { complete: true, ..Self::default() };
+            *self = Self { complete: true, access_changed_at: update.index, ..Self::default() };
         }
-        update.changes.iter().for_each(|change| self.change(change));
         self.index = update.index;
-        if update.changes.iter().any(|change| matches!(change.key().0, Kind::Exchange | Kind::Queue)) {
-            self.changed_at = update.index;
+        for change in &update.changes {
+            self.change(change);
+            match change.key().0 {
+                Kind::Exchange | Kind::Queue => self.changed_at = update.index,
+                Kind::Vhost | Kind::User | Kind::Setting => self.access_changed_at = update.index,
+                _ => {}
+            }
         }
     }
 
@@ -54,18 +64,29 @@ impl Definitions {
 
     pub(crate) fn change(&mut self, change: &Change) {
         match change {
-            Change::VhostAdded(vhost) => {
+            Change::VhostSet(vhost) => {
                 self.vhosts.insert(vhost.name.clone(), vhost.clone());
-                self.namespace(vhost.id).name = vhost.name.clone();
+                self.namespace(vhost.id).vhost = vhost.clone();
+            }
+            Change::VhostRemoved(vhost) => {
+                self.vhosts.remove(&vhost.name);
+                self.namespaces.remove(&vhost.id);
             }
             Change::UserSet(user) => _ = self.users.insert(user.name.clone(), user.clone()),
+            Change::UserRemoved(user) => _ = self.users.remove(&user.name),
+            Change::SettingSet(id, setting) => self.change_setting(setting.key(), Some((*id, setting))),
+            Change::SettingRemoved(_, setting) => self.change_setting(setting.key(), None),
             Change::NodeSet(node) => _ = self.nodes.insert(node.id, node.clone()),
             Change::NodeRemoved(node) => _ = self.nodes.remove(&node.id),
             Change::PartitionSet(partition) => _ = self.partitions.insert(partition.id, partition.clone()),
-            Change::ExchangeAdded(exchange) => {
+            Change::ExchangeAdded(exchange) | Change::ExchangeChanged { after: exchange, .. } => {
                 self.namespace(exchange.vhost).exchanges.insert(exchange.name.clone(), exchange.clone());
+                self.exchanges.insert(exchange.id, exchange.clone());
             }
-            Change::ExchangeRemoved(exchange) => _ = self.namespace(exchange.vhost).exchanges.remove(&exchange.name),
+            Change::ExchangeRemoved(exchange) => {
+                self.namespace(exchange.vhost).exchanges.remove(&exchange.name);
+                self.exchanges.remove(&exchange.id);
+            }
             Change::QueueAdded(queue) | Change::QueueChanged { after: queue, .. } => {
                 self.namespace(queue.vhost).queues.insert(queue.name.clone(), queue.clone());
                 self.queues.insert(queue.id, queue.clone());
@@ -105,7 +126,22 @@ impl Definitions {
 
     /// The name of a vhost.
     pub fn vhost_name(&self, vhost: VhostId) -> Option<&Bytes> {
-        Some(&self.namespaces.get(&vhost)?.name)
+        Some(&self.vhost_by_id(vhost)?.name)
+    }
+
+    /// The vhost with this id.
+    pub fn vhost_by_id(&self, id: VhostId) -> Option<&Arc<Vhost>> {
+        Some(&self.namespaces.get(&id)?.vhost)
+    }
+
+    /// Every vhost, in order of name.
+    pub fn vhosts(&self) -> impl ExactSizeIterator<Item = &Arc<Vhost>> {
+        self.vhosts.values()
+    }
+
+    /// Every user, in order of name.
+    pub fn users(&self) -> impl ExactSizeIterator<Item = &Arc<User>> {
+        self.users.values()
     }
 
     /// The user with this name.
@@ -117,6 +153,26 @@ impl Definitions {
     #[inline]
     pub fn exchange(&self, vhost: VhostId, name: &[u8]) -> Option<&Arc<Exchange>> {
         self.namespaces.get(&vhost)?.exchanges.get(name)
+    }
+
+    /// The exchange with this id.
+    pub fn exchange_by_id(&self, id: ExchangeId) -> Option<&Arc<Exchange>> {
+        self.exchanges.get(&id)
+    }
+
+    /// Every exchange, in no order.
+    pub fn exchanges(&self) -> impl ExactSizeIterator<Item = &Arc<Exchange>> {
+        self.exchanges.values()
+    }
+
+    /// A vhost's exchanges, in no order.
+    pub fn exchanges_in(&self, vhost: VhostId) -> impl ExactSizeIterator<Item = &Arc<Exchange>> {
+        self.namespaces.get(&vhost).map(|namespace| namespace.exchanges.values()).unwrap_or_default()
+    }
+
+    /// A vhost's queues, in no order.
+    pub fn queues_in(&self, vhost: VhostId) -> impl ExactSizeIterator<Item = &Arc<Queue>> {
+        self.namespaces.get(&vhost).map(|namespace| namespace.queues.values()).unwrap_or_default()
     }
 
     /// The queue with exactly this name.
@@ -132,7 +188,7 @@ impl Definitions {
     }
 
     /// Every queue, in no order.
-    pub fn queues(&self) -> impl Iterator<Item = &Arc<Queue>> {
+    pub fn queues(&self) -> impl ExactSizeIterator<Item = &Arc<Queue>> {
         self.queues.values()
     }
 
