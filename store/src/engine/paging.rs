@@ -30,6 +30,10 @@ pub struct Paging {
     /// Every queue that has runs in memory, and some that had.
     holders: Vec<QueueId>,
     appends: u64,
+    /// `appends` and the number of runs in memory when `holders` was last gone through.
+    reviewed: (u64, usize),
+    /// `appends` when memory was last given back, and whether it was short, if that left nothing more to give.
+    exhausted: Option<(u64, bool)>,
     /// What has come into memory since it was last given back, and the number of runs that were kept then.
     fresh_runs: usize,
     fresh_bytes: usize,
@@ -53,6 +57,8 @@ impl Paging {
             held: Held::default(),
             holders: Vec::new(),
             appends: 0,
+            reviewed: (0, 0),
+            exhausted: None,
             fresh_runs: 0,
             fresh_bytes: 0,
             kept_runs: 0,
@@ -84,6 +90,13 @@ impl Paging {
         if std::mem::take(&mut cache.missed) {
             self.loaded.push(queue);
         }
+    }
+
+    /// Whether enough has come and gone to pay for going through `holders`. So queues that lie still cost no time.
+    fn is_review_due(&self) -> bool {
+        let (appends, held) = self.reviewed;
+        let changes = (self.appends - appends) as usize + held.abs_diff(self.held.0);
+        changes > self.holders.len() / 4
     }
 
     fn share(&self, parts: usize) -> usize {
@@ -168,12 +181,15 @@ impl LogStore {
 
     pub(super) fn tick_paging(&mut self) {
         self.paging.readers = [0, self.paging.readers[0]];
-        self.paging.holders.retain(|id| {
-            let Some(queue) = self.inventory.queues.get_mut(id) else { return false };
-            queue.lanes.iter_mut().for_each(|lane| lane.cache.shrink());
-            queue.listed = queue.lanes.iter().any(|lane| !lane.cache.is_empty());
-            queue.listed
-        });
+        if self.paging.is_review_due() {
+            self.paging.holders.retain(|id| {
+                let Some(queue) = self.inventory.queues.get_mut(id) else { return false };
+                queue.lanes.iter_mut().for_each(|lane| lane.cache.shrink());
+                queue.listed = queue.lanes.iter().any(|lane| !lane.cache.is_empty());
+                queue.listed
+            });
+            self.paging.reviewed = (self.paging.appends, self.paging.held.0);
+        }
         // Another partition may be the one that is growing.
         self.paging.fresh_bytes = usize::MAX / 2;
         self.end_idle_spill();
@@ -189,15 +205,17 @@ impl LogStore {
         if paging.budget.used_bytes() <= paging.share(2) || paging.held.0 == 0 {
             return;
         }
-        if paging.fresh_runs < RELIEF_RUNS.max(paging.kept_runs / 4) && paging.fresh_bytes < paging.share(RELIEF_SHARE)
-        {
+        let has_grown = paging.fresh_runs >= RELIEF_RUNS.max(paging.kept_runs / 4)
+            || paging.fresh_bytes >= paging.share(RELIEF_SHARE);
+        if !has_grown || paging.exhausted.is_some_and(|(at, was_short)| at == paging.appends && was_short >= short) {
             return;
         }
         if short {
             self.spill();
         }
-        self.shed(short && !self.paging.cannot_spill);
+        let busy = self.shed(short && !self.paging.cannot_spill);
         let paging = &mut self.paging;
+        paging.exhausted = (busy == 0 && !paging.cannot_spill).then_some((paging.appends, short));
         (paging.fresh_runs, paging.fresh_bytes, paging.kept_runs) = (0, 0, paging.held.0);
         paging.overhead.set(paging.held.0 * RESIDENT_OVERHEAD_BYTES);
     }
@@ -231,7 +249,8 @@ impl LogStore {
     }
 
     /// Drops what is on disk, but for what busy queues will read next, and may copy the rest out of its buffers.
-    fn shed(&mut self, copy_out: bool) {
+    /// Returns how many were busy.
+    fn shed(&mut self, copy_out: bool) -> usize {
         let is_busy = |cache: &Cache| cache.wanted_at != 0 && cache.wanted_at + 1 >= self.tick && !cache.is_empty();
         let mut busy = 0;
         for_each_cache(&mut self.inventory, &self.paging.holders, |_, cache| busy += usize::from(is_busy(cache)));
@@ -253,5 +272,6 @@ impl LogStore {
                     (copies.entry(resident.origin).or_insert_with(copy).clone(), true);
             }
         });
+        busy
     }
 }

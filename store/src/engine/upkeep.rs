@@ -1,7 +1,7 @@
 //! Gives disk space back. A dead segment is recycled or deleted, and a sparse one has its survivors rewritten,
 //! both only once a durable checkpoint has stopped naming it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::LogStore;
 use crate::format::checkpoint::{self, Head};
@@ -17,6 +17,9 @@ const SPARE_TICKS: u32 = 20;
 const CHECKPOINT_SPACING: u64 = 16;
 /// A log that has grown at all gets a checkpoint after this many seconds.
 const CHECKPOINT_TICKS: u32 = 5;
+/// Both waits are a second longer for each so many bytes of the last checkpoint, unless the disk is low. Making one
+/// takes the shard about a millisecond for each.
+const CHECKPOINT_BYTES_PER_TICK: u64 = 256 * 1024;
 /// A segment is surveyed when it stops losing messages, or after it has gone on doing so for this many seconds.
 const SURVEY_TICKS: u32 = 10;
 /// The most segments in one survey or compaction.
@@ -73,7 +76,8 @@ impl LogStore {
         let (upkeep, journal) = (&self.upkeep, &self.journal);
         let pressing = !upkeep.retired.is_empty() || journal.log.segment.id.number != upkeep.head.open_segment;
         let spaced = journal.logged_bytes - upkeep.head_logged_bytes >= CHECKPOINT_SPACING * upkeep.head_bytes;
-        let ticks = self.tick - upkeep.head_tick;
+        let rest = if upkeep.low { 0 } else { upkeep.head_bytes / CHECKPOINT_BYTES_PER_TICK };
+        let ticks = (self.tick - upkeep.head_tick).saturating_sub(rest as u32);
         let due = (pressing && (spaced || ticks > 0))
             || (ticks >= CHECKPOINT_TICKS && journal.logged_bytes != upkeep.head_logged_bytes);
         if due && !upkeep.is_checkpointing() {
@@ -216,13 +220,15 @@ impl LogStore {
     }
 
     fn victims(&mut self, segments: Vec<SegmentId>) -> Vec<Victim> {
-        let mut victims = BTreeMap::new();
+        let (mut victims, mut holders) = (BTreeMap::new(), BTreeSet::new());
         for id in segments {
             let Some(usage) = self.inventory.segments.get(id) else { continue };
             usage.unsurveyed_ticks = None;
             victims.insert(id, Victim { segment: self.inventory.segments.pin(id), extents: Vec::new() });
+            holders.extend(self.inventory.segments.holders(id));
         }
-        for (queue, shelf) in self.inventory.shelves() {
+        let queues = holders.into_iter().filter_map(|id| Some((id, self.inventory.queues.get(&id)?)));
+        for (queue, shelf) in queues.flat_map(|(id, queue)| queue.shelves().map(move |shelf| (id, shelf))) {
             for extent in &shelf.extents {
                 if let (Some(victim), Some(index)) = (victims.get_mut(&extent.segment), extent.index.place()) {
                     let live = shelf.live.within(extent.ids).collect();
@@ -257,7 +263,7 @@ impl LogStore {
             }
             extent.index = Index::Sealed(listing.index);
             let victim = std::mem::replace(&mut extent.segment, output.id);
-            self.inventory.segments.hold(output.id);
+            self.inventory.segments.hold(output.id, listing.queue);
             self.inventory.segments.release(victim);
         }
         self.reclaim();

@@ -6,9 +6,6 @@ use warren_proto::{IdRange, MessageId};
 use crate::Run;
 use crate::sizes::RESIDENT_OVERHEAD_BYTES;
 
-/// A deque that has emptied keeps room for this many runs.
-const KEPT_CAPACITY: usize = 64;
-
 /// The runs of one sub-queue that are in memory.
 #[derive(Debug, Default)]
 pub struct Cache {
@@ -136,6 +133,6 @@ impl Cache {
 
     /// Gives back the room that a backlog took.
     pub fn shrink(&mut self) {
-        self.residents.shrink_to((2 * self.residents.len()).max(KEPT_CAPACITY));
+        self.residents.shrink_to(2 * self.residents.len());
     }
 }

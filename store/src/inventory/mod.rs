@@ -115,6 +115,10 @@ impl Queue {
         &mut self.lanes[at]
     }
 
+    pub fn shelves(&self) -> impl Iterator<Item = &Shelf> {
+        self.lanes.iter().flat_map(|lane| &lane.shelves)
+    }
+
     /// Whether the log knows of this queue.
     pub fn has_logged(&self) -> bool {
         !self.memo.is_empty() || self.lanes.iter().any(|lane| lane.next != MessageId::first_in(lane.next.sub_queue()))
@@ -144,13 +148,13 @@ impl Inventory {
     /// Notes where a run is in an open segment. Returns the memory that this took.
     pub fn place(&mut self, queue: QueueId, tier: Tier, segment: SegmentId, run: RunRef) -> usize {
         let lane = self.queues.get_mut(&queue).and_then(|queue| queue.lane(run.ids.start));
-        lane.map_or(0, |lane| lane.shelf_mut(tier).place(segment, run, &mut self.segments))
+        lane.map_or(0, |lane| lane.shelf_mut(tier).place(queue, segment, run, &mut self.segments))
     }
 
     /// Takes in an extent that a footer or a checkpoint lists.
     pub fn adopt(&mut self, queue: QueueId, extent: Extent) {
         if let Some(lane) = self.queues.get_mut(&queue).and_then(|queue| queue.lane(extent.ids.start)) {
-            lane.shelf_mut(Tier::Logged).adopt(extent, &mut self.segments);
+            lane.shelf_mut(Tier::Logged).adopt(queue, extent, &mut self.segments);
         }
     }
 
@@ -175,11 +179,11 @@ impl Inventory {
 
     /// Moves the indexes of `layout`'s segment out of memory, into the entry that will be its footer.
     pub fn write_footer(&mut self, tier: Tier, layout: &mut Layout) {
-        for (&queue, held) in &mut self.queues {
-            for extent in held.lanes.iter_mut().flat_map(|lane| &mut lane.shelf_mut(tier).extents) {
-                if let Index::Open(builder) = &mut extent.index
-                    && extent.segment == layout.segment.id
-                {
+        let segment = layout.segment.id;
+        for queue in self.segments.holders(segment) {
+            let lanes = self.queues.get_mut(&queue).into_iter().flat_map(|held| &mut held.lanes);
+            for extent in lanes.flat_map(|lane| lane.shelf_mut(tier).open_extents(segment)) {
+                if let Index::Open(builder) = &mut extent.index {
                     let index = layout.push(Data::Index(std::mem::take(&mut builder.bytes).into()));
                     Listing { queue, ids: extent.ids, index }.encode(&mut layout.closing);
                     extent.index = Index::Sealed(index);
@@ -195,7 +199,6 @@ impl Inventory {
 
     /// Every shelf of every queue.
     pub fn shelves(&self) -> impl Iterator<Item = (QueueId, &Shelf)> {
-        let queues = self.queues.iter();
-        queues.flat_map(|(&id, queue)| queue.lanes.iter().flat_map(|lane| &lane.shelves).map(move |shelf| (id, shelf)))
+        self.queues.iter().flat_map(|(&id, queue)| queue.shelves().map(move |shelf| (id, shelf)))
     }
 }

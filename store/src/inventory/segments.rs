@@ -2,6 +2,8 @@ use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use warren_proto::QueueId;
+
 use crate::format::segment::{Segment, SegmentId};
 
 /// The segments that are in use, and how much of each is.
@@ -20,6 +22,8 @@ pub struct Usage {
     /// The writer's job that seals it.
     pub sealed_by: Option<u64>,
     extents: u32,
+    /// Every queue that has an extent in it, and some that had, so that work on a segment visits no other queue.
+    holders: Vec<QueueId>,
     /// Shared with each job that reads it.
     pin: Arc<()>,
     /// Its last entry of a replicated log, while that has not been purged; otherwise zero.
@@ -98,8 +102,23 @@ impl Segments {
     }
 
     /// An extent has been made in it.
-    pub fn hold(&mut self, id: SegmentId) {
-        self.change(id, |usage| usage.extents += 1);
+    pub fn hold(&mut self, id: SegmentId, queue: QueueId) {
+        self.change(id, |usage| {
+            if usage.extents == 0 {
+                usage.holders.clear();
+            }
+            usage.extents += 1;
+            usage.holders.push(queue);
+        });
+    }
+
+    /// The queues that may have extents in it, in order.
+    pub fn holders(&mut self, id: SegmentId) -> Vec<QueueId> {
+        let Some(Usage { holders, .. }) = self.all.get_mut(&id) else { return Vec::new() };
+        holders.sort_unstable();
+        holders.dedup();
+        holders.shrink_to_fit();
+        holders.clone()
     }
 
     /// One of its extents has lost messages.

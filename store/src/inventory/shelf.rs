@@ -1,6 +1,6 @@
 use std::collections::VecDeque;
 
-use warren_proto::{IdRange, IdSet, MessageId};
+use warren_proto::{IdRange, IdSet, MessageId, QueueId};
 
 use super::Segments;
 use crate::format::index::{IndexBuilder, RunRef};
@@ -51,7 +51,7 @@ impl Shelf {
     }
 
     /// Notes where a run is, unless all of it is gone already. Returns the memory that this took.
-    pub fn place(&mut self, segment: SegmentId, run: RunRef, segments: &mut Segments) -> usize {
+    pub fn place(&mut self, queue: QueueId, segment: SegmentId, run: RunRef, segments: &mut Segments) -> usize {
         if !self.live.intersects(run.ids) {
             return 0;
         }
@@ -67,17 +67,23 @@ impl Shelf {
         let mut builder = Box::<IndexBuilder>::default();
         builder.push(run);
         let taken = size_of::<IndexBuilder>() + builder.bytes.len();
-        segments.hold(segment);
+        segments.hold(segment, queue);
         self.extents.push_back(Extent { ids: run.ids, segment, index: Index::Open(builder) });
         taken
     }
 
     /// Takes in an extent, unless it has nothing live or another covers its place.
-    pub fn adopt(&mut self, extent: Extent, segments: &mut Segments) {
+    pub fn adopt(&mut self, queue: QueueId, extent: Extent, segments: &mut Segments) {
         if self.live.intersects(extent.ids) && !self.covers_any(extent.ids) {
-            segments.hold(extent.segment);
+            segments.hold(extent.segment, queue);
             self.extents.insert(self.position(extent.ids.start), extent);
         }
+    }
+
+    /// Its extents in a segment that has no footer yet. They lie together, at or near the end.
+    pub fn open_extents(&mut self, segment: SegmentId) -> impl Iterator<Item = &mut Extent> {
+        let newest_first = self.extents.iter_mut().rev();
+        newest_first.skip_while(move |it| it.segment != segment).take_while(move |it| it.segment == segment)
     }
 
     pub fn covers_any(&self, ids: IdRange) -> bool {

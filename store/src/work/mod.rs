@@ -2,6 +2,7 @@
 
 mod compactor;
 mod keeper;
+mod pool;
 mod reader;
 mod segment_file;
 mod stepper;

@@ -44,7 +44,11 @@ impl Stepper {
             match rng.u8(..4) {
                 0 if writes.is_empty() => crew.writer.idle(),
                 0 => crew.writer.run(writes.drain(..rng.usize(1..=writes.len())).collect(), report),
-                1 => loads.pop_front().map_or(Ok(()), |job| crew.reader.run(job).map(|it| report(Done::Loaded(it)))),
+                1 => {
+                    // The reader has several threads, so its jobs finish in any order.
+                    let job = loads.remove(rng.usize(..loads.len().max(1)));
+                    job.map_or(Ok(()), |job| crew.reader.run(job).map(|it| report(Done::Loaded(it))))
+                }
                 2 => chores.pop_front().map_or(Ok(()), |job| crew.keeper.run(job, report)),
                 _ => reclaims.pop_front().map_or(Ok(()), |job| crew.compactor.run(job, report)),
             }

@@ -1,4 +1,4 @@
-//! Runs each worker on a thread of its own.
+//! Runs each worker on a thread of its own, and the reader on as many as its line calls for.
 
 use std::io;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -7,10 +7,15 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
+use super::pool::{Growth, Pool};
 use super::{Chore, Crew, Done, Hurry, Job, Load, Reclaim, Workers, Write};
 use crate::error::Result;
 
 const TICK: Duration = Duration::from_secs(1);
+
+/// Loads from the page cache seldom wait this long, and a second thread would only take a core from a shard. Loads
+/// from the disk do, and a disk serves several reads at once about as fast as one.
+const READERS: Growth = Growth { max_threads: 8, patience: Duration::from_millis(2), linger: Duration::from_secs(5) };
 
 /// The engine bounds what it hands out: unwritten bytes, loads, one checkpoint and one compaction.
 pub struct Threads {
@@ -22,7 +27,7 @@ pub struct Threads {
 
 struct Inboxes {
     writer: Sender<Write>,
-    reader: Sender<Load>,
+    reader: Pool<Load>,
     keeper: Sender<Chore>,
     compactor: Sender<Reclaim>,
 }
@@ -41,9 +46,9 @@ impl Threads {
                 writer.run(group, report)?;
             }
         })?;
-        let reader = spawn("log-reader", &reports, move |jobs, report| {
-            jobs.iter().try_for_each(|load| reader.run(load).map(|loaded| report(Done::Loaded(loaded))))
-        })?;
+        let loaded = reports.clone();
+        let read = move |load| drop(loaded.send(reader.run(load).map_or_else(Done::Failed, Done::Loaded)));
+        let reader = Pool::start("log-reader", READERS, read)?;
         let keeper = spawn("log-keeper", &reports, move |jobs, report| {
             let mut next_tick = Instant::now() + TICK;
             loop {
@@ -83,7 +88,7 @@ impl Workers for Threads {
         let Some(inboxes) = &self.inboxes else { return };
         match job {
             Job::Write(job) => drop(inboxes.writer.send(job)),
-            Job::Load(job) => drop(inboxes.reader.send(job)),
+            Job::Load(job) => inboxes.reader.submit(job),
             Job::Keep(job) => drop(inboxes.keeper.send(job)),
             Job::Reclaim(job) => drop(inboxes.compactor.send(job)),
         }
