@@ -52,7 +52,7 @@ pub enum Change {
     QueueRemoved(Arc<Queue>),
     /// A new binding.
     BindingAdded(Arc<Binding>),
-    /// A binding is gone.
+    /// A binding is gone. Unless this is its update's only change, one of its ends goes in the same update.
     BindingRemoved(Arc<Binding>),
     /// No batch is stamped below this index any more, so routers may forget what was removed at or below it.
     Horizon(CatalogIndex),
@@ -93,15 +93,13 @@ impl Update {
     /// Applied in order to an empty table, they allow routing as of any of their indexes. `None` for other updates.
     pub fn replay(&self) -> Option<Vec<Arc<Update>>> {
         let Snapshot { horizon, history, .. } = self.snapshot.as_ref()?;
-        let mut base: BTreeMap<_, _> = self.changes.iter().map(|change| (change.key(), change.clone())).collect();
-        for change in history.iter().flat_map(|update| &update.changes).rev() {
-            match change.replaced() {
-                _ if change.key() < (Kind::Exchange, 0) => None,
-                Some(earlier) => base.insert(change.key(), earlier),
-                None => base.remove(&change.key()),
-            };
-        }
-        let base = base.into_values().collect();
+        let undone = history.iter().flat_map(|update| &update.changes).rev().filter(|it| it.key().0 >= Kind::Exchange);
+        let mut earlier = BTreeMap::new();
+        earlier.extend(undone.map(|change| (change.key(), change.replaced())));
+        let unchanged = self.changes.iter().filter(|change| !earlier.contains_key(&change.key()));
+        let mut base: Vec<_> = unchanged.chain(earlier.values().flatten()).cloned().collect();
+        // Both parts are in order, so this only merges them.
+        base.sort_by_key(Change::key);
         Some(std::iter::once(Arc::new(Self::new(*horizon, base))).chain(history.iter().cloned()).collect())
     }
 }

@@ -1,6 +1,7 @@
 //! Routes a batch whose turn has come, and sends each part on its way.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use warren_catalog::{Change, Update};
 use warren_proto::parcel::{Deferred, Parcel, Publish, Relay, Routed, Settled, Share, Stamp, Unwanted};
@@ -34,7 +35,7 @@ impl Dispatcher {
     }
 
     /// Takes in an update, and gives the partitions that it has changed the server of.
-    pub(crate) fn apply(&mut self, update: &Update) -> Vec<PartitionId> {
+    pub(crate) fn apply(&mut self, update: &Arc<Update>) -> Vec<PartitionId> {
         self.routes.apply(update);
         if update.snapshot.is_some() {
             // The splitter remembers slots of the table that has just been replaced.

@@ -1,6 +1,7 @@
 //! The router's logic: admits batches in order, routes each as of its stamp, and sends the parts on.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use warren_catalog::Update;
 use warren_proto::flow::FLOW_IDLE_LIMIT;
@@ -44,7 +45,7 @@ impl Router {
     }
 
     /// Takes in the catalog's next update, and routes the batches that waited for it.
-    pub fn handle_update(&mut self, update: &Update, now: Timestamp, outlet: &mut impl Outlet) {
+    pub fn handle_update(&mut self, update: &Arc<Update>, now: Timestamp, outlet: &mut impl Outlet) {
         for partition in self.dispatcher.apply(update) {
             self.fail_flows_to(partition, outlet);
         }
@@ -167,6 +168,12 @@ impl Router {
             }
             flow.source.node != node
         });
+    }
+
+    /// Frees a little of what deletions have left behind, and says whether to call again soon.
+    #[inline]
+    pub fn tidy(&mut self) -> bool {
+        self.dispatcher.routes.forget_some()
     }
 
     /// When [`Self::handle_tick`] is next due.

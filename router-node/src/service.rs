@@ -59,6 +59,10 @@ pub async fn run(shard: Shard, inbox: Inbox, outbox: Outbox, catalog: Cursor) {
         if handled == MAX_ROUND {
             context.waker().wake_by_ref();
         }
+        if service.router.tidy() {
+            // This wakes the task again, but only after the shard has looked at its sockets.
+            let _ = pin!(tokio::task::yield_now()).poll(context);
+        }
         while let Some(due) = service.router.next_tick() {
             if timer_due.replace(due) != Some(due) {
                 timer.as_mut().reset(Instant::now() + due.since(now()));

@@ -68,7 +68,7 @@ impl Probe {
 
     /// Routes it by `definitions`: the exchanges and queues that it might reach, and then those exchanges' bindings.
     pub fn follow(&self, vhost: VhostId, definitions: Vec<Change>) -> Way {
-        let (update, mut routes) = (Update::new(CatalogIndex(1), definitions), Routes::default());
+        let (update, mut routes) = (Arc::new(Update::new(CatalogIndex(1), definitions)), Routes::default());
         routes.apply(&update);
         let (scope, record) = (Scope { vhost, at: update.index }, self.record());
 
@@ -79,9 +79,9 @@ impl Probe {
         let queues: Vec<_> = matcher.targets().iter().filter(is_queue).map(|target| target.queue).collect();
 
         let mut bindings = HashMap::<ExchangeId, Vec<_>>::default();
-        for change in update.changes {
+        for change in &update.changes {
             if let Change::BindingAdded(binding) = change {
-                bindings.entry(binding.source).or_default().push(binding);
+                bindings.entry(binding.source).or_default().push(binding.clone());
             }
         }
         let mut visits = Vec::new();

@@ -139,7 +139,7 @@ impl Matcher {
             match hit {
                 Hit::One(target) => targets.push(target),
                 Hit::Node(node) => {
-                    routes.links.as_of(&routes.trie.nodes[node].lists.queues, self.scope.at).for_each(|route| {
+                    routes.as_of(&routes.trie.nodes[node].lists.queues, self.scope.at).for_each(|route| {
                         if let Destination::Queue(queue) = route.destination {
                             targets.push(Target::of(routes, queue, self.scope.at));
                         }

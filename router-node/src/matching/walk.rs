@@ -99,10 +99,10 @@ impl Walk {
         let before = self.hits.len() + self.pending.len();
         for &node in nodes.iter() {
             let lists = &trie.nodes[node].lists;
-            if routes.links.as_of(&lists.queues, scope.at).next().is_some() {
+            if routes.as_of(&lists.queues, scope.at).next().is_some() {
                 self.hits.push(Hit::Node(node));
             }
-            routes.links.as_of(&lists.exchanges, scope.at).for_each(|route| {
+            routes.as_of(&lists.exchanges, scope.at).for_each(|route| {
                 if let Destination::Exchange(next) = route.destination {
                     self.pending.push(next);
                 }
@@ -115,7 +115,7 @@ impl Walk {
         let on = &exchange.definition.hash_on;
         self.read_properties |= *on != HashOn::RoutingKey;
         let lists = &routes.trie.nodes[exchange.root].lists;
-        let bound = routes.links.as_of(&lists.queues, scope.at).chain(routes.links.as_of(&lists.exchanges, scope.at));
+        let bound = routes.as_of(&lists.queues, scope.at).chain(routes.as_of(&lists.exchanges, scope.at));
         let candidates = bound.map(|route| match route.destination {
             Destination::Queue(queue) => (route.destination, routes.queues[queue].seed, route.weight),
             Destination::Exchange(next) => (route.destination, routes.exchanges[next].seed, route.weight),

@@ -73,7 +73,7 @@ pub(crate) struct Links {
 impl Links {
     /// The routes in `list` at an index. What was retired by then costs nothing to pass over.
     #[inline]
-    pub(crate) fn as_of(&self, list: &List, at: CatalogIndex) -> impl Iterator<Item = Route> {
+    pub(super) fn as_of(&self, list: &List, at: CatalogIndex) -> impl Iterator<Item = Route> {
         let retired_later = self.walk(list.retired).take_while(move |link| at < link.life.until);
         self.walk(list.present).chain(retired_later).filter(move |link| link.life.from <= at).map(|link| link.route)
     }

@@ -1,5 +1,6 @@
 //! The router's copy of the definitions, as of every index from the catalog's horizon to the latest.
 
+mod forgetting;
 mod links;
 mod named;
 mod trie;
@@ -11,12 +12,19 @@ use bytes::Bytes;
 use warren_catalog::{self as catalog, Binding, Change, ExchangeKind, Update};
 use warren_proto::{CatalogIndex, PartitionId, QueueId};
 
+#[cfg(test)]
+pub(crate) use self::forgetting::FORGOTTEN_AT_A_GO;
+use self::forgetting::Retired;
 pub(crate) use self::links::{Destination, Route};
-use self::links::{Link, Links};
+use self::links::{Link, Links, List};
 use self::named::{Named, Version};
 pub(crate) use self::trie::{Node, Step, Trie};
 use crate::arena::Slot;
 use crate::matching::{hash, headers, topic};
+
+/// A longer update deletes queues or exchanges with many bindings. Those are left hanging, where nothing follows them,
+/// and are taken down later and a few at a time. Tests use few bindings, and must meet both ways.
+const MAX_CHANGES_UNBOUND_AT_ONCE: usize = if cfg!(test) { 3 } else { 64 };
 
 pub(crate) type ExchangeSlot = Slot<Version<Exchange>>;
 pub(crate) type QueueSlot = Slot<Version<Queue>>;
@@ -66,25 +74,16 @@ impl Queue {
     }
 }
 
-/// Something that was removed, and is kept for batches stamped before that.
-enum Retired {
-    Exchange(ExchangeSlot),
-    Queue(QueueSlot),
-    /// The oldest partition that this queue has left.
-    Place(QueueSlot),
-    /// The oldest former alternate of this exchange.
-    Alternate(ExchangeSlot),
-    Link(Slot<Link>),
-}
-
 #[derive(Default)]
 pub(crate) struct Routes {
     pub(crate) exchanges: Named<Exchange>,
     pub(crate) queues: Named<Queue>,
     pub(crate) trie: Trie,
-    pub(crate) links: Links,
+    links: Links,
     /// In order of removal, so bindings come before their ends.
     retired: VecDeque<(CatalogIndex, Retired)>,
+    /// How many of those are [`Retired::Bindings`]. While there is none, no link leads to something that is gone.
+    hanging: usize,
     horizon: CatalogIndex,
     latest: Option<CatalogIndex>,
 }
@@ -100,7 +99,17 @@ impl Routes {
         self.horizon
     }
 
-    pub(crate) fn apply(&mut self, update: &Update) {
+    /// The routes in `list` at an index.
+    #[inline]
+    pub(crate) fn as_of(&self, list: &List, at: CatalogIndex) -> impl Iterator<Item = Route> {
+        let has_ended = move |destination| match destination {
+            Destination::Queue(queue) => self.queues.has_ended(queue, at),
+            Destination::Exchange(exchange) => self.exchanges.has_ended(exchange, at),
+        };
+        self.links.as_of(list, at).filter(move |route| self.hanging == 0 || !has_ended(route.destination))
+    }
+
+    pub(crate) fn apply(&mut self, update: &Arc<Update>) {
         match update.replay() {
             Some(updates) => {
                 *self = Self { horizon: updates.first().map_or(update.index, |base| base.index), ..Self::default() };
@@ -111,8 +120,15 @@ impl Routes {
         self.latest = Some(update.index);
     }
 
-    fn apply_changes(&mut self, update: &Update) {
+    fn apply_changes(&mut self, update: &Arc<Update>) {
         let at = update.index;
+        let is_unbinding = |change: &Change| matches!(change, Change::BindingRemoved(_));
+        let leaves_hanging =
+            update.changes.len() > MAX_CHANGES_UNBOUND_AT_ONCE && update.changes.iter().any(is_unbinding);
+        if leaves_hanging {
+            self.hanging += 1;
+            self.retired.push_back((at, Retired::Bindings { update: update.clone(), done: 0 }));
+        }
         for change in &update.changes {
             match change {
                 Change::ExchangeAdded(added) => {
@@ -135,8 +151,11 @@ impl Routes {
                     self.retired.extend(self.queues.retire(removed.id.0, at).map(|queue| (at, Retired::Queue(queue))));
                 }
                 Change::BindingAdded(binding) => self.bind(binding, at),
-                Change::BindingRemoved(binding) => self.unbind(binding, at),
-                Change::Horizon(horizon) => self.forget_through(*horizon),
+                Change::BindingRemoved(_) if leaves_hanging => {}
+                Change::BindingRemoved(binding) => {
+                    self.unbind(binding, at, |routes, link| routes.retired.push_back((at, Retired::Link(link))));
+                }
+                Change::Horizon(horizon) => self.horizon = self.horizon.max(*horizon),
                 Change::VhostSet(_) | Change::VhostRemoved(_) | Change::UserSet(_) | Change::UserRemoved(_) => {}
                 Change::SettingSet(..) | Change::SettingRemoved(..) => {}
                 Change::NodeSet(_) | Change::NodeRemoved(_) | Change::PartitionSet(_) => {}
@@ -171,12 +190,14 @@ impl Routes {
         }
     }
 
-    fn unbind(&mut self, binding: &Binding, at: CatalogIndex) {
+    /// `retired` is told of each link that this leaves with no binding.
+    fn unbind(&mut self, binding: &Binding, at: CatalogIndex, retired: impl Fn(&mut Self, Slot<Link>)) {
         let Some((root, paths)) = self.resolve(binding) else { return };
         for path in paths {
             let Some(node) = self.trie.find(root.node, &path) else { continue };
-            let link = self.links.unbind(&mut self.trie.nodes, Route { node, ..root }, at);
-            self.retired.extend(link.map(|link| (at, Retired::Link(link))));
+            if let Some(link) = self.links.unbind(&mut self.trie.nodes, Route { node, ..root }, at) {
+                retired(self, link);
+            }
         }
     }
 
@@ -195,22 +216,6 @@ impl Routes {
             ExchangeKind::ConsistentHash => (vec![Vec::new()], binding.weight()?),
         };
         Some((Route { node: source.root, destination, weight }, paths))
-    }
-
-    fn forget_through(&mut self, horizon: CatalogIndex) {
-        self.horizon = self.horizon.max(horizon);
-        while let Some((_, retired)) = self.retired.pop_front_if(|(removed, _)| *removed <= horizon) {
-            match retired {
-                Retired::Exchange(slot) => self.trie.remove_root(self.exchanges.forget(slot).root),
-                Retired::Queue(slot) => _ = self.queues.forget(slot),
-                Retired::Place(slot) => _ = self.queues.get_mut(slot).left.remove(0),
-                Retired::Alternate(slot) => _ = self.exchanges.get_mut(slot).former_alternates.remove(0),
-                Retired::Link(slot) => {
-                    let node = self.links.forget(&mut self.trie.nodes, slot);
-                    self.trie.trim(node);
-                }
-            }
-        }
     }
 
     /// How many things are held, in all tables together.

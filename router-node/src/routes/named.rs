@@ -12,6 +12,7 @@ use crate::arena::{Arena, Lookup, Slot};
 
 /// One bearer of a name. Those that bore the same name are linked, in order of age.
 pub(crate) struct Version<T> {
+    id: u64,
     vhost: VhostId,
     name: Box<[u8]>,
     life: Life,
@@ -24,8 +25,8 @@ pub(crate) struct Named<T> {
     versions: Arena<Version<T>>,
     /// The newest bearer of each name.
     newest: Lookup<Version<T>>,
-    /// Those that exist now, by their id in the catalog.
-    present: HashMap<u64, Slot<Version<T>>>,
+    /// By their id in the catalog, until they are forgotten.
+    ids: HashMap<u64, Slot<Version<T>>>,
     hasher: RandomState,
 }
 
@@ -34,7 +35,7 @@ impl<T> Default for Named<T> {
         Self {
             versions: Arena::default(),
             newest: Lookup::default(),
-            present: HashMap::default(),
+            ids: HashMap::default(),
             hasher: RandomState::default(),
         }
     }
@@ -56,7 +57,12 @@ impl<T> Named<T> {
     }
 
     pub(super) fn by_id(&self, id: u64) -> Option<Slot<Version<T>>> {
-        self.present.get(&id).copied()
+        self.ids.get(&id).copied()
+    }
+
+    #[inline]
+    pub(super) fn has_ended(&self, slot: Slot<Version<T>>, at: CatalogIndex) -> bool {
+        self.versions[slot].life.until <= at
     }
 
     pub(super) fn get_mut(&mut self, slot: Slot<Version<T>>) -> &mut T {
@@ -67,18 +73,18 @@ impl<T> Named<T> {
         let hash = self.hasher.hash_one((vhost, name));
         let older = self.newest.find(hash, |slot| self.is_named(slot, vhost, name));
         let life = Life::starting(at);
-        let slot = self.versions.insert(Version { vhost, name: name.into(), life, older, newer: None, value });
+        let slot = self.versions.insert(Version { id, vhost, name: name.into(), life, older, newer: None, value });
         if let Some(older) = older {
             self.versions[older].newer = Some(slot);
             self.newest.remove(hash, older);
         }
         self.newest.insert(hash, slot);
-        self.present.insert(id, slot);
+        self.ids.insert(id, slot);
     }
 
     /// Ends a life. The version is still found as of earlier indexes, until it is forgotten.
     pub(super) fn retire(&mut self, id: u64, at: CatalogIndex) -> Option<Slot<Version<T>>> {
-        let slot = self.present.remove(&id)?;
+        let slot = self.by_id(id)?;
         self.versions[slot].life.until = at;
         Some(slot)
     }
@@ -86,6 +92,7 @@ impl<T> Named<T> {
     /// Drops a retired version, which must be the oldest of its name.
     pub(super) fn forget(&mut self, slot: Slot<Version<T>>) -> T {
         let version = self.versions.remove(slot);
+        self.ids.remove(&version.id);
         match version.newer {
             Some(newer) => self.versions[newer].older = None,
             None => self.newest.remove(self.hasher.hash_one((version.vhost, &*version.name)), slot),
@@ -95,7 +102,7 @@ impl<T> Named<T> {
 
     #[cfg(test)]
     pub(super) fn entries(&self) -> usize {
-        self.versions.len() + self.newest.len() + self.present.len()
+        self.versions.len() + self.newest.len() + self.ids.len()
     }
 }
 

@@ -170,7 +170,7 @@ fn a_snapshot_replaces_the_definitions_and_routes_as_of_its_history() {
     let (horizon, index) = (CatalogIndex(50), CatalogIndex(51));
     let history = vec![Arc::new(Update::new(index, vec![Change::QueueRemoved(rig.queues[1].clone())]))];
     let snapshot = Some(Snapshot { horizon, history, ..Snapshot::default() });
-    rig.router.handle_update(&Update { index, changes: placement(), snapshot }, rig.now, &mut rig.wires);
+    rig.router.handle_update(&Update { index, changes: placement(), snapshot }.into(), rig.now, &mut rig.wires);
 
     let both = batch(&[message("", "a"), message("", "b")]);
     let sent = [CatalogIndex(49), horizon, index].map(|at| rig.send_as_of(at, both.clone()));

@@ -1,6 +1,7 @@
 //! Tests drive a [`Router`] as its service would, and look only at the parcels that it sends.
 
 mod dead_letters;
+mod deletions;
 mod exchanges;
 mod explanations;
 mod flows;
@@ -85,7 +86,8 @@ impl Rig {
 
     fn update(&mut self, changes: Vec<Change>) {
         self.index.0 += 1;
-        self.router.handle_update(&Update::new(self.index, changes), self.now, &mut self.wires);
+        self.router.handle_update(&Update::new(self.index, changes).into(), self.now, &mut self.wires);
+        self.router.tidy();
     }
 
     fn next_id(&mut self) -> u64 {

@@ -189,6 +189,7 @@ proptest! {
         }
         model.ends().into_iter().for_each(|end| rig.update(model.remove(end)));
         rig.update(vec![Change::Horizon(rig.index)]);
+        while rig.router.tidy() {}
         prop_assert_eq!(rig.router.definition_entries(), 0);
     }
 }
