@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use foldhash::HashMap;
+use warren_access::Attempt;
 use warren_catalog::{Definitions, Queue, Request};
 use warren_proto::parcel::{Command, Operation, Outcome, Parcel};
 use warren_proto::{
@@ -14,9 +15,11 @@ use warren_proto::{
 use warren_runtime::Budget;
 
 use crate::Config;
+use crate::census::Census;
 use crate::consumer::{Bond, Consumer};
 use crate::limits::{MAX_MESSAGE_BYTES, MAX_WINDOW_BYTES, MIN_WINDOW_BYTES};
 use crate::network::Network;
+use crate::permits::Permits;
 use crate::registry::Registry;
 use crate::sieve::Sieve;
 use crate::uncommitted::{Settlement, Uncommitted};
@@ -43,6 +46,8 @@ pub enum Effect {
     Send(Address, Parcel),
     /// Submit a request to the catalog, and hand back its verdict once the front has caught up with the feed.
     Submit(Ticket, Request),
+    /// Have a login checked, and hand the verdict to [`crate::Front::handle_login`].
+    CheckLogin(ConnectionId, Box<Attempt>),
     /// The connection's [`crate::Needs`] have changed. It is not woken again until they have been asked for.
     Wake(ConnectionId),
 }
@@ -60,6 +65,8 @@ pub struct Seat {
     pub budget: Budget,
     /// Counts the node's half-received messages and open transactions. Its own limit means nothing.
     pub unfinished: Budget,
+    /// Counts the node's connections and channels.
+    pub census: Census,
     /// Secret randomness, from which it makes names that cannot be guessed.
     pub seed: u128,
 }
@@ -97,6 +104,7 @@ pub(crate) struct Hub {
     pub set_aside: Budget,
     pub network: Network,
     pub sieve: Sieve,
+    pub permits: Permits,
     pub uncommitted: Uncommitted,
     /// Every front is known to have the changes up to this index.
     pub confirmed: CatalogIndex,
@@ -113,6 +121,7 @@ impl Hub {
         Self {
             router_turns: usize::from(seat.shard) + usize::from(seat.node.0 as u16),
             set_aside: Budget::new(seat.budget.limit_bytes() / 2 / usize::from(seat.shards.max(1))),
+            permits: Permits::new(seat.seed as u64),
             config,
             seat,
             now,

@@ -5,6 +5,7 @@
 //! [`Front`] is one shard's whole state. It does no I/O and reads no clock: bytes, parcels, catalog verdicts and the
 //! time go in, and bytes and [`Effect`]s come out. [`run`] drives it, with one light task for each connection.
 
+mod census;
 mod channel;
 mod config;
 mod connection;
@@ -16,11 +17,13 @@ mod front;
 mod hub;
 pub mod limits;
 mod network;
+mod permits;
 mod registry;
 mod reply_flows;
 mod sieve;
 mod uncommitted;
 
+pub use census::Census;
 pub use config::{Config, Placement};
 pub use connection::Needs;
 pub use driver::{Acceptor, Door, entrance, run};

@@ -11,6 +11,9 @@ use crate::error::{Context, Error};
 /// Warren's own variables come before RabbitMQ's.
 const PREFIXES: [&str; 2] = ["WARREN", "RABBITMQ"];
 
+/// The name and password of the first user, where only the vhost is given.
+const GUEST: &str = "guest";
+
 type Environment<'a> = &'a dyn Fn(&str) -> Result<String, VarError>;
 
 pub(crate) fn from_environment() -> Result<Option<FirstUser>, Error> {
@@ -29,10 +32,12 @@ pub(crate) fn read_line(path: &Path) -> Result<String, Error> {
 }
 
 fn login(environment: Environment) -> Result<Option<FirstUser>, Error> {
+    let vhost = setting("VHOST", environment)?;
     match (setting("USER", environment)?, setting("PASS", environment)?) {
+        (None, None) if vhost.is_some() => Ok(Some(FirstUser { name: GUEST.into(), password: GUEST.into(), vhost })),
         (Some(_), None) => Err(Error("the first user has no password; set WARREN_DEFAULT_PASS too".into())),
         (None, Some(_)) => Err(Error("the first user has no name; set WARREN_DEFAULT_USER too".into())),
-        (name, password) => Ok(name.zip(password).map(|(name, password)| FirstUser { name, password, vhost: None })),
+        (name, password) => Ok(name.zip(password).map(|(name, password)| FirstUser { name, password, vhost })),
     }
 }
 
@@ -63,7 +68,8 @@ mod tests {
     fn read(variables: &str) -> String {
         let find = |name: &str| variables.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
         match login(&|name| find(name).map(String::from).ok_or(VarError::NotPresent)) {
-            Ok(Some(FirstUser { name, password, .. })) => format!("{name}:{password}"),
+            Ok(Some(FirstUser { name, password, vhost: None })) => format!("{name}:{password}"),
+            Ok(Some(FirstUser { name, password, vhost: Some(vhost) })) => format!("{name}:{password} in {vhost}"),
             Ok(None) => "nobody".into(),
             Err(error) => error.0,
         }
@@ -80,6 +86,7 @@ mod tests {
         assert!(read(&format!("{from_file} WARREN_DEFAULT_PASS=x")).starts_with("both WARREN_DEFAULT_PASS and"));
         assert_eq!(read("WARREN_DEFAULT_USER= WARREN_DEFAULT_PASS="), "nobody");
         assert_eq!(read("RABBITMQ_DEFAULT_USER=bo RABBITMQ_DEFAULT_PASS=x WARREN_DEFAULT_PASS=y"), "bo:y");
+        assert_eq!(read("RABBITMQ_DEFAULT_VHOST=shop"), "guest:guest in shop");
         assert!(read("RABBITMQ_DEFAULT_USER=bo").contains("no password"));
         assert!(read("WARREN_DEFAULT_PASS=x").contains("no name"));
     }

@@ -1,6 +1,6 @@
 //! The file that holds a cluster's secret.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -9,10 +9,9 @@ use warren_transport::ClusterKey;
 
 use crate::error::{Context, Error};
 
-/// The key for the secret in this file. White space around it does not count, so an editor's last newline is harmless.
+/// The key for the secret in this file, which follows the file as it changes.
 pub(crate) fn read(path: &Path) -> Result<ClusterKey, Error> {
-    let secret = fs::read(path).context(format_args!("cannot read the secret file {}", path.display()))?;
-    ClusterKey::from_secret(secret.trim_ascii()).context(path.display())
+    ClusterKey::from_file(path).map_err(Error)
 }
 
 /// Writes a random secret that only its owner can read, unless the file exists. Says whether it did.
@@ -37,6 +36,7 @@ pub(crate) fn write_if_missing(path: &Path, text: &str) -> Result<bool, Error> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use warren_amqp::ChannelCode;
 use warren_amqp::protocol::{AMQPClass, exchange, queue};
 use warren_amqp::types::ShortString;
-use warren_catalog::{Bind, DeclareExchange, DeclareQueue, Queue, QueueKind, Request, Target, strip_name};
+use warren_catalog::{Access, Bind, DeclareExchange, DeclareQueue, Queue, QueueKind, Request, Target, strip_name};
 use warren_proto::parcel::Operation;
 use warren_proto::reply_to::PSEUDO_QUEUE;
 use warren_proto::table::Table;
@@ -36,11 +36,15 @@ impl Scope<'_> {
             self.hub.definitions.find_exchange(vhost, &name)?;
             return self.answer_from_view(nowait, ok);
         }
-        let (kind, arguments) = (bytes(&declare.kind), Bytes::copy_from_slice(arguments.bytes()));
+        self.permit_configuring_exchange(&name)?;
+        let (kind, table, arguments) = (bytes(&declare.kind), arguments, Bytes::copy_from_slice(arguments.bytes()));
         let request = DeclareExchange { vhost, name, kind, durable, auto_delete, internal, arguments };
         match self.hub.definitions.check_declare_exchange(&request)? {
             Some(_) => self.answer_from_view(nowait, ok),
-            None => self.submit(Request::DeclareExchange(request), answer(nowait, ok)),
+            None => {
+                self.permit_alternate(&request.name, table)?;
+                self.submit(Request::DeclareExchange(request), answer(nowait, ok))
+            }
         }
     }
 
@@ -48,7 +52,9 @@ impl Scope<'_> {
         let exchange::Delete { if_unused, nowait, .. } = *delete;
         let (vhost, name, ok) =
             (self.client.vhost(), bytes(&delete.exchange), method!(exchange::DeleteOk {}, Exchange));
-        match self.hub.definitions.check_delete_exchange(vhost, &name)? {
+        let found = self.hub.definitions.check_delete_exchange(vhost, &name)?;
+        self.permit_configuring_exchange(&name)?;
+        match found {
             Some(_) => self.submit(Request::DeleteExchange { vhost, name, if_unused }, answer(nowait, ok)),
             None => self.answer_from_view(nowait, ok),
         }
@@ -63,12 +69,14 @@ impl Scope<'_> {
     pub(super) fn bind_exchange(&mut self, bind: &exchange::Bind, arguments: Table<'_>) -> Step {
         let destination = Target::Exchange(bytes(&bind.destination));
         let binding = self.binding(&bind.source, destination, bytes(&bind.routing_key), arguments);
+        self.permit_bind(&binding)?;
         self.submit(Request::Bind(binding), answer(bind.nowait, method!(exchange::BindOk {}, Exchange)))
     }
 
     pub(super) fn unbind_exchange(&mut self, unbind: &exchange::Unbind, arguments: Table<'_>) -> Step {
         let destination = Target::Exchange(bytes(&unbind.destination));
         let binding = self.binding(&unbind.source, destination, bytes(&unbind.routing_key), arguments);
+        self.permit_unbind(&binding)?;
         self.submit(Request::Unbind(binding), answer(unbind.nowait, method!(exchange::UnbindOk {}, Exchange)))
     }
 
@@ -82,12 +90,14 @@ impl Scope<'_> {
     pub(super) fn bind_queue(&mut self, bind: &queue::Bind, arguments: Table<'_>) -> Step {
         let (destination, key) = self.queue_and_key(&bind.queue, &bind.routing_key)?;
         let binding = self.binding(&bind.exchange, destination, key, arguments);
+        self.permit_bind(&binding)?;
         self.submit(Request::Bind(binding), answer(bind.nowait, method!(queue::BindOk {}, Queue)))
     }
 
     pub(super) fn unbind_queue(&mut self, unbind: &queue::Unbind, arguments: Table<'_>) -> Step {
         let (destination, key) = self.queue_and_key(&unbind.queue, &unbind.routing_key)?;
         let binding = self.binding(&unbind.exchange, destination, key, arguments);
+        self.permit_unbind(&binding)?;
         self.submit(Request::Unbind(binding), answer(false, method!(queue::UnbindOk {}, Queue)))
     }
 
@@ -103,6 +113,7 @@ impl Scope<'_> {
     /// the name exactly, where other methods strip line ends from it.
     pub(super) fn find_queue(&self, name: &ShortString) -> Result<Arc<Queue>, Fault> {
         let (definitions, vhost, name) = (&self.hub.definitions, self.client.vhost(), self.queue_name(name)?);
+        self.permit_queue(Access::Read, name)?;
         let queue =
             definitions.queue(vhost, name).ok_or_else(|| definitions.queue_resource(vhost, name).not_found())?;
         definitions.check_access(queue, self.client.owner)?;
@@ -122,7 +133,8 @@ impl Scope<'_> {
         }
         let server_named = name.is_empty();
         let name = if server_named { self.hub.random_name("amq.gen-").into() } else { name };
-        let (arguments, shard) = (Bytes::copy_from_slice(arguments.bytes()), self.hub.seat.shard);
+        self.permit_queue(Access::Configure, &name)?;
+        let (table, arguments, shard) = (arguments, Bytes::copy_from_slice(arguments.bytes()), self.hub.seat.shard);
         let vhost_name = self.hub.definitions.vhost_name(vhost).map_or(&[][..], |name| name);
         let candidates = self.hub.config.placement.candidates(vhost_name, &name);
         let request = DeclareQueue {
@@ -140,6 +152,7 @@ impl Scope<'_> {
         match self.hub.definitions.check_declare_queue(&request)?.cloned() {
             Some(queue) => self.confirm_view(nowait).unwrap_or_else(|| self.count(&queue, nowait, false)),
             None => {
+                self.permit_dead_letters(&request.name, table)?;
                 self.client.owns_queues |= exclusive;
                 self.submit(Request::DeclareQueue(request), OnVerdict::DeclareQueue { nowait })
             }
@@ -173,6 +186,7 @@ impl Scope<'_> {
         let queue::Delete { if_unused, if_empty, nowait, .. } = *delete;
         let nothing_removed = method!(queue::DeleteOk { message_count: 0 }, Queue);
         let name = strip_name(self.queue_name(&delete.queue)?);
+        self.permit_queue(Access::Configure, &name)?;
         let Some(queue) = self.hub.definitions.queue(self.client.vhost(), &name).cloned() else {
             return self.answer_from_view(nowait, nothing_removed);
         };

@@ -39,6 +39,7 @@ impl Scope<'_> {
         let Method::Other { method: AMQPClass::Channel(channel::AMQPMethod::Open(_)), .. } = method else {
             return Err(Fault::new(ConnectionCode::ChannelError, "expected 'channel.open'"));
         };
+        self.channel.entry = self.client.count_channel(self.hub)?;
         self.channel.state = State::Open;
         self.answer(false, method!(channel::OpenOk {}, Channel))
     }

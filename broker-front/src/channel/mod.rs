@@ -17,6 +17,7 @@ mod direct_reply;
 mod held;
 mod incoming;
 mod methods;
+mod permit;
 mod prefetch;
 mod publish;
 mod reattach;
@@ -39,6 +40,7 @@ use self::incoming::Incoming;
 use self::prefetch::Prefetch;
 use self::unacked::Unacked;
 use self::waiting::{Awaiting, Pending, Step};
+use crate::census::Entry;
 use crate::connection::Client;
 use crate::fault::Fault;
 use crate::hub::{Hub, Place};
@@ -56,6 +58,8 @@ enum State {
 pub(crate) struct Channel {
     number: u16,
     state: State,
+    /// Its place in its user's count, while it is open.
+    entry: Option<Entry>,
     /// The method that has begun and not finished.
     pending: Option<Pending>,
     /// The frames that came after it.

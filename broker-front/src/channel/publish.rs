@@ -3,7 +3,7 @@
 use std::num::IntErrorKind;
 
 use warren_amqp::{ChannelCode, Publish, WholePublish};
-use warren_catalog::MAX_TTL_MS;
+use warren_catalog::{Access, MAX_TTL_MS};
 use warren_proto::properties::{BadCopies, Properties};
 use warren_proto::record::{Flags, Record};
 use warren_proto::reply_to::PSEUDO_QUEUE;
@@ -69,8 +69,11 @@ impl Scope<'_> {
             }
             record.ttl_ms = properties.expiration.map(parse_expiration).transpose()?;
             let copies = properties.has_copies().map_err(bad_copies)?;
+            if copies {
+                self.permit_copies(publish, properties.headers.unwrap_or_default())?;
+            }
             if let Some(claimed) = properties.user_id.filter(|&claimed| claimed != self.client.user) {
-                return Err(wrong_user(claimed, &self.client.user));
+                self.permit_impersonation(claimed)?;
             }
             record.flags =
                 record.flags | flag(Flags::PERSISTENT, properties.is_persistent()) | flag(Flags::COPIES, copies);
@@ -79,25 +82,35 @@ impl Scope<'_> {
         Ok(Record { properties: encoded, ..record })
     }
 
-    /// Looks the exchange up, unless the last publish named it too and the definitions have not changed since.
+    /// Looks the exchange up, unless the last publish named it too and the definitions have not changed since. Then
+    /// checks the key, if the user's keys are limited there.
     #[inline(always)]
     pub(super) fn check_exchange(&mut self, publish: Publish<'_>) -> Result<(), Fault> {
         let (name, index) = &self.client.publisher.checked;
-        if *index == self.hub.definitions.index() && !name.is_empty() && publish.address.starts_with(name) {
+        if *index != self.hub.definitions.index() || name.is_empty() || !publish.address.starts_with(name) {
+            self.look_up_exchange(publish)?;
+        }
+        if self.client.publisher.key_rule.is_none() {
             return Ok(());
         }
-        self.look_up_exchange(publish)
+        let key = publish.address.get(self.client.publisher.checked.0.len() + 1..);
+        self.permit_key(publish, key.unwrap_or_default())
     }
 
     fn look_up_exchange(&mut self, publish: Publish<'_>) -> Result<(), Fault> {
         let (definitions, vhost, name) = (&self.hub.definitions, self.client.vhost(), publish.exchange());
         let resource = || definitions.exchange_resource(vhost, name);
-        if definitions.exchange(vhost, name).ok_or_else(|| resource().not_found())?.internal {
+        let Some(exchange) = definitions.exchange(vhost, name) else {
+            return self.permit_exchange(Access::Write, name).and_then(|()| Err(resource().not_found().into()));
+        };
+        let key_rule = self.hub.permits.check_exchange(definitions, self.client.writer(), exchange)?;
+        if exchange.internal {
             return Err(Fault::new(
                 ChannelCode::AccessRefused,
                 format_args!("cannot publish to internal {}", resource()),
             ));
         }
+        self.client.publisher.key_rule = key_rule;
         let (checked, index) = &mut self.client.publisher.checked;
         publish.address[..=name.len()].clone_into(checked);
         *index = definitions.index();
@@ -108,12 +121,6 @@ impl Scope<'_> {
 #[cold]
 fn too_large(size: u64, limit: usize) -> Fault {
     Fault::precondition(format_args!("message size {size} is larger than configured max size {limit}"))
-}
-
-#[cold]
-fn wrong_user(claimed: &[u8], user: &[u8]) -> Fault {
-    let (claimed, user) = (text(claimed), text(user));
-    Fault::precondition(format_args!("user_id property set to '{claimed}' but authenticated user was '{user}'"))
 }
 
 #[cold]

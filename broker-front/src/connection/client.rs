@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use bytes::Bytes;
+use warren_access::Origin;
 use warren_amqp::protocol::AMQPClass;
 use warren_amqp::{FRAME_OVERHEAD_BYTES, write_method};
 use warren_catalog::Owner;
@@ -10,6 +11,7 @@ use warren_proto::{FlowId, Timestamp, VhostId};
 use warren_runtime::Charge;
 
 use super::ending::Ending;
+use super::login::Login;
 use super::output::Output;
 use super::publisher::Publisher;
 use super::timers::{Pressure, Pulse};
@@ -30,6 +32,8 @@ pub(super) enum Phase {
     Greeting(Vec<u8>),
     /// `connection.start-ok`.
     Starting,
+    /// Nothing, until its login has been checked. This came in the same read, and waits.
+    Verifying(Vec<u8>),
     /// `connection.tune-ok`.
     Tuning,
     /// `connection.open`.
@@ -59,6 +63,8 @@ pub(crate) struct Client {
     pub id: ConnectionId,
     pub owner: Owner,
     pub peer: SocketAddr,
+    pub origin: Origin,
+    pub login: Login,
     pub user: Bytes,
     pub capabilities: Capabilities,
     /// As in RabbitMQ, a frame's payload may be this large, though the protocol counts the whole frame.
@@ -89,11 +95,13 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(super) fn new(id: ConnectionId, flow: FlowId, peer: SocketAddr, hub: &Hub) -> Self {
+    pub(super) fn new(id: ConnectionId, flow: FlowId, origin: Origin, hub: &Hub) -> Self {
         Self {
             id,
             owner: Owner { session: flow.session, connection: flow.serial },
-            peer,
+            peer: origin.peer,
+            origin,
+            login: Login::default(),
             user: Bytes::new(),
             capabilities: Capabilities::default(),
             frame_max: MAX_HANDSHAKE_FRAME_BYTES,
@@ -183,6 +191,10 @@ impl Client {
     pub(super) fn read_bytes(&self, hub: &Hub) -> usize {
         if self.is_ending() {
             READ_BYTES
+        } else if matches!(self.phase, Phase::Verifying(_)) {
+            0
+        } else if self.login.user_id.is_none() && hub.leased {
+            MAX_HANDSHAKE_FRAME_BYTES
         } else if self.window_room(hub) == 0 || self.held_bytes >= MAX_HELD_BYTES || self.is_congested() {
             0
         } else {

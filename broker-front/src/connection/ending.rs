@@ -74,6 +74,8 @@ impl Client {
     fn end(&mut self, farewell: Farewell) {
         if !self.is_ending() {
             self.phase = Phase::Ending(Ending { stage: Stage::Begun, farewell });
+            // A client that has closed one connection may open the next at once.
+            self.login.entries = None;
         }
     }
 
@@ -117,10 +119,15 @@ impl Client {
     pub fn abort(&mut self, hub: &mut Hub, fault: &Fault) {
         if self.is_listening() {
             tracing::warn!(peer = %self.peer, "closing a connection: {fault}");
-            self.send(0, fault.to_close());
-            self.end_silently();
-            self.hang_up_within(hub, CLOSE_TIMEOUT);
+            self.close_with(hub, fault);
         }
+    }
+
+    /// The same, with nothing in the log.
+    pub(super) fn close_with(&mut self, hub: &mut Hub, fault: &Fault) {
+        self.send(0, fault.to_close());
+        self.end_silently();
+        self.hang_up_within(hub, CLOSE_TIMEOUT);
     }
 
     /// Closes a connection whose `close-ok` could not be recognised.

@@ -6,12 +6,11 @@ use warren_amqp::protocol::AMQPClass;
 use warren_amqp::protocol::connection::{self, AMQPMethod};
 use warren_amqp::types::{AMQPValue, FieldTable};
 use warren_amqp::{ConnectionCode, MIN_FRAME_BYTES, Method, MethodId, PROTOCOL_HEADER, write_method};
-use warren_proto::table::{Table, Value};
 
-use super::client::{Capabilities, Client, Phase};
+use super::client::{Client, Phase};
 use crate::fault::{Fault, text};
 use crate::hub::Hub;
-use crate::limits::{HEARTBEAT_SECONDS, MAX_CHANNELS, MAX_FRAME_BYTES};
+use crate::limits::{MAX_CHANNELS, MAX_FRAME_BYTES};
 
 /// How older clients spell version 0-9.
 const OLD_PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x01\x01\x00\x09";
@@ -28,8 +27,10 @@ const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
 ];
 
-/// The `connection.start` frame, which is the same for everyone.
-static START: LazyLock<Vec<u8>> = LazyLock::new(|| {
+/// The `connection.start` frame, and that for clients whose origin may say who they are.
+static START: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| ["PLAIN AMQPLAIN", "PLAIN AMQPLAIN EXTERNAL"].map(start));
+
+fn start(mechanisms: &str) -> Vec<u8> {
     let (mut capabilities, mut server_properties) = (FieldTable::default(), FieldTable::default());
     for name in CAPABILITIES {
         capabilities.insert(name.into(), AMQPValue::Boolean(true));
@@ -45,12 +46,12 @@ static START: LazyLock<Vec<u8>> = LazyLock::new(|| {
     ] {
         server_properties.insert(name.into(), AMQPValue::LongString(value.into()));
     }
-    let (mechanisms, locales) = ("PLAIN AMQPLAIN".into(), "en_US".into());
+    let (mechanisms, locales) = (mechanisms.into(), "en_US".into());
     let start = connection::Start { version_major: 0, version_minor: 9, server_properties, mechanisms, locales };
     let mut frame = Vec::new();
     write_method(0, AMQPClass::Connection(AMQPMethod::Start(start)), &mut frame).expect("a fixed, valid method");
     frame
-});
+}
 
 impl Client {
     /// Takes the protocol header from the start of `input`, if it is still to come.
@@ -61,7 +62,8 @@ impl Client {
         (part, *input) = input.split_at(input.len().min(PROTOCOL_HEADER.len() - header.len()));
         header.extend_from_slice(part);
         if *header == PROTOCOL_HEADER || *header == OLD_PROTOCOL_HEADER {
-            self.output.buffer().extend_from_slice(&START);
+            let start = &START[usize::from(self.is_offered_external())];
+            self.output.buffer().extend_from_slice(start);
             self.phase = Phase::Starting;
         } else if header.len() == PROTOCOL_HEADER.len() {
             tracing::warn!(peer = %self.peer, "refused a connection that began with \"{}\"", header.escape_ascii());
@@ -84,7 +86,6 @@ impl Client {
             Err(error) => return Err(Fault::syntax(error).during(id)),
         };
         match (method, &self.phase) {
-            // A refused login names no method.
             (AMQPMethod::StartOk(start), Phase::Starting) => self.log_in(hub, &start, table)?,
             (AMQPMethod::TuneOk(tune), Phase::Tuning) => self.tune(hub, &tune),
             (AMQPMethod::Open(open), Phase::Opening) => self.open(hub, &open).map_err(|fault| fault.during(id))?,
@@ -95,52 +96,6 @@ impl Client {
             _ => return Err(unexpected().during(id)),
         }
         Ok(())
-    }
-
-    fn log_in(&mut self, hub: &Hub, start: &connection::StartOk, properties: &[u8]) -> Result<(), Fault> {
-        let capabilities = match Table::parse(properties).map_err(Fault::syntax)?.get("capabilities") {
-            Some(Value::Table(capabilities)) => capabilities,
-            _ => Table::EMPTY,
-        };
-        let can = |name: &str| capabilities.get(name) == Some(Value::Bool(true));
-        self.capabilities =
-            Capabilities { cancel_notify: can("consumer_cancel_notify"), blocked: can("connection.blocked") };
-
-        let (mechanism, response) = (start.mechanism.as_str(), start.response.as_bytes());
-        let credentials = match mechanism {
-            "PLAIN" => plain(response),
-            "AMQPLAIN" => amqplain(response),
-            _ => {
-                let detail = format_args!("unknown authentication mechanism '{mechanism}'");
-                return Err(Fault::new(ConnectionCode::CommandInvalid, detail));
-            }
-        };
-        let (name, password) = credentials.unwrap_or_default();
-        let why = match hub
-            .definitions
-            .user(name)
-            .filter(|user| user.password.as_ref().is_some_and(|hash| hash.verify(password)))
-        {
-            Some(user) if user.loopback_only && !self.peer.ip().to_canonical().is_loopback() => {
-                "this user may connect from loopback only"
-            }
-            Some(user) => {
-                (self.user, self.phase) = (user.name.clone(), Phase::Tuning);
-                let (channel_max, frame_max, heartbeat) = (MAX_CHANNELS, MAX_FRAME_BYTES as u32, HEARTBEAT_SECONDS);
-                self.tell(AMQPMethod::Tune(connection::Tune { channel_max, frame_max, heartbeat }));
-                return Ok(());
-            }
-            None if credentials.is_none() => "the credentials are malformed",
-            None => "wrong user or password",
-        };
-        tracing::warn!(peer = %self.peer, user = ?text(name), "refused a login: {why}");
-        if !can("authentication_failure_close") {
-            self.hang_up();
-        }
-        let detail = format_args!(
-            "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
-        );
-        Err(Fault::new(ConnectionCode::AccessRefused, detail))
     }
 
     /// The protocol says to answer values beyond the offer by closing the socket, with no method.
@@ -160,23 +115,10 @@ impl Client {
 
     fn open(&mut self, hub: &Hub, open: &connection::Open) -> Result<(), Fault> {
         let name = open.virtual_host.as_str();
-        let missing = || Fault::new(ConnectionCode::NotAllowed, format_args!("vhost {name} not found"));
-        self.publisher.vhost = hub.definitions.vhost(name.as_bytes()).ok_or_else(missing)?.id;
+        self.publisher.vhost = self.enter(hub, name)?;
         (self.phase, self.hang_up_at) = (Phase::Open, None);
         self.tell(AMQPMethod::OpenOk(Default::default()));
         tracing::debug!(peer = %self.peer, user = ?text(&self.user), vhost = ?name, "opened a connection");
         Ok(())
     }
-}
-
-/// The user and password of a SASL PLAIN response, which follow an identity to act as. That one is not used.
-fn plain(response: &[u8]) -> Option<(&[u8], &[u8])> {
-    let mut parts = response.splitn(3, |&byte| byte == 0).skip(1);
-    parts.next().zip(parts.next())
-}
-
-/// The user and password of an AMQPLAIN response: a field table with no size in front.
-fn amqplain(response: &[u8]) -> Option<(&[u8], &[u8])> {
-    let table = Table::parse(response).ok()?;
-    table.get("LOGIN")?.as_string().zip(table.get("PASSWORD")?.as_string())
 }

@@ -4,6 +4,7 @@ mod client;
 mod confirms;
 mod ending;
 mod handshake;
+mod login;
 mod outages;
 mod output;
 mod publisher;
@@ -11,12 +12,11 @@ mod reader;
 mod report;
 mod timers;
 
-use std::net::SocketAddr;
-
 pub(crate) use client::Client;
 use client::{Phase, Socket};
 pub(crate) use output::BY_REFERENCE_BYTES;
 use reader::Reader;
+use warren_access::Origin;
 use warren_amqp::{ConnectionCode, Frame, FrameKind};
 use warren_proto::{Address, FlowId, PartitionId};
 
@@ -58,8 +58,8 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub fn new(id: ConnectionId, flow: FlowId, peer: SocketAddr, hub: &mut Hub) -> Self {
-        let mut client = Client::new(id, flow, peer, hub);
+    pub fn new(id: ConnectionId, flow: FlowId, origin: Origin, hub: &mut Hub) -> Self {
+        let mut client = Client::new(id, flow, origin, hub);
         client.hang_up_within(hub, hub.config.handshake_timeout);
         Self { client, reader: Reader::default(), channels: Vec::new(), channel_count: 0, woken: false, paused: false }
     }
@@ -76,6 +76,10 @@ impl Connection {
         self.client.greet(&mut input);
         let mut reader = std::mem::take(&mut self.reader);
         while !input.is_empty() && self.client.socket == Socket::Open {
+            if let Phase::Verifying(early) = &mut self.client.phase {
+                early.extend_from_slice(input);
+                break;
+            }
             if let (Phase::Open, true, &[_, high, low, ..]) = (&self.client.phase, reader.is_between_frames(), input) {
                 self.with_channel(hub, u16::from_be_bytes([high, low]), |scope| scope.handle_run(&mut input));
             }

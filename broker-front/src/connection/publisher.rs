@@ -12,6 +12,7 @@ use super::outages::Outages;
 use super::report::{Origin, Report, Run};
 use crate::hub::Hub;
 use crate::limits::{FIRST_FLIGHT_BYTES, MAX_RETRY_PAUSE, MAX_WINDOW_BYTES, READ_BYTES, ROUTER_WAIT};
+use crate::permits::KeyRule;
 
 /// The pause before the second attempt to send again. It doubles with each further one.
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(5);
@@ -29,6 +30,8 @@ pub(crate) struct Publisher {
     pub vhost: VhostId,
     /// The exchange that was last found fit to publish to, behind its length byte, and the view that said so.
     pub checked: (Vec<u8>, CatalogIndex),
+    /// Set if the user's keys are limited on that exchange.
+    pub key_rule: Option<KeyRule>,
     /// The batch that is being gathered. It is empty between events.
     open: Vec<u8>,
     runs: Vec<Run>,
@@ -60,6 +63,7 @@ impl Publisher {
             flow: Flow::new(flow, source),
             vhost: VhostId::default(),
             checked: Default::default(),
+            key_rule: None,
             open: Vec::new(),
             runs: Vec::new(),
             router: None,

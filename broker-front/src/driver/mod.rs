@@ -2,13 +2,14 @@
 //! rare things.
 
 mod entrance;
+mod greeter;
+mod login;
 mod socket;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
@@ -19,6 +20,7 @@ use foldhash::HashMap;
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep_until};
+use warren_access::{Logins, Origin};
 use warren_catalog::{Client, Cursor, HorizonPin, Report, Reporter};
 use warren_proto::parcel::Parcel;
 use warren_proto::{Port, Timestamp};
@@ -35,6 +37,7 @@ struct Driver {
     front: Front,
     port: Port,
     outbox: Outbox,
+    logins: Logins,
     catalog: Client,
     cursor: Cursor,
     horizon: HorizonPin,
@@ -95,6 +98,7 @@ impl Driver {
                         act(&shared, |front| front.handle_verdict(ticket, verdict));
                     });
                 }
+                Effect::CheckLogin(id, attempt) => self.check_login(shared, id, *attempt),
                 Effect::Wake(id) if running == Some(id) => {}
                 Effect::Wake(id) => self.sockets.get(&id).into_iter().for_each(Waker::wake_by_ref),
             }
@@ -156,15 +160,20 @@ fn poll_inbox(shared: &Shared, inbox: &mut Inbox, context: &mut Context<'_>) -> 
     Poll::Pending
 }
 
-fn admit(shared: &Shared, shard: &Shard, socket: Socket, peer: SocketAddr) -> io::Result<()> {
-    let accept = || act(shared, |front| front.handle_accept(shard.next_flow(), peer));
+fn admit(shared: &Shared, shard: &Shard, socket: Socket, mut origin: Origin) -> io::Result<()> {
+    let accept = |origin| act(shared, |front| front.handle_accept(shard.next_flow(), origin));
     match socket {
         Socket::Tcp(socket) => {
             socket.set_nodelay(true)?;
+            origin.local = Some(socket.local_addr()?);
             let stream = tokio::net::TcpStream::from_std(socket)?;
-            spawn_local(socket::serve(shared.clone(), accept(), stream))
+            spawn_local(socket::serve(shared.clone(), accept(origin), stream))
         }
-        Socket::Memory(stream) => spawn_local(socket::serve(shared.clone(), accept(), stream)),
+        Socket::Tls(parked) => {
+            let stream = parked.resume()?;
+            spawn_local(socket::serve(shared.clone(), accept(origin), stream))
+        }
+        Socket::Memory(stream) => spawn_local(socket::serve(shared.clone(), accept(origin), stream)),
     };
     Ok(())
 }
@@ -183,13 +192,22 @@ pub async fn run(
     // The standard hasher's keys come from the operating system's randomness.
     let [high, low] = [0, 1].map(|half| u128::from(RandomState::new().hash_one(half)));
     let (budget, unfinished, seed) = (shard.budget().clone(), door.unfinished, high << 64 | low);
-    let seat = Seat { node: shard.node(), shard: shard.index(), shards: shard.count(), budget, unfinished, seed };
+    let seat = Seat {
+        node: shard.node(),
+        shard: shard.index(),
+        shards: shard.count(),
+        budget,
+        unfinished,
+        census: door.census,
+        seed,
+    };
     let (started, lease) = ((Instant::now(), warren_runtime::now()), catalog.lease().clone());
     let look_again = Rc::new(Notify::new());
     let shared = Rc::new(RefCell::new(Driver {
         front: Front::new(config, seat, started.1),
         port: Port::Front(shard.index()),
         outbox,
+        logins: door.logins,
         horizon: catalog.pin(),
         draining_clients: None,
         reporter: catalog.reporter(),
@@ -220,8 +238,9 @@ pub async fn run(
         shared.borrow_mut().watch = Watch { timer, lease: lapsed, emptiness: draining };
         let due = async { sleep_until(started.0 + timer.unwrap_or_default().since(started.1)).await };
         tokio::select! {
-            Some((socket, peer)) = door.sockets.recv(), if !draining => {
-                if let Err(error) = admit(&shared, &shard, socket, peer) {
+            Some((socket, origin)) = door.sockets.recv(), if !draining => {
+                let peer = origin.peer;
+                if let Err(error) = admit(&shared, &shard, socket, origin) {
                     tracing::warn!(%peer, %error, "could not set up a connection");
                 }
             }

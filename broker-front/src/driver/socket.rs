@@ -43,7 +43,9 @@ fn poll_turn(
     context: &mut Context<'_>,
 ) -> Poll<io::Result<Turn>> {
     let driver = &mut *shared.borrow_mut();
-    let (mut read_bytes, mut writable, mut broken) = (0, true, false);
+    // TLS may still hold what the front has handed over. For other streams this is nothing.
+    let flushed = Pin::new(&mut *stream).poll_flush(context);
+    let (mut read_bytes, mut writable, mut broken) = (0, true, matches!(flushed, Poll::Ready(Err(_))));
     loop {
         let needs = driver.front.needs(id);
         if needs.write && writable {

@@ -1,11 +1,12 @@
 //! One shard's front: every way in and out of the logic.
 
+mod access;
 mod shifts;
 
 use std::io::IoSlice;
-use std::net::SocketAddr;
 
 use foldhash::HashMap;
+use warren_access::Origin;
 use warren_catalog::Verdict;
 use warren_proto::parcel::{Command, Operation, Parcel, Refusal, Reply, Routed};
 use warren_proto::{Address, CatalogIndex, ConsumerId, Epoch, FlowId, Port, RequestId, Timestamp};
@@ -97,8 +98,8 @@ impl Front {
     }
 
     /// Takes in a new socket. `flow` is unique to it, and also names it as the owner of exclusive queues.
-    pub fn handle_accept(&mut self, flow: FlowId, peer: SocketAddr) -> ConnectionId {
-        let connection = |key| Box::new(Connection::new(ConnectionId(key), flow, peer, &mut self.hub));
+    pub fn handle_accept(&mut self, flow: FlowId, origin: Origin) -> ConnectionId {
+        let connection = |key| Box::new(Connection::new(ConnectionId(key), flow, origin, &mut self.hub));
         let id = ConnectionId(self.connections.insert_with(connection));
         self.flows.insert(flow, id);
         self.drain.iter_mut().for_each(|drain| drain.go_on(self.hub.now));

@@ -28,6 +28,7 @@ impl Front {
     pub fn handle_update(&mut self, update: &Update) {
         self.hub.definitions.apply(update);
         self.hub.sieve.handle_update(update);
+        self.review_access(update);
         let (mut concerns_nodes, mut moving) = (update.snapshot.is_some(), Vec::new());
         for change in &update.changes {
             match change {

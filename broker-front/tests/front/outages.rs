@@ -108,7 +108,7 @@ fn a_front_uses_the_routers_at_its_site_while_there_are_any() {
 fn a_draining_front_closes_its_clients_one_after_another_until_that_is_called_off() {
     let mut rig = Rig::new();
     let flow = FlowId { session: SessionId(1), serial: 2 };
-    let second = rig.front.handle_accept(flow, "127.0.0.1:2".parse().unwrap());
+    let second = rig.front.handle_accept(flow, std::net::SocketAddr::from(([127, 0, 0, 1], 2)).into());
     let drain = |draining| vec![Change::NodeSet(Node { draining, ..node(1, "here", false) }.into())];
     rig.update(drain(true));
     rig.wait(Duration::from_millis(100));

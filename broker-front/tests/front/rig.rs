@@ -4,6 +4,7 @@ use std::io::IoSlice;
 use std::sync::Arc;
 use std::time::Duration;
 
+use warren_access::Logins;
 use warren_amqp::protocol::{AMQPClass, basic, channel, connection};
 use warren_amqp::{Ack, Frame, FrameKind, Method, PROTOCOL_HEADER, write_address, write_content, write_method};
 use warren_catalog::*;
@@ -11,7 +12,7 @@ use warren_front::{Config, ConnectionId, Effect, Front, Seat, Ticket};
 use warren_proto::parcel::{Command, Delivery, Operation, Parcel, Publish, Reply, Settled, Share, Subscription};
 use warren_proto::record::{Record, Records};
 use warren_proto::*;
-use warren_runtime::Budget;
+use warren_runtime::{Budget, Settings, Shard};
 
 pub const ROUTER: NodeId = NodeId(2);
 pub const PARTITION: Address = Address { node: NodeId(3), port: Port::Partition(PartitionId(0)) };
@@ -109,13 +110,17 @@ impl Rig {
             shards: 1,
             budget: budget.clone(),
             unfinished: unfinished.clone(),
+            census: Default::default(),
             seed: 7,
         };
         let mut front = Front::new(Config { routers, ..Config::default() }, seat, now);
         front.handle_update(&definitions());
         front.handle_link(ROUTER, true);
         front.handle_link(PARTITION.node, true);
-        let id = front.handle_accept(FlowId { session: SessionId(1), serial: 1 }, peer.parse().unwrap());
+        let id = front.handle_accept(
+            FlowId { session: SessionId(1), serial: 1 },
+            peer.parse::<std::net::SocketAddr>().unwrap().into(),
+        );
         Self {
             front,
             id,
@@ -142,6 +147,12 @@ impl Rig {
             method!(Connection, connection::StartOk,
             client_properties: properties, mechanism: "PLAIN".into(), response: response),
         );
+        let is_login = |effect: &Effect| matches!(effect, Effect::CheckLogin(..));
+        let effect = std::iter::from_fn(|| self.front.poll_effect()).find(is_login);
+        let Some(Effect::CheckLogin(id, attempt)) = effect else { panic!("no login was asked for") };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build_local(Default::default());
+        let check = async { Logins::new(Shard::on_this_thread(Settings::new(NodeId(1)))).check(*attempt).await };
+        self.front.handle_login(id, runtime.unwrap().block_on(check));
     }
 
     /// A connection with channels 1 and 2 open.
@@ -249,7 +260,7 @@ impl Rig {
                     parcels.push(parcel);
                 }
                 Effect::Submit(ticket, request) => self.submitted.push((ticket, request)),
-                Effect::Wake(_) => {}
+                Effect::CheckLogin(..) | Effect::Wake(_) => {}
             }
         }
         parcels

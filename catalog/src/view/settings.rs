@@ -132,11 +132,14 @@ impl Definitions {
     /// What restricts a user's keys on an exchange, if that is a topic exchange. Without one, any key will do.
     #[inline]
     pub fn topic_permission(&self, user: &[u8], vhost: VhostId, exchange: &[u8]) -> Option<&Arc<TopicPermission>> {
-        let of_user = self.settings_of(vhost)?.topic_permissions.get(user)?;
         let exchange = crate::strip_name(exchange);
-        of_user
-            .get(&*exchange)
+        self.topic_permission_by_name(user, vhost, &exchange)
             .filter(|_| self.exchange(vhost, &exchange).is_some_and(|it| it.kind == ExchangeKind::Topic))
+    }
+
+    /// The same for exactly this name, whatever has it, if anything does.
+    pub fn topic_permission_by_name(&self, user: &[u8], vhost: VhostId, name: &[u8]) -> Option<&Arc<TopicPermission>> {
+        self.settings_of(vhost)?.topic_permissions.get(user)?.get(name)
     }
 
     /// A vhost's limits.

@@ -26,7 +26,7 @@ pub(super) async fn run(node: &Rc<Node>, cluster: &Rc<Cluster>) {
     let services = [(front, Service::Front), (router, Service::Router), (queue, Service::Queue)];
     let services: Vec<_> = services.into_iter().filter(|&(runs, _)| runs).map(|(_, service)| service).collect();
     let switchboard = Switchboard::new(first.node(), first.count(), &services);
-    let (acceptor, doors) = warren_front::entrance(first.count());
+    let (acceptor, doors) = warren_front::entrance(&first);
     let volume = node.disks.mount(cluster, node.index);
     let (mut fronts, mut others) = (JoinSet::new(), JoinSet::new());
     for (shard, door) in shards.into_iter().zip(doors) {

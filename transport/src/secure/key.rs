@@ -1,7 +1,8 @@
-use std::io;
 use std::net::{IpAddr, Ipv4Addr};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use aws_lc_rs::hkdf;
 use aws_lc_rs::signature::Ed25519KeyPair;
@@ -21,7 +22,7 @@ use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::SecureStream;
+use super::{Reloaded, SecureStream};
 
 /// The shortest secret. Anyone who connects learns the public key and can try guesses at leisure, so it must be long.
 const MIN_SECRET_BYTES: usize = 32;
@@ -47,29 +48,42 @@ pub enum KeyError {
 }
 
 /// The Ed25519 key that every node derives from the secret, presents, and demands of its peers.
+///
+/// While the secret is being rotated, the key of a second one is accepted too.
 #[derive(Clone, Debug)]
-pub struct ClusterKey {
+pub struct ClusterKey(Arc<Reloaded<Configs>>);
+
+struct Configs {
     client: Arc<ClientConfig>,
     server: Arc<ServerConfig>,
 }
 
-impl ClusterKey {
-    /// Derives the key.
-    pub fn from_secret(secret: &[u8]) -> Result<Self, KeyError> {
-        if secret.len() < MIN_SECRET_BYTES {
-            return Err(KeyError::TooShort(secret.len()));
-        }
-        let mut seed = [0; 32];
-        let extracted = hkdf::Salt::new(hkdf::HKDF_SHA256, b"warren cluster secret").extract(secret);
-        extracted.expand(&[b"link key"], hkdf::HKDF_SHA256)?.fill(&mut seed)?;
-        let pair = Ed25519KeyPair::from_seed_unchecked(&seed).map_err(aws_lc_rs::error::Unspecified::from)?;
-        let signer = sign::any_eddsa_type(&pair.to_pkcs8v1()?.as_ref().into())?;
-        let public = CertificateDer::from(signer.public_key().ok_or(aws_lc_rs::error::Unspecified)?.to_vec());
+fn derive(secret: &[u8]) -> Result<CertifiedKey, KeyError> {
+    if secret.len() < MIN_SECRET_BYTES {
+        return Err(KeyError::TooShort(secret.len()));
+    }
+    let mut seed = [0; 32];
+    let extracted = hkdf::Salt::new(hkdf::HKDF_SHA256, b"warren cluster secret").extract(secret);
+    extracted.expand(&[b"link key"], hkdf::HKDF_SHA256)?.fill(&mut seed)?;
+    let pair = Ed25519KeyPair::from_seed_unchecked(&seed).map_err(aws_lc_rs::error::Unspecified::from)?;
+    let signer = sign::any_eddsa_type(&pair.to_pkcs8v1()?.as_ref().into())?;
+    let public = CertificateDer::from(signer.public_key().ok_or(aws_lc_rs::error::Unspecified)?.to_vec());
+    Ok(CertifiedKey::new(vec![public], signer))
+}
 
+/// White space around the secret does not count, so an editor's last newline is harmless.
+fn derive_from_file(path: &Path) -> Result<CertifiedKey, String> {
+    let secret = fs::read(path).map_err(|error| format!("cannot read the secret file {}: {error}", path.display()))?;
+    derive(secret.trim_ascii()).map_err(|error| format!("{}: {error}", path.display()))
+}
+
+impl Configs {
+    fn new(key: CertifiedKey, also: Option<CertifiedKey>) -> Result<Self, KeyError> {
         let cipher_suites = vec![cipher_suite::TLS13_AES_128_GCM_SHA256];
         let provider = Arc::new(CryptoProvider { cipher_suites, ..default_provider() });
-        let pin = Arc::new(Pin { public: public.clone(), algorithms: provider.signature_verification_algorithms });
-        let key = Arc::new(CertifiedKey::new(vec![public], signer));
+        let accepted = key.cert.iter().cloned().chain(also.into_iter().flat_map(|also| also.cert)).collect();
+        let pin = Arc::new(Pin { accepted, algorithms: provider.signature_verification_algorithms });
+        let key = Arc::new(key);
 
         let mut client = ClientConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[&rustls::version::TLS13])?
@@ -84,6 +98,24 @@ impl ClusterKey {
         server.send_tls13_tickets = 0;
         Ok(Self { client: Arc::new(client), server: Arc::new(server) })
     }
+}
+
+impl ClusterKey {
+    /// Derives the key.
+    pub fn from_secret(secret: &[u8]) -> Result<Self, KeyError> {
+        Ok(Self(Arc::new(Reloaded::fixed(Configs::new(derive(secret)?, None)?))))
+    }
+
+    /// The key of the secret in a file, which accepts that of the file beside it whose name ends in `.also`, if there
+    /// is one. Each new connection takes the files as they are then.
+    pub fn from_file(path: &Path) -> Result<Self, String> {
+        let (own, also) = (path.to_owned(), path.with_added_extension("also"));
+        let reloaded = Reloaded::new("the cluster's secret", vec![own.clone(), also.clone()], move || {
+            let (own, also) = (derive_from_file(&own)?, also.exists().then(|| derive_from_file(&also)).transpose()?);
+            Configs::new(own, also).map_err(|error| error.to_string())
+        });
+        Ok(Self(Arc::new(reloaded?)))
+    }
 
     /// Connects to `HOST:PORT`, looking the host up afresh. A peer with another secret gives `PermissionDenied`.
     pub async fn connect(&self, address: &str) -> io::Result<SecureStream> {
@@ -91,14 +123,14 @@ impl ClusterKey {
             let socket = prepare(TcpStream::connect(address).await?)?;
             // The key names the cluster, not a host. With an address for a name, TLS sends none.
             let name = ServerName::from(IpAddr::V4(Ipv4Addr::UNSPECIFIED));
-            Ok(TlsConnector::from(self.client.clone()).connect(name, socket).await?.into())
+            Ok(TlsConnector::from(self.0.current().client.clone()).connect(name, socket).await?.into())
         })
         .await
     }
 
     pub(crate) async fn accept(&self, socket: TcpStream) -> io::Result<SecureStream> {
         let socket = prepare(socket)?;
-        handshake(async { Ok(TlsAcceptor::from(self.server.clone()).accept(socket).await?.into()) }).await
+        handshake(async { Ok(TlsAcceptor::from(self.0.current().server.clone()).accept(socket).await?.into()) }).await
     }
 }
 
@@ -118,17 +150,17 @@ async fn handshake(steps: impl Future<Output = io::Result<SecureStream>>) -> io:
     })
 }
 
-/// Accepts one public key, from either end, once the handshake's signature proves that the peer holds its other half.
+/// Accepts a known public key, from either end, once the handshake's signature proves that the peer has its other half.
 #[derive(Debug)]
 struct Pin {
-    public: CertificateDer<'static>,
+    accepted: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Pin {
     fn check(&self, presented: &CertificateDer<'_>) -> Result<(), Error> {
         // rustls tells the peer of this error with the alert `access_denied`.
-        (*presented == self.public).then_some(()).ok_or(CertificateError::ApplicationVerificationFailure.into())
+        self.accepted.contains(presented).then_some(()).ok_or(CertificateError::ApplicationVerificationFailure.into())
     }
 }
 
@@ -147,10 +179,10 @@ macro_rules! signature_methods {
         fn verify_tls13_signature(
             &self,
             message: &[u8],
-            _: &CertificateDer<'_>,
+            presented: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls13_signature_with_raw_key(message, &self.public.as_ref().into(), signature, &self.algorithms)
+            verify_tls13_signature_with_raw_key(message, &presented.as_ref().into(), signature, &self.algorithms)
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -55,7 +55,7 @@ impl Running {
         let reachable = watch::Sender::default();
         let entrance = amqp.map(|port| {
             let config = front_config(node, cluster.as_ref());
-            let (acceptor, doors) = warren_front::entrance(shard.count());
+            let (acceptor, doors) = warren_front::entrance(shard);
             for (index, door) in (0..).zip(doors) {
                 wiring.clone().start_front(&mut tasks, index, door, config.clone());
             }

@@ -1,0 +1,87 @@
+//! Takes PROXY headers and TLS handshakes on threads of their own, so that a storm of them leaves the shards alone.
+
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Semaphore;
+use warren_access::{Origin, Reception, Stream, yield_to_shards};
+use warren_runtime::{Shard, Stage};
+
+use super::entrance::Socket;
+
+/// Handshakes under way, each with some tens of KiB. Further clients wait, with their time running.
+const MAX_HANDSHAKES: usize = 1024;
+
+#[derive(Debug)]
+pub(super) struct Greeter {
+    /// `None` only while it is dropped.
+    runtime: Option<Runtime>,
+    rules: Arc<Rules>,
+}
+
+#[derive(Debug)]
+struct Rules {
+    shard: Shard,
+    reception: Reception,
+    patience: Duration,
+    handshakes: Semaphore,
+}
+
+impl Greeter {
+    /// Starts a thread for every two shards.
+    pub fn new(shard: Shard, reception: Reception, patience: Duration) -> io::Result<Self> {
+        let mut builder = Builder::new_multi_thread();
+        builder.worker_threads(shard.count().div_ceil(2).into()).thread_name("greeter");
+        let runtime = Some(builder.on_thread_start(yield_to_shards).enable_all().build()?);
+        let handshakes = Semaphore::new(MAX_HANDSHAKES);
+        Ok(Self { runtime, rules: Arc::new(Rules { shard, reception, patience, handshakes }) })
+    }
+
+    /// Greets a client, and passes it to `then` if that goes well. It returns at once.
+    pub fn greet<F: Future<Output: Send> + Send>(
+        &self,
+        socket: TcpStream,
+        peer: SocketAddr,
+        then: impl FnOnce(Socket, Origin) -> F + Send + 'static,
+    ) {
+        let (Some(runtime), rules) = (&self.runtime, self.rules.clone()) else { return };
+        runtime.spawn(async move {
+            let received = tokio::time::timeout(rules.patience, rules.receive(socket, peer)).await;
+            match received.unwrap_or_else(|_| Err(io::Error::other("its handshake took too long"))) {
+                Ok((socket, origin)) => _ = then(socket, origin).await,
+                // That is how a port is checked from outside.
+                Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => {
+                    tracing::debug!(%peer, "a client left during its handshake");
+                }
+                Err(error) => {
+                    rules.shard.meter(Stage::Accept).refuse(1);
+                    tracing::warn!(%peer, "refused a connection: {:?}", error.to_string());
+                }
+            }
+        });
+    }
+}
+
+impl Rules {
+    async fn receive(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<(Socket, Origin)> {
+        let socket = tokio::net::TcpStream::from_std(socket)?;
+        // A client that says nothing takes no other's place.
+        socket.readable().await?;
+        let _place = self.handshakes.acquire().await;
+        let receiving = self.reception.receive(socket, peer);
+        Ok(match self.shard.meter(Stage::Accept).time_polls(receiving).await? {
+            (Stream::Plain(socket), origin) => (Socket::Tcp(socket.into_std()?), origin),
+            (Stream::Tls(stream), origin) => (Socket::Tls(stream.park()?), origin),
+        })
+    }
+}
+
+impl Drop for Greeter {
+    /// It is dropped on a shard, which must not wait for threads.
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
