@@ -3,6 +3,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 
+/// How often [`Budget::ration`] halves at most. Memory that others hold for long must slow a client, not stop it.
+const MAX_HALVINGS: usize = 4;
+
 /// The bytes of message buffers that a node holds, against the amount that it aims to stay under.
 ///
 /// Charging never fails. Stages that can give memory back, or stop taking more, watch [`Budget::is_short`].
@@ -34,6 +37,15 @@ impl Budget {
     /// Whether more than the limit is charged.
     pub fn is_short(&self) -> bool {
         self.used_bytes() > self.0.limit_bytes
+    }
+
+    /// What is left of an allowance: it halves for each quarter of the limit, or part of one, that is charged beyond it.
+    #[inline]
+    pub fn ration(&self, bytes: usize) -> usize {
+        match self.used_bytes().saturating_sub(self.0.limit_bytes) {
+            0 => bytes,
+            excess => bytes >> excess.div_ceil((self.0.limit_bytes / 4).max(1)).min(MAX_HALVINGS),
+        }
     }
 
     /// Charges `bytes` until the result is dropped.
@@ -87,6 +99,13 @@ impl AsRef<[u8]> for Charged {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn rations_shrink_with_the_excess_but_not_to_nothing() {
+        let budget = Budget::new(100);
+        let ration = |used| (budget.charge(used), budget.ration(64)).1;
+        assert_eq!([0, 100, 101, 125, 126, 175, 200, 9000].map(ration), [64, 64, 32, 32, 16, 8, 4, 4]);
+    }
 
     #[test]
     fn a_buffer_is_charged_until_its_last_slice_is_gone() {

@@ -9,6 +9,17 @@ const MEMORY: Duration = Duration::from_millis(200);
 /// The busy share from which a shard gets no new work while another has room. Waits grow steeply above it.
 const SATURATED: f32 = 0.9;
 
+/// The busy share up to which a shard takes work off a saturated one.
+const ROOMY: f32 = 0.7;
+
+/// The busy share that two shards may have between them for work to be brought back together. It is well below
+/// [`SATURATED`], so that work does not go back and forth.
+const TOGETHER: f32 = 0.5;
+
+/// How much of a shard's unused time must be matched by idle cores for it to take work. With less, it would only take
+/// its processor time from other threads, and every message would pay for crossing between two.
+const BACKED: f32 = 0.75;
+
 /// A moving average of the time that a thread spends awake. That thread writes it; any thread reads it.
 ///
 /// Times count from the node's start. A reader may see the two fields from different updates, which skews one reading.
@@ -55,6 +66,27 @@ pub(crate) fn first_with_room(mut shares: impl Iterator<Item = f32>) -> Option<u
     shares.position(|share| share < SATURATED)
 }
 
+/// The work that a saturated shard should give away.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Overflow {
+    /// The shard that has the most room.
+    pub to: u16,
+    /// The part of the giver's work that would even them out.
+    pub part: f32,
+    /// How many cores must be idle for that to help.
+    pub idle_cores: f32,
+}
+
+pub(crate) fn overflow(own: f32, shares: impl Iterator<Item = f32>) -> Option<Overflow> {
+    let (to, least) = (0..).zip(shares).min_by(|a, b| a.1.total_cmp(&b.1))?;
+    let overflow = || Overflow { to, part: (own - least) / own / 2.0, idle_cores: BACKED * (1.0 - least) };
+    (own >= SATURATED && least <= ROOMY).then(overflow)
+}
+
+pub(crate) fn fit_together(one: f32, other: f32) -> bool {
+    one + other <= TOGETHER
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -73,6 +105,15 @@ mod tests {
     #[test]
     fn the_share_settles_on_the_part_of_the_time_spent_awake() {
         assert!((share_after(30, 70, 20_000) - 0.3).abs() < 0.01);
+    }
+
+    #[test]
+    fn a_saturated_shard_evens_out_with_the_one_that_has_the_most_room() {
+        let of = |shares: &[f32]| overflow(shares[0], shares.iter().copied());
+        assert_eq!(of(&[1.0, 0.5, 0.0]), Some(Overflow { to: 2, part: 0.5, idle_cores: 0.75 }));
+        assert_eq!(of(&[1.0, 0.5]), Some(Overflow { to: 1, part: 0.25, idle_cores: 0.375 }));
+        assert_eq!([of(&[0.8, 0.0]), of(&[1.0, 0.8]), of(&[1.0])], [None; 3]);
+        assert!(!fit_together(SATURATED / 2.0, SATURATED / 2.0));
     }
 
     #[test]

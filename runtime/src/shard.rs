@@ -7,11 +7,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, oneshot};
 use warren_proto::{FlowId, NodeId, SessionId};
 
-use crate::load::{Load, first_with_room};
-use crate::{Budget, Meter, Shutdown, Stage};
-
-/// The message buffers that a node holds by default: half of the 64 MB of heap that it must stay within.
-pub const DEFAULT_BUDGET_BYTES: usize = 32 * 1024 * 1024;
+use crate::load::{Load, first_with_room, fit_together, overflow};
+use crate::{Budget, DEFAULT_BUDGET_BYTES, Meter, Overflow, Preference, Shutdown, Stage};
 
 /// Tasks that may wait to be started on a shard. Past it, whoever spawns one waits.
 const MAX_WAITING_JOBS: usize = 256;
@@ -27,13 +24,17 @@ pub struct Settings {
     pub spread: bool,
     /// The limit of the node's [`Budget`].
     pub budget_bytes: usize,
+    /// Latency against throughput.
+    pub preference: Preference,
+    /// Keep each shard's thread on a core of its own.
+    pub pin_cores: bool,
 }
 
 impl Settings {
-    /// One shard for each core that the process may use, and the default budget.
+    /// One shard, and the default budget. A [`crate::Machine`] says what suits it better.
     pub fn new(node: NodeId) -> Self {
-        let cores = std::thread::available_parallelism().ok().and_then(|cores| cores.try_into().ok());
-        Self { node, shards: cores.unwrap_or(NonZeroU16::MIN), spread: false, budget_bytes: DEFAULT_BUDGET_BYTES }
+        let (spread, preference, pin_cores) = Default::default();
+        Self { node, shards: NonZeroU16::MIN, spread, budget_bytes: DEFAULT_BUDGET_BYTES, preference, pin_cores }
     }
 }
 
@@ -169,10 +170,33 @@ impl Shard {
     /// The shard for a new connection: the first that is not saturated, so that a connection and its queues share a
     /// thread while there is room. When all are saturated, or [`Settings::spread`] is on, they take turns.
     pub fn place_connection(&self) -> u16 {
-        let Node { settings, shards, started, dealt, .. } = &*self.node;
-        let now = started.elapsed();
-        let roomy = first_with_room(shards.iter().map(|(load, _)| load.share(now))).filter(|_| !settings.spread);
+        let Node { settings, shards, dealt, .. } = &*self.node;
+        let roomy = first_with_room(self.shares()).filter(|_| !settings.spread);
         roomy.unwrap_or_else(|| dealt.fetch_add(1, Relaxed) % shards.len()) as u16
+    }
+
+    /// What this shard should give away, if it is saturated and another has room.
+    pub fn overflow(&self) -> Option<Overflow> {
+        overflow(self.share_of(self.index), self.shares())
+    }
+
+    /// Whether shard `index` could do this shard's work besides its own, with room to spare.
+    pub fn would_fit_on(&self, index: u16) -> bool {
+        fit_together(self.share_of(self.index), self.share_of(index))
+    }
+
+    fn share_of(&self, index: u16) -> f32 {
+        self.node.shards[usize::from(index % self.count())].0.share(self.uptime())
+    }
+
+    fn shares(&self) -> impl Iterator<Item = f32> {
+        let now = self.uptime();
+        self.node.shards.iter().map(move |(load, _)| load.share(now))
+    }
+
+    /// The node's choice between latency and throughput.
+    pub fn preference(&self) -> Preference {
+        self.node.settings.preference
     }
 
     /// Runs a task on shard `index` (modulo their number), and gives its result. `start` is called on that shard's
@@ -190,7 +214,7 @@ impl Shard {
         result.await.map_err(|_| Stopped)
     }
 
-    pub(crate) fn set_awake(&self, awake: bool) {
-        self.node.shards[usize::from(self.index)].0.set_awake(awake, self.node.started.elapsed());
+    pub(crate) fn set_awake(&self, awake: bool, uptime: Duration) {
+        self.node.shards[usize::from(self.index)].0.set_awake(awake, uptime);
     }
 }

@@ -1,9 +1,12 @@
 use std::io;
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::sync::oneshot;
 
+use crate::machine::cores;
+use crate::preference::Rest;
 use crate::{Settings, Shard};
 
 /// A node's threads, one for each shard. Dropping this drops every task on them and waits for the threads to end.
@@ -21,7 +24,7 @@ impl Shards {
         let mut threads = Vec::new();
         for (shard, jobs) in shards {
             let name = format!("shard-{}", shard.index());
-            threads.push(Thread::with_runtime(&name, move || runtime(shard), || jobs.run())?);
+            threads.push(Thread::with_runtime(&name, move || runtime(shard, settings.pin_cores), || jobs.run())?);
         }
         Ok(Self { first, _threads: threads })
     }
@@ -33,13 +36,26 @@ impl Shards {
 }
 
 /// A `LocalRuntime` puts `spawn_local` tasks straight on its run queue, where a `LocalSet` would add a second one.
-fn runtime(shard: Shard) -> io::Result<LocalRuntime> {
-    let parking = shard.clone();
-    Builder::new_current_thread()
+fn runtime(shard: Shard, is_pinned: bool) -> io::Result<LocalRuntime> {
+    let mut builder = Builder::new_current_thread();
+    if is_pinned {
+        let all = cores::allowed();
+        cores::keep_to(all.iter().copied().cycle().nth(shard.index().into()).as_slice())?;
+        // Threads for blocking work, and the disk's threads that those start, would inherit the one core.
+        builder.on_thread_start(move || _ = cores::keep_to(&all));
+    }
+    let rest = Arc::new(Rest::default());
+    let (parking, waking, spin) = (shard.clone(), shard.clone(), rest.clone().spin(shard));
+    let runtime = builder
         .enable_all()
-        .on_thread_park(move || parking.set_awake(false))
-        .on_thread_unpark(move || shard.set_awake(true))
-        .build_local(LocalOptions::default())
+        .on_thread_park(move || {
+            parking.set_awake(false, parking.uptime());
+            rest.begin(parking.preference());
+        })
+        .on_thread_unpark(move || waking.set_awake(true, waking.uptime()))
+        .build_local(LocalOptions::default())?;
+    runtime.spawn_local(spin);
+    Ok(runtime)
 }
 
 /// A thread with a runtime of its own. Dropping this drops every task there and waits for the thread to end.
@@ -92,7 +108,7 @@ mod tests {
     use warren_proto::NodeId;
 
     use super::*;
-    use crate::{Phase, Stopped};
+    use crate::{Phase, Preference, Stopped};
 
     fn three(spread: bool) -> Shards {
         Shards::start(Settings { shards: 3.try_into().unwrap(), spread, ..Settings::new(NodeId(1)) }).unwrap()
@@ -119,6 +135,32 @@ mod tests {
         let (woken, ()) = tokio::join!(waiting, async { shards.first().shutdown().advance(Phase::Stopping) });
         shards.first().shutdown().advance(Phase::Draining);
         assert_eq!((woken, shards.first().shutdown().phase()), (Ok(()), Phase::Stopping));
+    }
+
+    #[tokio::test]
+    #[cfg(target_os = "linux")]
+    async fn a_pinned_shard_has_one_core_and_its_blocking_work_has_all() {
+        let settings = Settings { shards: 2.try_into().unwrap(), pin_cores: true, ..Settings::new(NodeId(1)) };
+        let (shards, all) = (Shards::start(settings).unwrap(), cores::allowed());
+        let own = || rustix::thread::sched_getaffinity(None).unwrap();
+        let look = move |_| async move { (own(), crate::unblock(own).await.unwrap()) };
+        let (shard, blocking) = shards.first().run_on(1, look).await.unwrap();
+        assert!(shard.is_set(all[1 % all.len()]));
+        assert_eq!((shard.count(), blocking.count() as usize), (1, all.len()));
+    }
+
+    #[tokio::test]
+    async fn a_shard_goes_to_sleep_and_wakes_whatever_it_prefers() {
+        for preference in [Preference::Latency, Preference::Balanced, Preference::Throughput] {
+            let shards = Shards::start(Settings { preference, ..Settings::new(NodeId(1)) }).unwrap();
+            let nap = |_| async {
+                let metrics = tokio::runtime::Handle::current().metrics();
+                while metrics.worker_park_count(0) < 3 {
+                    tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+                }
+            };
+            assert_eq!(shards.first().run_on(0, nap).await, Ok(()));
+        }
     }
 
     #[tokio::test]

@@ -36,6 +36,18 @@ impl Run {
     }
 }
 
+/// Whose messages ask for room. Each kind may use some of the space that is reserved from those before it, so that
+/// what empties a full disk keeps moving.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claim {
+    /// Those of a client that only adds.
+    Publisher,
+    /// Those of a client that also acknowledges, and may do so only once they are confirmed.
+    Consumer,
+    /// Those that leave another queue.
+    DeadLetter,
+}
+
 /// The messages of one partition's queues.
 pub trait Store {
     /// Starts a queue, unless the store has it already. A durable one keeps its persistent messages over a restart.
@@ -76,8 +88,10 @@ pub trait Store {
     fn safe(&self) -> Commit;
 
     /// Whether there is room for more messages. Without it, batches wait unanswered, which holds their publishers back.
-    /// Dead letters may use `reserved` space.
-    fn has_room(&self, reserved: bool) -> bool;
+    fn has_room(&self, claim: Claim) -> bool;
+
+    /// Whether there is no room for lack of space, rather than because writing has to catch up.
+    fn is_full(&self, claim: Claim) -> bool;
 
     /// Whether a batch of this size leaves space for acks. A large one may have to wait although there is room.
     fn fits(&self, bytes: usize) -> bool;

@@ -1,5 +1,7 @@
 //! The store's bounds. Those that depend on the disk shrink with it, so that a small one works too.
 
+use crate::Claim;
+
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
 
@@ -19,7 +21,8 @@ pub const RESIDENT_OVERHEAD_BYTES: usize = 256;
 pub struct Sizes {
     /// A segment is sealed, at the latest, after the commit that takes it past this size.
     pub segment_bytes: u64,
-    /// With less free space, publishers wait. Dead letters may use half of it, and acks and compaction all.
+    /// With less free space, publishers wait. Consumers that publish may use three eighths of it, which is more than a
+    /// segment, dead letters half, and acks and compaction all.
     pub reserve_bytes: u64,
     /// With more waiting to be written, publishers wait.
     pub unwritten_bytes: u64,
@@ -30,8 +33,17 @@ impl Sizes {
         let segment_bytes = (total_bytes / 16).clamp(KIB, 64 * MIB);
         Self {
             segment_bytes,
-            reserve_bytes: (total_bytes / 4).min(128 * MIB),
+            reserve_bytes: (total_bytes / 4).min(256 * MIB),
             unwritten_bytes: (segment_bytes / 2).min(8 * MIB),
+        }
+    }
+
+    /// The free space that messages with this claim must leave.
+    pub fn floor_bytes(&self, claim: Claim) -> u64 {
+        match claim {
+            Claim::Publisher => self.reserve_bytes,
+            Claim::Consumer => self.reserve_bytes / 8 * 5,
+            Claim::DeadLetter => self.reserve_bytes / 2,
         }
     }
 

@@ -17,6 +17,6 @@ pub use data_folder::DataFolder;
 pub use error::Error;
 pub use node::{Cluster, Node};
 pub use topology::{Candidates, Member, Placement, Role, Topology};
-pub use tuning::Tuning;
+pub use tuning::{Prefer, Tuning};
 pub use values::{HostPort, Period, Size};
 pub use warren_catalog::FirstUser;

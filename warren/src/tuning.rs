@@ -2,8 +2,9 @@
 
 use std::num::NonZeroU16;
 
+use serde::Deserialize;
 use warren_proto::NodeId;
-use warren_runtime::Settings;
+use warren_runtime::{Machine, Preference, Settings};
 
 use crate::{Period, Size};
 
@@ -13,17 +14,36 @@ const MAX_SHARDS: NonZeroU16 = NonZeroU16::new(256).expect("not zero");
 /// The highest `max_message_size`, which is RabbitMQ's too. A larger setting is refused.
 const MAX_MESSAGE_SIZE: Size = Size(warren_front::limits::MAX_MESSAGE_BYTES);
 
+/// Latency against throughput.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Prefer {
+    /// Small batches, and threads that stay awake between messages
+    Latency,
+    /// Batches of whatever is already waiting
+    Balanced,
+    /// Large batches, and a short wait for them to fill
+    Throughput,
+}
+
 /// What an operator may change. `None` leaves the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::Args)]
 #[command(next_help_heading = "Tuning")]
 pub struct Tuning {
-    /// Threads that carry messages [default: one for each core]
+    /// Threads that carry messages [default: one for each core that the process may use]
     #[arg(long, value_name = "COUNT")]
     pub shards: Option<NonZeroU16>,
     /// Deal connections to shards in turn, rather than filling one shard first [default: false]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     pub spread: Option<bool>,
-    /// Message buffers to hold in memory; the rest waits on disk or at its publisher [default: 32MiB]
+    /// What to give up for what [default: balanced]
+    #[arg(long, value_name = "GOAL")]
+    pub prefer: Option<Prefer>,
+    /// Keep each shard's thread on a core of its own [default: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    pub pin_cores: Option<bool>,
+    /// Message buffers to hold in memory; the rest waits on disk or at its publisher [default: 32MiB, or an eighth
+    /// of the memory that the process may use if that is less]
     #[arg(long, value_name = "SIZE")]
     pub memory_budget: Option<Size>,
     /// The largest body that a client may publish, at most 512MiB [default: 16MiB]
@@ -52,6 +72,8 @@ impl Tuning {
         Self {
             shards: self.shards.or(defaults.shards),
             spread: self.spread.or(defaults.spread),
+            prefer: self.prefer.or(defaults.prefer),
+            pin_cores: self.pin_cores.or(defaults.pin_cores),
             memory_budget: self.memory_budget.or(defaults.memory_budget),
             max_message_size: self.max_message_size.or(defaults.max_message_size),
             consumer_timeout: self.consumer_timeout.or(defaults.consumer_timeout),
@@ -71,12 +93,19 @@ impl Tuning {
     }
 
     pub(crate) fn runtime(&self, node: NodeId) -> Settings {
-        let defaults = Settings::new(node);
+        let machine = Machine::this();
+        let shards = self.shards.unwrap_or(machine.shards().min(MAX_SHARDS));
         Settings {
             node,
-            shards: self.shards.unwrap_or(defaults.shards.min(MAX_SHARDS)),
-            spread: self.spread.unwrap_or(defaults.spread),
-            budget_bytes: self.memory_budget.map_or(defaults.budget_bytes, |size| size.0),
+            shards,
+            spread: self.spread.unwrap_or_default(),
+            budget_bytes: self.memory_budget.map_or(machine.budget_bytes(shards), |size| size.0),
+            preference: match self.prefer {
+                Some(Prefer::Latency) => Preference::Latency,
+                Some(Prefer::Balanced) | None => Preference::Balanced,
+                Some(Prefer::Throughput) => Preference::Throughput,
+            },
+            pin_cores: self.pin_cores.unwrap_or_default(),
         }
     }
 }

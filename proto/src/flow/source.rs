@@ -6,6 +6,9 @@ use crate::{Address, BatchSeq, CatalogIndex, Epoch, FlowId, PartitionId};
 
 const FIRST_EPOCH: Epoch = Epoch(1);
 
+/// A flow that has settled gives back its room for batches, unless that is for no more than this many.
+const KEPT_BATCHES: usize = 4;
+
 /// The sending side of a flow. `T` is whatever the source wants back with a batch's verdict.
 #[derive(Debug)]
 pub struct Flow<T> {
@@ -23,6 +26,7 @@ pub struct Flow<T> {
     unsettled_bytes: usize,
     unanswered_bytes: usize,
     receivers: Vec<Address>,
+    from_consumer: bool,
 }
 
 #[derive(Debug)]
@@ -66,6 +70,7 @@ impl<T> Flow<T> {
             unsettled_bytes: 0,
             unanswered_bytes: 0,
             receivers: Vec::new(),
+            from_consumer: false,
         }
     }
 
@@ -82,6 +87,16 @@ impl<T> Flow<T> {
     /// The size of the batches that await a verdict. The source stops taking messages when this fills its window.
     pub fn unsettled_bytes(&self) -> usize {
         self.unsettled_bytes
+    }
+
+    /// How many batches await a verdict.
+    pub fn unsettled_batches(&self) -> usize {
+        self.pending.len()
+    }
+
+    /// Sets [`Stamp::from_consumer`] for what is sent from now on.
+    pub fn set_from_consumer(&mut self, from_consumer: bool) {
+        self.from_consumer = from_consumer;
     }
 
     /// The size of the batches that were sent in this epoch, and for which some answer has yet to come.
@@ -148,6 +163,7 @@ impl<T> Flow<T> {
                 settled_below,
                 catalog: pending.catalog,
                 resent,
+                from_consumer: self.from_consumer,
             };
             return Some(Publish { stamp, batch: batch.clone() });
         }
@@ -216,6 +232,9 @@ impl<T> Flow<T> {
         let Pending { verdict, bytes, .. } = self.pending.remove(index)?;
         self.sent -= usize::from(index < self.sent);
         self.unsettled_bytes -= bytes;
+        if self.pending.is_empty() && self.pending.capacity() > KEPT_BATCHES {
+            self.pending = VecDeque::new();
+        }
         Some(verdict)
     }
 

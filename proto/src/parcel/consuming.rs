@@ -73,6 +73,17 @@ pub enum Operation {
     /// Carries a consumer or holder over to a new leader or partition. The reply, [`Reply::Done`], comes before its
     /// next delivery. If that consumer is known already, this replaces what is known of it.
     Reattach(Box<Reattachment>),
+    /// Stops a consumer's deliveries and changes nothing else. The reply, [`Reply::Done`], follows its last delivery.
+    Suspend(ConsumerId),
+    /// Lets a suspended consumer go on, from the front that asks. [`Refusal::Unavailable`] says that it is not known.
+    Resume {
+        /// Its id from now on.
+        consumer: ConsumerId,
+        /// The shard of the asker's node that had it.
+        old_shard: u16,
+        /// Its id there.
+        old_id: ConsumerId,
+    },
 }
 
 /// What a front knows of a consumer or holder whose queue is now served elsewhere.

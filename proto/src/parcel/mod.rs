@@ -15,7 +15,7 @@ pub use publishing::*;
 use bytes::Bytes;
 
 use crate::record::Records;
-use crate::{ConsumerId, Epoch, FlowId, RequestId, Timestamp};
+use crate::{BatchSeq, ConsumerId, Epoch, FlowId, RequestId, Timestamp};
 
 /// One thing that a stage says to another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +42,8 @@ pub enum Parcel {
     Relay(Box<Relay>),
     /// Router to front: part of a batch has to wait.
     Deferred(Deferred),
+    /// Partition to source: this batch, and so those behind it, wait for disk space.
+    DiskFull(FlowId, BatchSeq),
     /// Router to a front on another node: what it need not send.
     Unwanted(Unwanted),
     /// To a replica: send [`Parcel::Leading`] now if you serve, and at each change until the link goes down. It may
@@ -91,7 +93,9 @@ impl Parcel {
             Self::Publish(_) | Self::Routed(_) | Self::Deliveries(_) | Self::Reply(..) | Self::Notice(..) => Lane::Data,
             Self::Settled(_) | Self::EpochFailed(..) | Self::FlowEnded(_) | Self::Command(_) => Lane::Insight,
             Self::Relay(_) | Self::Leading { .. } | Self::Committed(_) => Lane::Data,
-            Self::Deferred(_) | Self::Unwanted(_) | Self::WhoLeads | Self::Inquiry(_) => Lane::Insight,
+            Self::Deferred(_) | Self::DiskFull(..) | Self::Unwanted(_) | Self::WhoLeads | Self::Inquiry(_) => {
+                Lane::Insight
+            }
             Self::Replication(envelope) | Self::Transfer(envelope) => envelope.lane,
         }
     }

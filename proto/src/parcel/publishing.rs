@@ -26,6 +26,8 @@ pub struct Stamp {
     pub catalog: CatalogIndex,
     /// An earlier epoch may have carried it too.
     pub resent: bool,
+    /// Its source is also working through deliveries, so taking it may be what lets a full disk empty.
+    pub from_consumer: bool,
 }
 
 /// A batch for a router.

@@ -65,7 +65,7 @@ structs! {
     FlowId { session, serial }
     Address { node, port }
     IdRange { start, end }
-    Stamp { flow, source, epoch, batch, after, settled_below, catalog, resent }
+    Stamp { flow, source, epoch, batch, after, settled_below, catalog, resent, from_consumer }
     Publish { stamp, batch }
     Batch { vhost, records, death }
     Death { reason, queue, at, exchange, routing_key, only }
@@ -101,6 +101,7 @@ enums! {
         15: Replication(envelope),
         16: Transfer(envelope),
         17: Inquiry(bytes),
+        18: DiskFull(flow, batch),
     }
     Lane {
         0: Data,
@@ -136,6 +137,8 @@ enums! {
         4: Purge,
         5: Delete { if_unused, if_empty },
         6: Reattach(reattachment),
+        7: Suspend(consumer),
+        8: Resume { consumer, old_shard, old_id },
     }
     Outcome {
         0: Ack,

@@ -42,6 +42,7 @@ prop_compose! {
             settled_below: BatchSeq(f),
             catalog: CatalogIndex(g),
             resent: also,
+            from_consumer: false,
         };
         let routing_key = also.then(|| Bytes::from(bodies.concat()));
         let (queue, exchange, only) = ("queue".into(), Bytes::new(), vec![QueueId(a)]);

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use warren_proto::flow::{Admission, Chain, FLOW_IDLE_LIMIT, Mark};
 use warren_proto::parcel::{Parcel, Routed, Settled, Span, Stamp};
 use warren_proto::{Address, Epoch, FlowId, MessageId, QueueId, Timestamp};
-use warren_store::{Commit, Run, Store};
+use warren_store::{Claim, Commit, Run, Store};
 
 use super::{Partition, Timer};
 use crate::outbound::Outbound;
@@ -15,6 +15,17 @@ use crate::queue::Mode;
 
 /// How many batches that waited for room are taken in one round. The others wait for the next.
 const WAITING_BATCHES_PER_ROUND: usize = 64;
+
+/// Each line of flows that wait for room, by its number.
+const CLAIMS: [Claim; 3] = [Claim::Publisher, Claim::Consumer, Claim::DeadLetter];
+
+fn claim_of(routed: &Routed) -> Claim {
+    match (routed.dead_letters, routed.stamp.from_consumer) {
+        (true, _) => Claim::DeadLetter,
+        (false, true) => Claim::Consumer,
+        (false, false) => Claim::Publisher,
+    }
+}
 
 /// What a partition knows of one flow.
 #[derive(Default)]
@@ -32,13 +43,24 @@ struct Inflow {
     waiting: VecDeque<Routed>,
     /// It is in a line of [`Inflows::stalled`], or in [`Inflows::held`].
     stalled: bool,
+    /// Its source has been told that the disk is full, and nothing has been taken from it since.
+    warned: bool,
+}
+
+impl Inflow {
+    /// The line that it belongs in. Its newest batch knows best what its source is doing.
+    fn line(&self) -> usize {
+        self.waiting.back().map_or(Claim::Publisher, claim_of) as usize
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Inflows {
     flows: HashMap<FlowId, Inflow>,
-    /// The flows whose batches wait for room, taking turns: those of publishers, and those of dead letters.
-    stalled: [VecDeque<FlowId>; 2],
+    /// The flows whose batches wait for room, taking turns, in a line for each of [`CLAIMS`].
+    stalled: [VecDeque<FlowId>; 3],
+    /// Which line is offered room first. While the disk is only slow, they take turns too.
+    first_line: usize,
     /// The flows whose next batch waits for one of its queues.
     held: Vec<FlowId>,
     /// Verdicts that wait for this round's commit.
@@ -124,14 +146,14 @@ impl<S: Store> Partition<S> {
     }
 
     pub(super) fn handle_routed(&mut self, routed: Routed) {
-        let (stamp, line) = (routed.stamp, usize::from(routed.dead_letters));
-        let has_room = self.inflows.stalled[line].is_empty() && self.cx.store.has_room(routed.dead_letters);
+        let (stamp, line) = (routed.stamp, claim_of(&routed) as usize);
+        let has_room = self.inflows.stalled[line].is_empty() && self.cx.store.has_room(CLAIMS[line]);
         let can_go = has_room && self.fits(&routed) && !self.is_held(&routed);
         let flow = self.hear_from(stamp.flow);
         if stamp.epoch > flow.epoch {
             // The new epoch brings them again.
             flow.waiting.clear();
-            flow.epoch = stamp.epoch;
+            (flow.epoch, flow.warned) = (stamp.epoch, false);
         }
         match flow.chain.admit(&stamp) {
             Admission::InOrder => {}
@@ -141,8 +163,12 @@ impl<S: Store> Partition<S> {
         if flow.waiting.is_empty() && (can_go || flow.mark.duplicate(stamp.batch).is_some()) {
             return self.take_batch(routed);
         }
+        let is_promoted = line > flow.line();
         flow.waiting.push_back(routed);
         if !std::mem::replace(&mut flow.stalled, true) {
+            self.inflows.stalled[line].push_back(stamp.flow);
+        } else if is_promoted && let Some(place) = self.inflows.stalled[0].iter().position(|&id| id == stamp.flow) {
+            self.inflows.stalled[0].remove(place);
             self.inflows.stalled[line].push_back(stamp.flow);
         }
     }
@@ -164,21 +190,40 @@ impl<S: Store> Partition<S> {
 
     pub(super) fn release_held_flows(&mut self) {
         for id in std::mem::take(&mut self.inflows.held) {
-            match self.next_batch(id).map(|routed| (self.is_held(routed), usize::from(routed.dead_letters))) {
-                Some((true, _)) => self.inflows.held.push(id),
-                next => self.inflows.stalled[next.map_or(0, |(_, line)| line)].push_back(id),
+            if self.next_batch(id).is_some_and(|routed| self.is_held(routed)) {
+                self.inflows.held.push(id);
+            } else {
+                self.inflows.stalled[self.inflows.flows.get(&id).map_or(0, Inflow::line)].push_back(id);
             }
         }
     }
 
     /// A line of stalled flows that there is room for, dead letters first.
     fn line_with_room(&self) -> Option<usize> {
-        let can_move = |reserved: &bool| {
-            let first = self.inflows.stalled[usize::from(*reserved)].front();
+        let can_move = |&line: &usize| {
+            let first = self.inflows.stalled[line].front();
             first.is_some_and(|&id| self.next_batch(id).is_none_or(|routed| self.fits(routed)))
-                && self.cx.store.has_room(*reserved)
+                && self.cx.store.has_room(CLAIMS[line])
         };
-        [true, false].into_iter().find(can_move).map(usize::from)
+        [Claim::DeadLetter as usize, self.inflows.first_line, 1 - self.inflows.first_line].into_iter().find(can_move)
+    }
+
+    /// Tells the clients whose batches wait for disk space. Those that have yet to hear are at the back of a line.
+    fn warn_stalled_flows(&mut self) {
+        for claim in [Claim::Publisher, Claim::Consumer] {
+            let line = &self.inflows.stalled[claim as usize];
+            if line.is_empty() || !self.cx.store.is_full(claim) {
+                continue;
+            }
+            for id in line.iter().rev() {
+                let Some(flow) = self.inflows.flows.get_mut(id) else { continue };
+                let Some(routed) = flow.waiting.front() else { continue };
+                if std::mem::replace(&mut flow.warned, true) {
+                    break;
+                }
+                self.cx.out.send(routed.stamp.source, Parcel::DiskFull(*id, routed.stamp.batch));
+            }
+        }
     }
 
     pub(super) fn can_admit(&self) -> bool {
@@ -187,7 +232,8 @@ impl<S: Store> Partition<S> {
 
     pub(super) fn admit_waiting(&mut self) {
         for _ in 0..WAITING_BATCHES_PER_ROUND {
-            let Some(line) = self.line_with_room() else { return };
+            let Some(line) = self.line_with_room() else { break };
+            self.inflows.first_line = usize::from(line == 0);
             let Some(id) = self.inflows.stalled[line].pop_front() else { return };
             if self.next_batch(id).is_some_and(|routed| self.is_held(routed)) {
                 self.inflows.held.push(id);
@@ -197,16 +243,21 @@ impl<S: Store> Partition<S> {
             let routed = flow.waiting.pop_front();
             flow.heard = self.cx.now;
             flow.stalled = !flow.waiting.is_empty();
-            self.inflows.stalled[line].extend(flow.stalled.then_some(id));
+            if flow.stalled {
+                self.inflows.stalled[flow.line()].push_back(id);
+            } else {
+                flow.waiting = VecDeque::new();
+            }
             routed.into_iter().for_each(|routed| self.take_batch(routed));
         }
+        self.warn_stalled_flows();
     }
 
     fn take_batch(&mut self, Routed { stamp, share, dead_letters, spans, queues, positions }: Routed) {
         let mut verdict = Settled::accepting(&stamp, share);
         let (distrusted, too_late) = (self.is_distrusted(&stamp), self.is_too_late(&stamp, &queues));
         let Some(flow) = self.inflows.flows.get_mut(&stamp.flow) else { return };
-        flow.witnessed |= !stamp.resent;
+        (flow.witnessed, flow.warned) = (flow.witnessed || !stamp.resent, false);
         if let Some(refused) = flow.mark.duplicate(stamp.batch) {
             verdict.refused = refused.to_vec();
             // The original may not be safe yet.

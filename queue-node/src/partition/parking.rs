@@ -50,6 +50,7 @@ fn consumer_of(command: &Command) -> Option<ConsumerId> {
             Operation::Subscribe(terms) => Some(terms.consumer),
             Operation::Reattach(claim) => Some(claim.consumer),
             Operation::Cancel(id) | Operation::Get { holder: id, .. } => Some(*id),
+            Operation::Suspend(id) | Operation::Resume { consumer: id, .. } => Some(*id),
             Operation::Inspect | Operation::Purge | Operation::Delete { .. } => None,
         },
         Command::Settle { consumer: id, .. }

@@ -21,6 +21,8 @@ pub(super) struct Consumer {
     pub meter: Meter,
     /// Its gets that have not been answered.
     pub gets: u32,
+    /// It takes nothing while its connection moves to another shard.
+    pub suspended: bool,
     subscribed: bool,
     prefetch: u64,
     priority: i64,
@@ -81,7 +83,7 @@ impl Consumer {
     /// How many messages it may take, grants aside.
     #[inline]
     fn window(&self) -> u64 {
-        if self.credit > 0 { self.prefetch.saturating_sub(self.held.len()) } else { 0 }
+        if self.credit > 0 && !self.suspended { self.prefetch.saturating_sub(self.held.len()) } else { 0 }
     }
 
     /// How many messages it may take now.
@@ -170,6 +172,7 @@ impl Consumers {
             credit: 0,
             meter: Meter::Off,
             gets: 0,
+            suspended: false,
             subscribed: false,
             prefetch: 0,
             priority: 0,

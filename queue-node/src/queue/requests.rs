@@ -1,6 +1,7 @@
 //! Requests from fronts. A get may have to wait for the disk, and those that read or drop the backlog wait behind it.
 
 use warren_proto::parcel::{Operation, Refusal, Reply, Subscription};
+use warren_proto::{Address, Port};
 use warren_store::Store;
 
 use super::consumers::Line;
@@ -25,6 +26,17 @@ impl Queue {
         let waiting = match *operation {
             Operation::Cancel(id) => return self.cancel(asker, ConsumerKey { front: asker.front, id }, cx),
             _ if self.life != Life::Open => return cx.reply_after_deletion(self.id, asker, Err(Refusal::NoQueue)),
+            Operation::Suspend(id) => {
+                if let Some(slot) = self.slot_of(ConsumerKey { front: asker.front, id }, cx) {
+                    self.consumers.update(slot, |consumer| consumer.suspended = true);
+                }
+                return cx.out.reply(asker, Ok(Reply::Done));
+            }
+            Operation::Resume { consumer, old_shard, old_id } => {
+                let old = ConsumerKey { front: Address { port: Port::Front(old_shard), ..asker.front }, id: old_id };
+                let response = self.take_over(old, ConsumerKey { front: asker.front, id: consumer }, cx);
+                return cx.out.reply(asker, response);
+            }
             _ if self.mode == Mode::Leaving => return cx.out.reply(asker, Err(Refusal::NotLeader)),
             _ if self.mode == Mode::Stranded => return cx.out.reply(asker, Err(Refusal::Unavailable)),
             Operation::Subscribe(ref terms) => {
@@ -87,8 +99,22 @@ impl Queue {
         Ok(Reply::Done)
     }
 
+    fn slot_of<S>(&self, key: ConsumerKey, cx: &Context<S>) -> Option<Slot> {
+        cx.consumers.get(&key).filter(|(queue, _)| *queue == self.id).map(|&(_, slot)| slot)
+    }
+
+    /// Lets a consumer go on under a new name, with its messages, its credit and its place among the others.
+    fn take_over<S>(&mut self, old: ConsumerKey, new: ConsumerKey, cx: &mut Context<S>) -> Response {
+        let slot = self.slot_of(old, cx).filter(|_| old == new || !cx.consumers.contains_key(&new));
+        let slot = slot.ok_or(Refusal::Unavailable)?;
+        cx.consumers.remove(&old);
+        cx.consumers.insert(new, (self.id, slot));
+        self.consumers.update(slot, |consumer| (consumer.key, consumer.suspended) = (new, false));
+        Ok(Reply::Done)
+    }
+
     fn cancel<S: Store>(&mut self, asker: Asker, key: ConsumerKey, cx: &mut Context<S>) {
-        if let Some(&(_, slot)) = cx.consumers.get(&key).filter(|(queue, _)| *queue == self.id) {
+        if let Some(slot) = self.slot_of(key, cx) {
             self.unsubscribe(slot, cx);
             self.forget_if_spent(slot, cx);
         }

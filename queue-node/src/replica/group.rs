@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use warren_catalog::{Client, ClusterId, Partition};
 use warren_proto::{CatalogIndex, NodeId, PartitionId};
 use warren_runtime::Budget;
+use warren_store::Claim;
 use warren_transport::Outbox;
 
 use super::bell::Bell;
@@ -115,9 +116,15 @@ impl Group {
         let mut state = member.log.lock();
         let is_fit = !state.is_suspect && self.phase.get() == Phase::Running;
         let Ok(store) = state.store() else { return Status::default() };
-        let (ledger, low) = (store.ledger(), store.is_low());
+        let (ledger, low) = (store.ledger(), store.is_low(Claim::Publisher));
         let willing = is_fit && !low && self.index.get() >= ledger.catalog;
-        Status { id: Some(member.id), last: ledger.last().into(), low, willing }
+        Status {
+            id: Some(member.id),
+            last: ledger.last().into(),
+            low,
+            willing,
+            very_low: store.is_low(Claim::Consumer),
+        }
     }
 
     /// Whether the folder may be older than what it once told a leader, and no leader has had the chance to notice.

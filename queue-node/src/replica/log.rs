@@ -8,7 +8,7 @@ use std::task::Context;
 use openraft::storage::IOFlushed;
 use openraft::type_config::TypeConfigExt;
 use rustix::io::Errno;
-use warren_store::{Change, Commit, Ledger, LogStore, Position, Store, StoreError};
+use warren_store::{Change, Claim, Commit, Ledger, LogStore, Position, Store, StoreError};
 
 use super::bell::Bell;
 use super::types::{ReplicaId, Types, Vote};
@@ -68,8 +68,8 @@ pub(super) struct State {
     pub everywhere: u64,
     /// A follower that lacks an entry up to this index gets a snapshot.
     pub abandoned: u64,
-    /// A follower's disk is low.
-    pub follower_is_low: bool,
+    /// The least claim that every follower's disk has room for.
+    pub least_claim: Claim,
     /// A follower has found a snapshot of this store damaged.
     pub is_suspect: bool,
     bell: Bell,
@@ -92,7 +92,7 @@ impl Log {
             others: Vec::new(),
             everywhere: 0,
             abandoned: 0,
-            follower_is_low: false,
+            least_claim: Claim::Publisher,
             is_suspect: false,
             bell,
         })))

@@ -11,7 +11,7 @@ use futures_util::future::LocalBoxFuture;
 use openraft::impls::ProgressResponder;
 use warren_proto::flow::Mark;
 use warren_proto::{CatalogIndex, FlowId, IdRange, MessageId, QueueId};
-use warren_store::{Change, Commit, Draft, Run, Store};
+use warren_store::{Change, Claim, Commit, Draft, Run, Store};
 
 use super::group::Member;
 use super::types::{Proposal, Raft};
@@ -219,10 +219,15 @@ impl Store for Proposer {
         self.member.log.lock().store().is_ok_and(|store| store.fits(bytes + self.draft.size()))
     }
 
-    fn has_room(&self, reserved: bool) -> bool {
+    fn has_room(&self, claim: Claim) -> bool {
         let mut state = self.member.log.lock();
         self.pending_bytes + self.draft.size() < UNCOMMITTED_BYTES
-            && (reserved || !state.follower_is_low)
-            && state.store().is_ok_and(|store| store.has_room(reserved))
+            && claim >= state.least_claim
+            && state.store().is_ok_and(|store| store.has_room(claim))
+    }
+
+    fn is_full(&self, claim: Claim) -> bool {
+        let mut state = self.member.log.lock();
+        claim < state.least_claim || state.store().is_ok_and(|store| store.is_full(claim))
     }
 }

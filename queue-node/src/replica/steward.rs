@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 use warren_catalog::{Partition, Request};
 use warren_proto::NodeId;
-use warren_store::Commit;
+use warren_store::{Claim, Commit};
 
 use super::group::{Group, Member, Phase, Succession};
 use super::life::Ending;
@@ -244,7 +244,8 @@ impl<'a> Steward<'a> {
         let is_ready = |id: &ReplicaId| *id == leader || state.matched(*id).index >= tenure.samples.0.max(1);
         let ready: BTreeSet<_> = present.values().copied().filter(is_ready).collect();
         let is_member = |node: &NodeId| membership.nodes().any(|it| it.1 == node);
-        state.follower_is_low = statuses.iter().any(|(node, status)| status.low && is_member(node));
+        let claims = statuses.iter().filter(|(node, _)| is_member(node)).map(|(_, status)| status.least_claim());
+        state.least_claim = claims.max().unwrap_or(Claim::Publisher);
         let lags = |node: &NodeId| !present.get(node).is_some_and(|id| ready.contains(id) && seated.contains(id));
         group.behind.replace(plan.replicas.iter().copied().filter(lags).collect());
         Roster { leader, membership, wanted: &plan.replicas, present, ready }

@@ -8,7 +8,7 @@ use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult, ConflictHi
 use prost::{Message, Oneof};
 use warren_proto::record::Records;
 use warren_proto::{NodeId, Timestamp};
-use warren_store::{Change, Position, Run};
+use warren_store::{Change, Claim, Position, Run};
 
 use super::types::{self, LogId, Membership, ReplicaId, Types, Vote};
 
@@ -77,6 +77,20 @@ pub(super) struct Status {
     /// It could serve at once if it led.
     #[prost(bool, tag = "4")]
     pub willing: bool,
+    /// Its disk has so little room that even consumers which publish should wait.
+    #[prost(bool, tag = "5")]
+    pub very_low: bool,
+}
+
+impl Status {
+    /// The least claim that its disk has room for.
+    pub fn least_claim(&self) -> Claim {
+        match (self.very_low, self.low) {
+            (true, _) => Claim::DeadLetter,
+            (false, true) => Claim::Consumer,
+            (false, false) => Claim::Publisher,
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]

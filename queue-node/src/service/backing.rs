@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use warren_proto::flow::Mark;
 use warren_proto::{FlowId, IdRange, MessageId, QueueId};
-use warren_store::{Commit, LogStore, Run, Store};
+use warren_store::{Claim, Commit, LogStore, Run, Store};
 
 use crate::replica::Proposer;
 
@@ -80,7 +80,11 @@ impl Store for Backing {
         either!(self, store => store.fits(bytes))
     }
 
-    fn has_room(&self, reserved: bool) -> bool {
-        either!(self, store => store.has_room(reserved))
+    fn has_room(&self, claim: Claim) -> bool {
+        either!(self, store => store.has_room(claim))
+    }
+
+    fn is_full(&self, claim: Claim) -> bool {
+        either!(self, store => store.is_full(claim))
     }
 }

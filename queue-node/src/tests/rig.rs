@@ -287,6 +287,7 @@ impl Rig {
             settled_below: BatchSeq(1),
             catalog: INDEX,
             resent: false,
+            from_consumer: false,
         };
         let span = Span { position: 0, records: Message::encode(messages), queues: 0..queues.len() as u32 };
         let (spans, queues) = (vec![span], queues.to_vec());

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use warren_proto::flow::Mark;
 use warren_proto::record::{Flags, Records};
 use warren_proto::{FlowId, IdRange, MessageId, QueueId, Timestamp};
-use warren_store::{Commit, Contents, QueueContents, Run, Store};
+use warren_store::{Claim, Commit, Contents, QueueContents, Run, Store};
 
 #[derive(Clone)]
 pub struct Stored {
@@ -168,7 +168,11 @@ impl Store for TestStore {
         true
     }
 
-    fn has_room(&self, reserved: bool) -> bool {
-        reserved || !self.no_room
+    fn has_room(&self, claim: Claim) -> bool {
+        !self.is_full(claim)
+    }
+
+    fn is_full(&self, claim: Claim) -> bool {
+        claim == Claim::Publisher && self.no_room
     }
 }

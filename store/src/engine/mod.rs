@@ -25,7 +25,7 @@ use crate::format::operation::Operation;
 use crate::inventory::{Inventory, Lane, Queue, Resident, Tier};
 use crate::sizes::Sizes;
 use crate::work::{Done, Workers};
-use crate::{Commit, Run, Store, StoreError};
+use crate::{Claim, Commit, Run, Store, StoreError};
 
 /// A sub-queue whose persistent and transient messages alternate more often than this logs both kinds.
 /// Otherwise each change of kind would cost an entry in memory.
@@ -217,12 +217,16 @@ impl Store for LogStore {
         self.upkeep.free_bytes > self.sizes.reserve_bytes / 4 + self.journal.unwritten_bytes() + bytes as u64
     }
 
-    fn has_room(&self, reserved: bool) -> bool {
-        let unwritten = self.journal.unwritten_bytes();
-        let floor = if reserved { self.sizes.reserve_bytes / 2 } else { self.sizes.reserve_bytes };
-        self.failure.is_none()
-            && unwritten < self.sizes.unwritten_bytes
-            && self.upkeep.free_bytes > floor + unwritten
-            && (reserved || !self.paging.cannot_spill)
+    fn has_room(&self, claim: Claim) -> bool {
+        self.failure.is_none() && self.journal.unwritten_bytes() < self.sizes.unwritten_bytes && !self.is_full(claim)
+    }
+
+    fn is_full(&self, claim: Claim) -> bool {
+        let is_out_of_memory = match claim {
+            Claim::Publisher => self.paging.cannot_spill,
+            Claim::Consumer => self.paging.cannot_spill,
+            Claim::DeadLetter => false,
+        };
+        is_out_of_memory || self.upkeep.free_bytes <= self.sizes.floor_bytes(claim) + self.journal.unwritten_bytes()
     }
 }

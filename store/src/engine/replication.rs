@@ -93,15 +93,19 @@ impl LogStore {
     /// How far to purge so that the log which is kept for a lagging replica is no larger than `allowed_bytes`, or than
     /// twice what a snapshot would take. When the disk is low, none is kept.
     pub fn overdue_purge(&self, allowed_bytes: u64) -> u64 {
-        let mut room = if self.is_low() { 0 } else { allowed_bytes.max(2 * self.inventory.segments.backlog_bytes()) };
+        let mut room = if self.is_low(crate::Claim::Publisher) {
+            0
+        } else {
+            allowed_bytes.max(2 * self.inventory.segments.backlog_bytes())
+        };
         let mut kept = self.inventory.segments.iter().rev().filter(|(_, usage)| usage.last_index > 0 && usage.size > 0);
         let beyond = kept.find(|(_, usage)| room.checked_sub(usage.size).map(|left| room = left).is_none());
         beyond.map_or(0, |(_, usage)| usage.last_index)
     }
 
-    /// Whether the disk has so little room that publishers should wait.
-    pub fn is_low(&self) -> bool {
-        self.upkeep.free_bytes <= self.sizes.reserve_bytes
+    /// Whether the disk has so little room that messages with this claim should wait.
+    pub fn is_low(&self, claim: crate::Claim) -> bool {
+        self.upkeep.free_bytes <= self.sizes.floor_bytes(claim)
     }
 
     /// Reads entries from `start` on, as far as they are safe and in one segment. `None` if it has been purged.

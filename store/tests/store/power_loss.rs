@@ -9,7 +9,7 @@ use fastrand::Rng;
 use warren_proto::flow::Mark;
 use warren_proto::{BatchSeq, FlowId, IdRange, MessageId, QueueId, SessionId, Timestamp};
 use warren_store::disk::{Faults, SimulatedDisk};
-use warren_store::{Commit, Contents, Store, StoreError};
+use warren_store::{Claim, Commit, Contents, Store, StoreError};
 
 use crate::rig::{Rig, body, files_ending};
 
@@ -185,7 +185,7 @@ impl World {
     fn act(&mut self, rig: &mut Rig) -> Result<(), String> {
         let keys = |queue, ids: IdRange| (queue, ids.start)..(queue, ids.end);
         match (self.rng.u8(..100), self.choose()) {
-            (0..25, _) if rig.store.has_room(false) && self.model.messages.len() < 200 => self.publish(rig),
+            (0..25, _) if rig.store.has_room(Claim::Publisher) && self.model.messages.len() < 200 => self.publish(rig),
             (25..45, Some((queue, ids))) => {
                 rig.store.remove(queue, ids);
                 self.model.messages.retain(|key, _| !keys(queue, ids).contains(key));

@@ -1,8 +1,8 @@
 //! Memory stays bounded, and disk space comes back.
 
 use warren_proto::{MessageId, QueueId};
-use warren_store::Store;
 use warren_store::disk::{Access, Disk};
+use warren_store::{Claim, Store};
 
 use crate::rig::{QUEUE, Rig, body, ids};
 
@@ -63,7 +63,7 @@ fn one_old_message_and_one_idle_queue_do_not_pin_the_log() {
         rig.fill(&[QUEUE], first..first + 1000, true);
         rig.store.remove(QUEUE, ids(first.max(1), 1000 - u64::from(first == 0)));
         rig.pass_seconds(1);
-        assert!(rig.store.has_room(false));
+        assert!(rig.store.has_room(Claim::Publisher));
     }
     rig.pass_seconds(30);
     assert!(rig.disk.used_bytes() < 2 * 1500 * 120 + IDLE_BYTES);
@@ -74,14 +74,14 @@ fn one_old_message_and_one_idle_queue_do_not_pin_the_log() {
 #[test]
 fn a_low_disk_holds_publishers_back_until_it_is_drained() {
     let (mut rig, mut count) = (Rig::new(DISK_BYTES, BUDGET_BYTES), 0);
-    while rig.store.has_room(false) {
+    while rig.store.has_room(Claim::Publisher) {
         rig.fill(&[QUEUE], count..count + 10, true);
         count += 10;
     }
-    assert!(rig.disk.used_bytes() > DISK_BYTES * 2 / 3 && rig.store.has_room(true));
+    assert!(rig.disk.used_bytes() > DISK_BYTES * 2 / 3 && rig.store.has_room(Claim::DeadLetter));
     rig.store.remove(QUEUE, ids(0, count));
     rig.pass_seconds(2);
-    assert!(rig.store.has_room(false));
+    assert!(rig.store.has_room(Claim::Publisher));
     rig.pass_seconds(28);
     assert!(rig.disk.used_bytes() < IDLE_BYTES);
 }
@@ -121,7 +121,7 @@ fn a_queue_that_is_deleted_and_copied_in_again_has_its_new_messages_and_its_memo
 #[test]
 fn a_batch_that_would_use_up_the_disk_does_not_fit_although_there_is_room() {
     let rig = Rig::new(DISK_BYTES, BUDGET_BYTES);
-    assert!(rig.store.has_room(false) && rig.store.fits(DISK_BYTES as usize / 2));
+    assert!(rig.store.has_room(Claim::Publisher) && rig.store.fits(DISK_BYTES as usize / 2));
     assert!(!rig.store.fits((DISK_BYTES - SEGMENT_BYTES / 2) as usize));
 }
 

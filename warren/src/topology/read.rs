@@ -149,6 +149,8 @@ fn tuning(table: &mut Table, defaults: Tuning) -> Tuning {
     let own = Tuning {
         shards: table.plain("shards", "a whole number from 1 to 256"),
         spread: table.plain("spread", "true or false, with no quotes"),
+        prefer: table.plain("prefer", "\"latency\", \"balanced\" or \"throughput\""),
+        pin_cores: table.plain("pin_cores", "true or false, with no quotes"),
         memory_budget: table.value("memory_budget"),
         max_message_size: table.value("max_message_size"),
         consumer_timeout: table.value("consumer_timeout"),

@@ -18,8 +18,16 @@ pub(super) struct Kind {
     pub(super) keys: &'static [&'static [&'static str]],
 }
 
-const TUNING: &[&str] =
-    &["shards", "spread", "memory_budget", "max_message_size", "consumer_timeout", "handshake_timeout"];
+const TUNING: &[&str] = &[
+    "shards",
+    "spread",
+    "prefer",
+    "pin_cores",
+    "memory_budget",
+    "max_message_size",
+    "consumer_timeout",
+    "handshake_timeout",
+];
 
 pub(super) const FILE: Kind = Kind { title: "the top of the file", keys: &[&["cluster", "nodes", "placement"]] };
 pub(super) const CLUSTER: Kind =

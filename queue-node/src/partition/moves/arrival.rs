@@ -5,7 +5,7 @@ use std::time::Duration;
 use warren_catalog::{Move, Request};
 use warren_proto::record::Records;
 use warren_proto::{Address, CatalogIndex, IdRange, IdSet, MessageId, QueueId, Timestamp};
-use warren_store::{Run, Store};
+use warren_store::{Claim, Run, Store};
 
 use super::wire::{Attempt, End, Head, Verb};
 use crate::context::ConsumerKey;
@@ -125,7 +125,7 @@ impl<S: Store> Partition<S> {
 
     /// Parts are stored as they come. Without room they are not acknowledged, which stops their source at its window.
     pub(super) fn answer_sources(&mut self) {
-        let has_room = self.cx.store.has_room(false);
+        let has_room = self.cx.store.has_room(Claim::Publisher);
         for arrival in self.moves.arrivals.values_mut() {
             let Stage::Copying(copy) = &mut arrival.stage else { continue };
             if has_room && copy.acknowledged < copy.parts {
