@@ -23,6 +23,8 @@ pub struct Config {
     pub consumer_timeout: Duration,
     /// How long a client may take to open its connection.
     pub handshake_timeout: Duration,
+    /// Moves every connection that is at work to the next shard, again and again. It is for trying moves out.
+    pub is_restless: bool,
 }
 
 impl Default for Config {
@@ -34,6 +36,7 @@ impl Default for Config {
             max_message_bytes: DEFAULT_MESSAGE_BYTES,
             consumer_timeout: DEFAULT_CONSUMER_TIMEOUT,
             handshake_timeout: HANDSHAKE_TIMEOUT,
+            is_restless: false,
         }
     }
 }

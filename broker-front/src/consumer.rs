@@ -5,9 +5,17 @@ use std::sync::Arc;
 use warren_amqp::DeliverPrefix;
 use warren_catalog::Queue;
 use warren_proto::parcel::{Command, Outcome, Parcel, Subscription};
-use warren_proto::{Address, ConsumerId, IdRange};
+use warren_proto::{Address, ConsumerId, IdRange, Timestamp};
+use warren_runtime::Budget;
 
-use crate::hub::{Effect, Place};
+use crate::crowd::Second;
+use crate::hub::{Effect, Place, Seat};
+use crate::limits::MIN_CREDIT_BYTES;
+
+/// The credit of one among so many consumers: an equal part of half of the budget, and less while that is short.
+pub(crate) fn credit_share(budget: &Budget, consumers: usize, most_bytes: usize) -> u64 {
+    budget.ration(most_bytes.min(budget.limit_bytes() / 2 / consumers.max(1))).max(MIN_CREDIT_BYTES) as u64
+}
 
 #[derive(Debug)]
 pub(crate) struct Consumer {
@@ -20,6 +28,8 @@ pub(crate) struct Consumer {
     pub bond: Bond,
     /// Its queue is replicated or moving.
     pub may_shift: bool,
+    /// Its connection is moving. Its partition is told nothing of it until it resumes.
+    pub is_suspended: bool,
     /// `None` for gets.
     pub subscriber: Option<Subscriber>,
     /// Messages that were delivered to it and are not settled.
@@ -44,7 +54,12 @@ pub(crate) enum Bond {
 #[derive(Debug)]
 pub(crate) struct Subscriber {
     pub prefix: DeliverPrefix,
+    /// With the credit that it has now.
     pub terms: Subscription,
+    /// The credit that it would have if memory were plenty.
+    pub most_credit_bytes: usize,
+    /// When it was last counted among those that share the budget.
+    counted: Second,
     /// Bytes of its deliveries that have not reached the socket.
     pub unwritten_bytes: u64,
     /// How many of those came from an earlier server, and so earn no credit.
@@ -58,16 +73,41 @@ pub(crate) struct Subscriber {
 }
 
 impl Subscriber {
-    pub fn new(prefix: DeliverPrefix, terms: Subscription) -> Self {
-        Self { prefix, terms, unwritten_bytes: 0, stale_bytes: 0, written_bytes: 0, starved: false, granted: 0 }
+    pub fn new(prefix: DeliverPrefix, terms: Subscription, most_credit_bytes: usize) -> Self {
+        let (counted, unwritten_bytes, stale_bytes, written_bytes, starved, granted) = Default::default();
+        Self {
+            prefix,
+            terms,
+            most_credit_bytes,
+            counted,
+            unwritten_bytes,
+            stale_bytes,
+            written_bytes,
+            starved,
+            granted,
+        }
     }
 }
 
 impl Consumer {
     pub fn new(id: ConsumerId, place: Place, queue: Arc<Queue>, partition: Address) -> Self {
-        let (term, may_shift, subscriber, held, retired, settled) = Default::default();
+        let (term, may_shift, is_suspended, subscriber, held, retired, settled) = Default::default();
         let (bond, outcome) = (Bond::Attached, Outcome::Ack);
-        Self { id, place, queue, partition, term, bond, may_shift, subscriber, held, retired, settled, outcome }
+        Self {
+            id,
+            place,
+            queue,
+            partition,
+            term,
+            bond,
+            may_shift,
+            is_suspended,
+            subscriber,
+            held,
+            retired,
+            settled,
+            outcome,
+        }
     }
 
     pub fn has_settlement(&self) -> bool {
@@ -95,15 +135,21 @@ impl Consumer {
     }
 
     /// Notes that records have reached the socket, and returns their credit once it comes to half of the whole.
-    pub fn note_written(&mut self, bytes: u64) -> Option<Effect> {
+    /// It returns more or less than that, to bring the whole to the consumer's present share.
+    pub fn note_written(&mut self, bytes: u64, seat: &Seat, now: Timestamp) -> Option<Effect> {
         let subscriber = self.subscriber.as_mut().filter(|_| !self.retired)?;
         let stale = subscriber.stale_bytes.min(bytes);
         subscriber.unwritten_bytes = subscriber.unwritten_bytes.saturating_sub(bytes);
         subscriber.stale_bytes -= stale;
         subscriber.written_bytes += bytes - stale;
-        (subscriber.written_bytes >= subscriber.terms.credit_bytes / 2).then(|| {
-            let credit = Command::Credit(self.id, std::mem::take(&mut subscriber.written_bytes));
-            Effect::Send(self.partition, Parcel::Command(credit))
-        })
+        if subscriber.written_bytes < subscriber.terms.credit_bytes / 2 || self.is_suspended {
+            return None;
+        }
+        let consumers = seat.crowd.count_consumer(&mut subscriber.counted, now);
+        let written = std::mem::take(&mut subscriber.written_bytes);
+        let share = credit_share(&seat.budget, consumers, subscriber.most_credit_bytes);
+        let returned = (written + share).saturating_sub(subscriber.terms.credit_bytes);
+        subscriber.terms.credit_bytes = subscriber.terms.credit_bytes + returned - written;
+        (returned > 0).then_some(Effect::Send(self.partition, Parcel::Command(Command::Credit(self.id, returned))))
     }
 }

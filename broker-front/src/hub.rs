@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -17,8 +18,10 @@ use warren_runtime::Budget;
 use crate::Config;
 use crate::census::Census;
 use crate::consumer::{Bond, Consumer};
+use crate::crowd::Crowd;
 use crate::limits::{MAX_MESSAGE_BYTES, MAX_WINDOW_BYTES, MIN_WINDOW_BYTES};
 use crate::network::Network;
+use crate::passes::Passes;
 use crate::permits::Permits;
 use crate::registry::Registry;
 use crate::sieve::Sieve;
@@ -67,6 +70,8 @@ pub struct Seat {
     pub unfinished: Budget,
     /// Counts the node's connections and channels.
     pub census: Census,
+    /// Counts those who share the budget.
+    pub crowd: Arc<Crowd>,
     /// Secret randomness, from which it makes names that cannot be guessed.
     pub seed: u128,
 }
@@ -98,8 +103,7 @@ pub(crate) struct Hub {
     pub reply_consumers: HashMap<QueueId, Place>,
     /// How many unsettled batches bear each catalog index.
     pub stamps: BTreeMap<CatalogIndex, usize>,
-    /// How many flows have unsettled batches.
-    pub busy_flows: usize,
+    pub passes: Passes,
     /// Memory set aside for bodies that have been announced. Past its limit, buffers grow only as bytes arrive.
     pub set_aside: Budget,
     pub network: Network,
@@ -118,9 +122,11 @@ impl Hub {
         config.max_message_bytes = config.max_message_bytes.min(MAX_MESSAGE_BYTES);
         let (mut network, definitions) = (Network::new(seat.node), Definitions::default());
         network.review_routers(&config.routers, &definitions, now);
+        let large_body_bytes = seat.budget.limit_bytes() / 2 / usize::from(seat.shards.max(1));
         Self {
             router_turns: usize::from(seat.shard) + usize::from(seat.node.0 as u16),
-            set_aside: Budget::new(seat.budget.limit_bytes() / 2 / usize::from(seat.shards.max(1))),
+            set_aside: Budget::new(large_body_bytes),
+            passes: Passes::new(large_body_bytes),
             permits: Permits::new(seat.seed as u64),
             config,
             seat,
@@ -135,7 +141,6 @@ impl Hub {
             requests: Registry::default(),
             reply_consumers: HashMap::default(),
             stamps: BTreeMap::new(),
-            busy_flows: 0,
             network,
             sieve: Sieve::default(),
             uncommitted: Uncommitted::default(),
@@ -162,10 +167,42 @@ impl Hub {
         queue.moving.is_some() || self.network.leaders.is_replicated(queue.partition)
     }
 
-    /// The unsettled bytes that each flow may have: an equal part of half of this shard's budget.
+    /// The unsettled bytes that each flow may have: an equal part of half of the budget, and less while that is short.
+    #[inline]
     pub fn window_bytes(&self) -> usize {
-        let parts = 2 * usize::from(self.seat.shards.max(1)) * self.busy_flows.max(1);
-        (self.seat.budget.limit_bytes() / parts).clamp(MIN_WINDOW_BYTES, MAX_WINDOW_BYTES)
+        let Seat { budget, crowd, .. } = &self.seat;
+        budget.ration(MAX_WINDOW_BYTES.min(budget.limit_bytes() / 2 / crowd.flows().max(1))).max(MIN_WINDOW_BYTES)
+    }
+
+    /// Gives a consumer its id.
+    pub fn insert_consumer(&mut self, mut consumer: Consumer) -> ConsumerId {
+        let queue = consumer.queue.id;
+        let id = ConsumerId(self.consumers.insert_with(|key| {
+            consumer.id = ConsumerId(key);
+            consumer.subscriber.iter_mut().for_each(|subscriber| subscriber.terms.consumer = ConsumerId(key));
+            consumer
+        }));
+        self.consumers_by_queue.insert((queue, id));
+        id
+    }
+
+    pub fn remove_consumer(&mut self, id: ConsumerId) -> Option<Consumer> {
+        let consumer = self.consumers.remove(id.0)?;
+        self.consumers_by_queue.remove(&(consumer.queue.id, id));
+        Some(consumer)
+    }
+
+    /// Lets a consumer go on if it was suspended, by this shard under this id. If its server no longer knows it, it is
+    /// attached again as after a failover.
+    pub fn resume(&mut self, id: ConsumerId, (old_shard, old_id): (u16, ConsumerId)) {
+        let Some(consumer) = self.consumers.get_mut(id.0) else { return };
+        let (place, to, queue) = (consumer.place, consumer.partition, consumer.queue.id);
+        if std::mem::take(&mut consumer.is_suspended) && self.network.leaders.is_up(to.node) {
+            let credit = consumer.note_written(0, &self.seat, self.now);
+            let operation = Operation::Resume { consumer: id, old_shard, old_id };
+            self.request(place, Some((id, Bond::Adrift)), to, queue, operation);
+            self.effects.extend(credit);
+        }
     }
 
     pub fn send(&mut self, to: Address, parcel: Parcel) {
@@ -185,9 +222,10 @@ impl Hub {
         to: Address,
         queue: QueueId,
         operation: Operation,
-    ) {
+    ) -> RequestId {
         let id = RequestId(self.requests.insert_with(|_| Asked { by, to, reattaching }));
         self.command(to, Command::Request { id, catalog: self.definitions.index(), queue, operation });
+        id
     }
 
     pub fn submit(&mut self, by: Place, request: Request) {

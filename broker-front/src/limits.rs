@@ -45,7 +45,11 @@ pub const READ_BYTES: usize = 256 * KIB;
 /// Unsettled bytes of a publisher that is alone: enough to keep group commit busy. At its window, it is not read.
 pub const MAX_WINDOW_BYTES: usize = 4 * MIB;
 /// The least window, however many publishers share half of the budget.
-pub const MIN_WINDOW_BYTES: usize = 16 * KIB;
+pub const MIN_WINDOW_BYTES: usize = 4 * KIB;
+/// What a batch takes of a window besides its records: its entries at the front, the router and a partition.
+pub const BATCH_OVERHEAD_BYTES: usize = 512;
+/// While the budget is short, a connection with more half received than this and than its window waits for its turn.
+pub const LARGE_BODY_BYTES: usize = 64 * KIB;
 /// What a connection sends to another node's router before its first answer, which may say that the rest is unwanted.
 pub const FIRST_FLIGHT_BYTES: usize = 64 * KIB;
 /// Memory of one shard for keys that lead nowhere. At the limit they are forgotten, and learned again.

@@ -13,9 +13,9 @@ use warren_proto::{Address, ConsumerId};
 
 use super::Scope;
 use super::waiting::{Awaiting, OnReply, Pending, Step};
-use crate::consumer::{Bond, Consumer, Subscriber};
+use crate::consumer::{Bond, Consumer, Subscriber, credit_share};
 use crate::fault::{Fault, text};
-use crate::limits::{MAX_CREDIT_BYTES, MAX_REPLICATED_CREDIT_BYTES, MIN_CREDIT_BYTES, SHARED_CREDIT_BYTES};
+use crate::limits::{MAX_CREDIT_BYTES, MAX_REPLICATED_CREDIT_BYTES, SHARED_CREDIT_BYTES};
 
 fn consumer_tag(tag: &[u8]) -> ShortString {
     ShortString::truncated(text(tag))
@@ -47,13 +47,15 @@ impl Scope<'_> {
         let credit = SHARED_CREDIT_BYTES / (self.client.subscriptions + 1);
         let is_replicated = self.hub.definitions.partition(queue.partition).is_some_and(|it| it.is_replicated());
         let most = if is_replicated { MAX_REPLICATED_CREDIT_BYTES } else { MAX_CREDIT_BYTES };
-        let credit_bytes = credit.clamp(MIN_CREDIT_BYTES, most) as u64;
+        let most = credit.min(most);
+        // Until it is seen which consumers are at work, all of them may be.
+        let credit_bytes = credit_share(&self.hub.seat.budget, self.hub.consumers.len() + 1, most);
         // RabbitMQ's quorum queues take no notice of the flag.
         let exclusive = exclusive && queue.settings.kind == QueueKind::Classic;
         self.ask_queue(&queue, |scope, partition| {
             let consumer = scope.add_consumer(&queue, partition);
             let terms = Subscription { consumer, no_ack, exclusive, priority, prefetch, credit_bytes, metered };
-            scope.add_subscriber(Subscriber::new(prefix, terms.clone()));
+            scope.add_subscriber(Subscriber::new(prefix, terms.clone(), most));
             (Operation::Subscribe(terms), OnReply::Consume { consumer, nowait })
         })
     }
@@ -83,11 +85,7 @@ impl Scope<'_> {
         let mut consumer = Consumer::new(ConsumerId(0), self.place(), queue.clone(), partition);
         consumer.term = self.hub.network.leaders.tenure(queue.partition).map_or(0, |(_, term)| term);
         consumer.may_shift = self.hub.may_shift(queue);
-        let id = ConsumerId(self.hub.consumers.insert_with(|key| {
-            consumer.id = ConsumerId(key);
-            consumer
-        }));
-        self.hub.consumers_by_queue.insert((queue.id, id));
+        let id = self.hub.insert_consumer(consumer);
         self.channel.consumers.insert(id);
         id
     }
@@ -206,8 +204,7 @@ impl Scope<'_> {
     /// Ends a consumer here. The tags of what it held stay valid, and settling them does nothing.
     pub(super) fn forget(&mut self, id: ConsumerId) -> Option<Consumer> {
         self.channel.consumers.remove(&id);
-        let consumer = self.hub.consumers.remove(id.0)?;
-        self.hub.consumers_by_queue.remove(&(consumer.queue.id, id));
+        let consumer = self.hub.remove_consumer(id)?;
         if let Some(subscriber) = &consumer.subscriber {
             self.client.subscriptions -= 1;
             self.channel.prefetch.granted -= u64::from(subscriber.granted);

@@ -17,6 +17,7 @@ mod direct_reply;
 mod held;
 mod incoming;
 mod methods;
+mod moving;
 mod permit;
 mod prefetch;
 mod publish;
@@ -102,8 +103,14 @@ impl Channel {
 
     /// Whether a new frame has to wait its turn.
     #[inline]
-    fn is_waiting(&self) -> bool {
+    pub fn is_waiting(&self) -> bool {
         self.pending.is_some() || !self.held.is_empty()
+    }
+
+    /// Whether the client has deliveries to settle.
+    #[inline]
+    pub fn holds_deliveries(&self) -> bool {
+        !self.unacked.is_empty()
     }
 }
 

@@ -4,14 +4,19 @@
 //! other, so the front keeps it: consumers say when they are starved, and it grants them the room in turn.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use warren_catalog::QueueKind;
 use warren_proto::ConsumerId;
 use warren_proto::parcel::Command;
 
 use super::Scope;
-use super::waiting::Step;
+use super::waiting::{Awaiting, Step};
 use crate::fault::Fault;
+
+/// Setting or lifting a channel's limit tells each of its consumers' queues, and nothing answers that. So with more
+/// consumers than this, the method takes a moment for each that many, and a flood of them cannot fill a queue's inbox.
+const CONSUMERS_PER_MS: usize = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Prefetch {
@@ -24,6 +29,13 @@ pub(super) struct Prefetch {
     /// Room that has been granted, and may yet be used.
     pub granted: u64,
     starved: VecDeque<ConsumerId>,
+}
+
+impl Prefetch {
+    /// Whether the channel has no limit of its own, and nothing is left of one.
+    pub fn is_at_rest(&self) -> bool {
+        self.shared == 0 && self.granted == 0 && self.starved.is_empty()
+    }
 }
 
 impl Scope<'_> {
@@ -47,6 +59,11 @@ impl Scope<'_> {
             }
         }
         self.grant();
+        if let pause_ms @ 1.. = (self.channel.tags.len() / CONSUMERS_PER_MS) as u64
+            && metered != was_shared
+        {
+            return Ok(Some(Awaiting::Pause { until: self.hub.now + Duration::from_millis(pause_ms) }));
+        }
         self.answer(false, method!(basic::QosOk {}, Basic))
     }
 

@@ -68,10 +68,10 @@ impl Scope<'_> {
 
     /// Replaces a subscription with one under a new id, so that settling what it held does nothing.
     fn start_afresh(&mut self, id: ConsumerId) -> Option<ConsumerId> {
-        let (queue, partition, Subscriber { prefix, terms, .. }) = self.forget_subscribed(id)?;
+        let (queue, partition, Subscriber { prefix, terms, most_credit_bytes, .. }) = self.forget_subscribed(id)?;
         let consumer = self.add_consumer(&queue, partition);
         self.channel.tags.insert(prefix.consumer_tag().into(), consumer);
-        self.add_subscriber(Subscriber::new(prefix, Subscription { consumer, ..terms }));
+        self.add_subscriber(Subscriber::new(prefix, Subscription { consumer, ..terms }, most_credit_bytes));
         self.hub.consumers.get_mut(consumer.0)?.bond = Bond::Released;
         Some(consumer)
     }
@@ -82,6 +82,7 @@ impl Scope<'_> {
             (subscriber.stale_bytes, subscriber.written_bytes) = (subscriber.unwritten_bytes, 0);
             subscriber.terms.clone()
         });
+        consumer.is_suspended = false;
         let bond = std::mem::replace(&mut consumer.bond, Bond::Attached);
         let operation = match subscription {
             Some(terms) if bond == Bond::Released => Operation::Subscribe(terms),

@@ -53,6 +53,15 @@ impl Unacked {
         self.runs.values()
     }
 
+    pub fn runs_mut(&mut self) -> impl Iterator<Item = &mut Run> {
+        self.runs.values_mut()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
     pub fn contains(&self, tag: u64) -> bool {
         self.runs.range(tag..).next().is_some_and(|(_, run)| run.tags.start <= tag)
     }

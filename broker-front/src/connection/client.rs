@@ -12,18 +12,16 @@ use warren_runtime::Charge;
 
 use super::ending::Ending;
 use super::login::Login;
+use super::moving::Departure;
 use super::output::Output;
+use super::pressure::{Holdings, Pressure, Upload};
 use super::publisher::Publisher;
-use super::timers::{Pressure, Pulse};
+use super::timers::Pulse;
 use crate::fault::Fault;
 use crate::hub::{ConnectionId, Hub};
 use crate::limits::{
-    DEFAULT_MESSAGE_BYTES, MAX_HANDSHAKE_FRAME_BYTES, MAX_HELD_BYTES, MAX_UNFINISHED_BODIES, MAX_UNSENT_ANSWER_BYTES,
-    READ_BYTES,
+    DEFAULT_MESSAGE_BYTES, MAX_HANDSHAKE_FRAME_BYTES, MAX_UNFINISHED_BODIES, MAX_UNSENT_ANSWER_BYTES, READ_BYTES,
 };
-
-/// A read is at least this large, however little of the window is left.
-const MIN_READ_BYTES: usize = 4096;
 
 /// What is expected of the client next.
 #[derive(Debug)]
@@ -89,6 +87,9 @@ pub(crate) struct Client {
     pub(super) socket: Socket,
     pub(super) pulse: Pulse,
     pub(super) pressure: Pressure,
+    pub(super) holdings: Holdings,
+    pub(super) upload: Option<Box<Upload>>,
+    pub(super) departure: Option<Box<Departure>>,
     /// Its entry among the hub's timers.
     pub(super) timer: Option<Timestamp>,
     pub(super) hang_up_at: Option<Timestamp>,
@@ -119,6 +120,9 @@ impl Client {
             socket: Socket::Open,
             pulse: Pulse::default(),
             pressure: Pressure::None,
+            holdings: Holdings::default(),
+            upload: None,
+            departure: None,
             timer: None,
             hang_up_at: None,
         }
@@ -176,29 +180,5 @@ impl Client {
     #[inline]
     pub(super) fn count_unfinished(&mut self) {
         self.unfinished.set(self.half_received_bytes + self.uncommitted_bytes);
-    }
-
-    /// How many more bytes of messages the broker would take from it.
-    pub(super) fn window_room(&self, hub: &Hub) -> usize {
-        match self.publisher.flow.unsettled_bytes() {
-            _ if !hub.leased => 0,
-            0 => usize::MAX,
-            unsettled => hub.window_bytes().saturating_sub(unsettled),
-        }
-    }
-
-    /// How much to read from it next. Zero pauses it.
-    pub(super) fn read_bytes(&self, hub: &Hub) -> usize {
-        if self.is_ending() {
-            READ_BYTES
-        } else if matches!(self.phase, Phase::Verifying(_)) {
-            0
-        } else if self.login.user_id.is_none() && hub.leased {
-            MAX_HANDSHAKE_FRAME_BYTES
-        } else if self.window_room(hub) == 0 || self.held_bytes >= MAX_HELD_BYTES || self.is_congested() {
-            0
-        } else {
-            self.window_room(hub).min(hub.window_bytes()).clamp(MIN_READ_BYTES, READ_BYTES)
-        }
     }
 }

@@ -181,7 +181,8 @@ impl Client {
     }
 
     /// Takes away what is left of a finished connection outside itself.
-    pub fn forget(&self, hub: &mut Hub) {
+    pub fn forget(&mut self, hub: &mut Hub) {
+        self.end_upload(hub);
         self.publisher.end(hub);
         if let Some(at) = self.timer {
             hub.timers.remove(&(at, self.id));

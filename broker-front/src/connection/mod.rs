@@ -5,8 +5,10 @@ mod confirms;
 mod ending;
 mod handshake;
 mod login;
+mod moving;
 mod outages;
 mod output;
+mod pressure;
 mod publisher;
 mod reader;
 mod report;
@@ -14,6 +16,7 @@ mod timers;
 
 pub(crate) use client::Client;
 use client::{Phase, Socket};
+pub use moving::Migrant;
 pub(crate) use output::BY_REFERENCE_BYTES;
 use reader::Reader;
 use warren_access::Origin;
@@ -32,16 +35,21 @@ pub(crate) const READ_AHEAD_BYTES: usize = 1024;
 /// What a connection wants done with its socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Needs {
-    /// It has output.
-    pub write: bool,
+    /// How much output it has.
+    pub write_bytes: usize,
     /// How many bytes to read at most. Zero while it is paused.
     pub read_bytes: usize,
     /// Write what the socket takes at once, close it, and report the disconnect.
     pub hang_up: bool,
+    /// Take it to this shard: see [`crate::Front::take_migrant`].
+    pub move_to: Option<u16>,
+    /// Its handshake is not over, so that established clients go first.
+    pub is_new: bool,
 }
 
 impl Needs {
-    pub(crate) const HANG_UP: Self = Self { write: false, read_bytes: 0, hang_up: true };
+    pub(crate) const HANG_UP: Self =
+        Self { write_bytes: 0, read_bytes: 0, hang_up: true, move_to: None, is_new: false };
 }
 
 #[derive(Debug)]
@@ -64,15 +72,25 @@ impl Connection {
         Self { client, reader: Reader::default(), channels: Vec::new(), channel_count: 0, woken: false, paused: false }
     }
 
-    pub fn needs(&mut self, hub: &Hub) -> Needs {
-        let client = &self.client;
-        let read_bytes = client.read_bytes(hub);
+    pub fn needs(&mut self, hub: &mut Hub) -> Needs {
+        if !self.paused && self.client.read_bytes(hub) == 0 {
+            // Its window may have shrunk through no event of its own.
+            self.client.note_pressure(hub);
+        }
+        let (client, read_bytes) = (&self.client, self.client.read_bytes(hub));
         (self.woken, self.paused) = (false, read_bytes == 0);
-        Needs { write: client.output.unsent_bytes() > 0, read_bytes, hang_up: client.socket != Socket::Open }
+        Needs {
+            write_bytes: client.output.unsent_bytes(),
+            read_bytes,
+            hang_up: client.socket != Socket::Open,
+            move_to: self.destination(),
+            is_new: !matches!(client.phase, Phase::Open | Phase::Ending(_)),
+        }
     }
 
     pub fn handle_input(&mut self, hub: &mut Hub, mut input: &[u8]) {
         self.client.pulse.heard();
+        self.client.upload.iter_mut().for_each(|upload| upload.heard_bytes += input.len());
         self.client.greet(&mut input);
         let mut reader = std::mem::take(&mut self.reader);
         while !input.is_empty() && self.client.socket == Socket::Open {
@@ -140,6 +158,7 @@ impl Connection {
     pub fn handle_body_input(&mut self, hub: &mut Hub, appended: usize) {
         let Some((channel, _)) = self.reader.open_body() else { return };
         let in_place = self.reader.skip_body(appended);
+        self.client.upload.iter_mut().for_each(|upload| upload.heard_bytes += in_place);
         let mut beyond = Vec::new();
         self.with_channel(hub, channel, |scope| beyond = scope.body_arrived(in_place, appended - in_place));
         self.handle_input(hub, &beyond);
@@ -149,7 +168,7 @@ impl Connection {
         let was_congested = self.client.is_congested();
         self.client.output.advance(bytes, |consumer, record_bytes| {
             let consumer = hub.consumers.get_mut(consumer.0);
-            hub.effects.extend(consumer.and_then(|consumer| consumer.note_written(record_bytes)));
+            hub.effects.extend(consumer.and_then(|consumer| consumer.note_written(record_bytes, &hub.seat, hub.now)));
         });
         if was_congested && !self.client.is_congested() {
             self.with_each_channel(hub, |_| {});
@@ -160,6 +179,7 @@ impl Connection {
     pub fn handle_shift(&mut self, hub: &mut Hub, shifted: &[PartitionId], is_lost: impl Fn(Address) -> bool) {
         self.client.publisher.start_over(hub, shifted);
         self.with_each_channel(hub, |scope| scope.handle_shift(&is_lost));
+        self.stay(hub);
     }
 
     /// Goes on with whatever waited for the lease.
@@ -173,9 +193,13 @@ impl Connection {
     pub fn with_channel(&mut self, hub: &mut Hub, number: u16, act: impl FnOnce(&mut Scope<'_>)) {
         let Some(slot) = self.channels.get_mut(usize::from(number)) else { return };
         let Some(channel) = slot else { return };
+        let held_deliveries = channel.holds_deliveries();
         let mut scope = Scope { hub, client: &mut self.client, channel };
         act(&mut scope);
         scope.go_on();
+        if channel.holds_deliveries() != held_deliveries {
+            self.client.holdings.note(!held_deliveries, hub.now);
+        }
         if channel.is_unused() {
             *slot = None;
             self.channel_count -= 1;
@@ -196,18 +220,24 @@ impl Connection {
             }
             hub.send_settlements();
             self.client.publisher.seal(hub);
+            self.client.publisher.flow.set_from_consumer(self.client.holdings.is_consuming(hub.now));
             if !self.client.publisher.send(hub) {
                 break;
             }
             self.take_verdicts(hub);
         }
-        let client = &mut self.client;
+        if self.client.departure.is_some() {
+            self.go_on_departing(hub);
+        }
+        let (is_leaving, client) = (self.destination().is_some(), &mut self.client);
         if let Some(due) = client.publisher.due(hub) {
             client.wake_by(hub, due);
         }
         client.count_unfinished();
+        client.review_upload(hub);
         client.note_pressure(hub);
         let has_work = match client.socket {
+            Socket::Open if is_leaving => true,
             Socket::Open => client.output.unsent_bytes() > 0 || (self.paused && client.read_bytes(hub) > 0),
             Socket::HangingUp => true,
             Socket::Gone => false,

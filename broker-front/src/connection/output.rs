@@ -98,6 +98,10 @@ impl Output {
         }
     }
 
+    pub fn rename_consumers(&mut self, rename: impl Fn(ConsumerId) -> ConsumerId) {
+        self.marks.iter_mut().for_each(|mark| mark.consumer = rename(mark.consumer));
+    }
+
     /// Fills `slices` with the start of what is unsent, and says how many it used.
     pub fn slices<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
         let mut start = self.sent;

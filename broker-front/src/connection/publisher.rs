@@ -6,7 +6,7 @@ use std::time::Duration;
 use warren_proto::flow::Flow;
 use warren_proto::parcel::{Batch, Deferred, Parcel, Settled};
 use warren_proto::record::{Record, Records};
-use warren_proto::{Address, CatalogIndex, Epoch, FlowId, PartitionId, Port, Timestamp, VhostId};
+use warren_proto::{Address, BatchSeq, CatalogIndex, Epoch, FlowId, PartitionId, Port, Timestamp, VhostId};
 
 use super::outages::Outages;
 use super::report::{Origin, Report, Run};
@@ -39,7 +39,10 @@ pub(crate) struct Publisher {
     router: Option<Address>,
     /// Picks among the routers. It moves on when one fails.
     turn: Option<usize>,
-    batches: u64,
+    /// The number of its last batch.
+    pub(super) batches: u64,
+    /// The last batch that is known to have waited for disk space.
+    disk_full_at: BatchSeq,
     /// Some batch has been answered for.
     has_answer: bool,
     /// What it sends ahead of its answers, as far as links have had room.
@@ -69,6 +72,7 @@ impl Publisher {
             router: None,
             turn: None,
             batches: 0,
+            disk_full_at: BatchSeq(0),
             has_answer: false,
             ahead_bytes: MAX_WINDOW_BYTES,
             failures: 0,
@@ -78,6 +82,25 @@ impl Publisher {
             review_at: None,
             may_abandon: false,
         }
+    }
+
+    /// Goes on as a new flow, once the old one is settled.
+    pub fn begin_flow(&mut self, flow: FlowId, source: Address) {
+        *self = Self { vhost: self.vhost, ..Self::new(flow, source) };
+    }
+
+    pub fn handle_disk_full(&mut self, batch: BatchSeq) {
+        self.disk_full_at = self.disk_full_at.max(batch);
+    }
+
+    #[inline]
+    pub fn awaits_disk(&self) -> bool {
+        self.flow.oldest_context().is_some_and(|oldest| oldest.serial <= self.disk_full_at.0)
+    }
+
+    /// Whether some of its messages are deferred.
+    pub fn awaits_partition(&self) -> bool {
+        self.review_at.is_some()
     }
 
     /// Makes room for records of this size in all, so that one read takes one allocation.
@@ -124,7 +147,9 @@ impl Publisher {
     fn push_batch(&mut self, hub: &mut Hub, records: Records, runs: Vec<Run>) {
         let catalog = hub.definitions.index();
         *hub.stamps.entry(catalog).or_default() += 1;
-        hub.busy_flows += usize::from(self.flow.is_settled());
+        if self.flow.is_settled() {
+            hub.seat.crowd.count_flow(1);
+        }
         self.batches += 1;
         let origin = Origin { runs, catalog, serial: self.batches, sealed_at: hub.now, sifted: None, owed: Vec::new() };
         self.flow.push(Batch { vhost: self.vhost, records, death: None }, catalog, origin);
@@ -282,7 +307,9 @@ impl Publisher {
                 stamps.remove();
             }
         }
-        hub.busy_flows -= usize::from(self.flow.is_settled());
+        if self.flow.is_settled() {
+            hub.seat.crowd.count_flow(-1);
+        }
     }
 
     /// Tells whoever keeps state for the flow that it is over.

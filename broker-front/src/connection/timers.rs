@@ -6,13 +6,11 @@
 use std::time::Duration;
 
 use warren_amqp::HEARTBEAT;
-use warren_amqp::protocol::connection::{AMQPMethod, Blocked};
 use warren_proto::Timestamp;
 
 use super::Connection;
-use super::client::{Client, Phase, Socket};
+use super::client::{Client, Socket};
 use crate::hub::Hub;
-use crate::limits::BLOCKED_AFTER;
 
 /// Ticks, of half a heartbeat timeout each, that a client may stay silent for. RabbitMQ allows two to three timeouts,
 /// and this the upper half of that. Counting ticks means that a broker which was itself stalled blames no client.
@@ -28,21 +26,14 @@ pub(super) struct Pulse {
     silent_ticks: u8,
     /// The end of the output at the last tick.
     spoken: u64,
+    /// The driver has yet to give it its turn to be read.
+    pub is_in_line: bool,
 }
 
 impl Pulse {
     pub fn heard(&mut self) {
         self.silent_ticks = 0;
     }
-}
-
-/// Whether the broker is holding a publisher back.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Pressure {
-    None,
-    Since(Timestamp),
-    /// It has been sent `connection.blocked`.
-    Announced,
 }
 
 impl Connection {
@@ -59,7 +50,7 @@ impl Connection {
         if let Some(at) = client.hang_up_at {
             client.wake_by(hub, at);
         }
-        let paused = client.read_bytes(hub) == 0;
+        let paused = client.read_bytes(hub) == 0 || client.pulse.is_in_line;
         client.beat(hub, paused);
         client.publisher.handle_timer(hub.now);
         self.take_verdicts(hub);
@@ -68,6 +59,10 @@ impl Connection {
 }
 
 impl Client {
+    pub fn set_in_line(&mut self, is_in_line: bool) {
+        self.pulse.is_in_line = is_in_line;
+    }
+
     /// Makes sure that the timer fires no later than `at`.
     #[inline]
     pub fn wake_by(&mut self, hub: &mut Hub, at: Timestamp) {
@@ -104,30 +99,5 @@ impl Client {
             pulse.spoken = self.output.end();
         }
         self.wake_by(hub, self.pulse.next_tick);
-    }
-
-    /// Tells a publisher that has been held back for a while that it is, and later that it no longer is.
-    #[inline]
-    pub(super) fn note_pressure(&mut self, hub: &mut Hub) {
-        if !self.capabilities.blocked {
-            return;
-        }
-        self.pressure = match (self.pressure, self.window_room(hub) == 0 && matches!(self.phase, Phase::Open)) {
-            (Pressure::None | Pressure::Since(_), false) => Pressure::None,
-            (Pressure::None, true) => Pressure::Since(hub.now),
-            (Pressure::Since(since), true) if since + BLOCKED_AFTER <= hub.now => {
-                let reason = if hub.leased { "waiting for queues to take messages" } else { "waiting for the catalog" };
-                self.tell(AMQPMethod::Blocked(Blocked { reason: reason.into() }));
-                Pressure::Announced
-            }
-            (Pressure::Announced, false) => {
-                self.tell(AMQPMethod::Unblocked(Default::default()));
-                Pressure::None
-            }
-            (unchanged, true) => unchanged,
-        };
-        if let Pressure::Since(since) = self.pressure {
-            self.wake_by(hub, since + BLOCKED_AFTER);
-        }
     }
 }

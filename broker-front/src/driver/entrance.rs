@@ -2,24 +2,22 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{Resource, getrlimit};
 use tokio::io::DuplexStream;
 use tokio::net::TcpSocket;
 use tokio::sync::{mpsc, watch};
 use warren_access::{Dialer, Logins, Origin, ParkedTls, Reception};
 use warren_runtime::{Budget, Phase, Shard};
 
+use super::balance::Arrival;
 use super::greeter::Greeter;
-use crate::Census;
+use super::listener::Listener;
+use crate::{Census, Crowd};
 
 /// Accepted sockets that wait for one shard. At the limit, the rest wait in the kernel's backlog.
 const MAX_WAITING_SOCKETS: usize = 256;
-/// How long to stop accepting after a failure, such as running out of descriptors. Clients wait in the backlog.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Connections that may wait to be accepted after a drain has been called off. The kernel may lower it.
 const BACKLOG: u32 = 16_384;
@@ -42,6 +40,10 @@ pub struct Door {
     pub(super) unfinished: Budget,
     pub(super) logins: Logins,
     pub(super) census: Census,
+    pub(super) crowd: Arc<Crowd>,
+    /// Connections that move here, and where they are sent to move to each shard.
+    pub(super) arrivals: mpsc::Receiver<Arrival>,
+    pub(super) siblings: Arc<[mpsc::Sender<Arrival>]>,
 }
 
 /// Deals the sockets of a listener to the doors. Clone it for each listener.
@@ -52,6 +54,7 @@ pub struct Acceptor {
     /// Any of the node's.
     shard: Shard,
     logins: Logins,
+    crowd: Arc<Crowd>,
     /// Set if its sockets start with a PROXY header or TLS.
     greeter: Option<Arc<Greeter>>,
 }
@@ -61,26 +64,20 @@ pub fn entrance(shard: &Shard) -> (Acceptor, Vec<Door>) {
     let (senders, doors): (Vec<_>, Vec<_>) = (0..shard.count()).map(|_| mpsc::channel(MAX_WAITING_SOCKETS)).unzip();
     let (is_draining, unfinished) = (watch::Sender::new(false), Budget::new(usize::MAX));
     let (logins, census) = (Logins::new(shard.clone()), Census::default());
-    let door = |sockets| Door {
+    let (siblings, arrivals): (Vec<_>, Vec<_>) = doors.iter().map(|_| mpsc::channel(MAX_WAITING_SOCKETS)).unzip();
+    let (siblings, crowd) = (Arc::<[_]>::from(siblings), Arc::<Crowd>::default());
+    let door = |(sockets, arrivals)| Door {
         sockets,
+        arrivals,
+        siblings: siblings.clone(),
+        crowd: crowd.clone(),
         is_draining: is_draining.clone(),
         unfinished: unfinished.clone(),
         logins: logins.clone(),
         census: census.clone(),
     };
-    let doors = doors.into_iter().map(door).collect();
-    (Acceptor { doors: senders.into(), is_draining, shard: shard.clone(), logins, greeter: None }, doors)
-}
-
-/// File descriptors that clients may not take, or a quarter of the limit if that is less. Logs and links need them.
-/// Further clients wait in the listener's backlog.
-const RESERVED_DESCRIPTORS: u64 = 256;
-
-/// Fails if only reserved descriptors are left. A new one always gets the lowest free number.
-fn spare_descriptor(listener: &tokio::net::TcpListener) -> io::Result<()> {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let next = u64::from(rustix::io::fcntl_dupfd_cloexec(listener, 0)?.as_raw_fd().unsigned_abs());
-    if next < limit - RESERVED_DESCRIPTORS.min(limit / 4) { Ok(()) } else { Err(rustix::io::Errno::MFILE.into()) }
+    let doors = doors.into_iter().zip(arrivals).map(door).collect();
+    (Acceptor { doors: senders.into(), is_draining, shard: shard.clone(), logins, crowd, greeter: None }, doors)
 }
 
 impl Acceptor {
@@ -119,8 +116,6 @@ impl Acceptor {
 
     /// Accepts until the node begins to stop, and then closes the listener.
     pub async fn run(self, shard: Shard, listener: TcpListener) -> io::Result<()> {
-        listener.set_nonblocking(true)?;
-        let listener = tokio::net::TcpListener::from_std(listener)?;
         tokio::select! {
             () = shard.shutdown().reached(Phase::Draining) => Ok(()),
             ended = self.listen(listener) => ended,
@@ -128,20 +123,20 @@ impl Acceptor {
     }
 
     /// The port is closed while the node is being drained, so that clients and load balancers go elsewhere.
-    async fn listen(&self, mut listener: tokio::net::TcpListener) -> io::Result<()> {
+    async fn listen(&self, mut listener: TcpListener) -> io::Result<()> {
         let (address, mut is_draining) = (listener.local_addr()?, self.is_draining.subscribe());
         loop {
+            let open = Listener::new(listener, self.shard.clone(), self.crowd.clone()).await?;
             tokio::select! {
-                () = self.accept(&listener) => return Ok(()),
+                () = self.accept(open) => return Ok(()),
                 _ = is_draining.wait_for(|&is_draining| is_draining) => {}
             }
-            drop(listener);
             tracing::info!("this node is being drained, so it takes no more clients");
             _ = is_draining.wait_for(|&is_draining| !is_draining).await;
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
-            listener = socket.listen(BACKLOG)?;
+            listener = socket.listen(BACKLOG)?.into_std()?;
             tracing::info!("taking clients again");
         }
     }
@@ -154,24 +149,11 @@ impl Acceptor {
         Some(near)
     }
 
-    async fn accept(&self, listener: &tokio::net::TcpListener) {
-        let mut failing = false;
+    async fn accept(&self, mut listener: Listener) {
         loop {
-            let accepted = async { spare_descriptor(listener).map(|()| listener.accept())?.await };
-            match accepted.await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
-                Ok((socket, peer)) => {
-                    failing = false;
-                    if self.take(socket, peer).await.is_none() {
-                        return;
-                    }
-                }
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(error) => {
-                    if !std::mem::replace(&mut failing, true) {
-                        tracing::error!(%error, "cannot accept connections for now; those that are open carry on");
-                    }
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
+            let (socket, peer) = listener.accept().await;
+            if self.take(socket, peer).await.is_none() {
+                return;
             }
         }
     }

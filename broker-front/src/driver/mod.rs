@@ -1,10 +1,13 @@
-//! Runs a [`Front`] on a shard: one task for each socket, one for the inbox and the catalog's feed, and one for the
-//! rare things.
+//! Runs a [`Front`] on a shard: one task for each socket, one for the inbox and the catalog's feed, one that begins
+//! laps, one that moves connections, and one for the rare things.
 
+mod balance;
 mod entrance;
 mod greeter;
+mod listener;
 mod login;
 mod socket;
+mod turns;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -12,14 +15,17 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
+use balance::{Arrival, Usage};
 use entrance::Socket;
 pub use entrance::{Acceptor, Door, entrance};
 use foldhash::HashMap;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep_until};
+use turns::Turns;
 use warren_access::{Logins, Origin};
 use warren_catalog::{Client, Cursor, HorizonPin, Report, Reporter};
 use warren_proto::parcel::Parcel;
@@ -27,7 +33,7 @@ use warren_proto::{Port, Timestamp};
 use warren_runtime::{Phase, Shard};
 use warren_transport::{Event, Inbox, Outbox};
 
-use crate::{Config, ConnectionId, Effect, Front, Seat, Undelivered};
+use crate::{Config, ConnectionId, Crowd, Effect, Front, Migrant, Seat, Undelivered};
 
 /// Events that are taken from the inbox before sockets get a turn.
 const MAX_EVENTS_PER_ROUND: usize = 256;
@@ -48,6 +54,11 @@ struct Driver {
     /// The front's time is that of day at the start, plus what a clock that never goes back has counted since.
     started: (Instant, Timestamp),
     sockets: HashMap<ConnectionId, Waker>,
+    shard: Shard,
+    turns: Turns,
+    usage: Usage,
+    crowd: Arc<Crowd>,
+    siblings: Arc<[mpsc::Sender<Arrival>]>,
     read_buffer: Vec<u8>,
     /// What [`run`] is waiting for, and how to make it look again.
     watch: Watch,
@@ -115,6 +126,12 @@ impl Driver {
         }
     }
 
+    fn take_migrant(&mut self, shared: &Shared, id: ConnectionId) -> Option<Migrant> {
+        let migrant = self.front.take_migrant(id);
+        self.flush(shared, None);
+        migrant
+    }
+
     fn handle_event(&mut self, event: Event) {
         // A reply may speak of a change that has only just reached the feed.
         self.catch_up();
@@ -160,21 +177,24 @@ fn poll_inbox(shared: &Shared, inbox: &mut Inbox, context: &mut Context<'_>) -> 
     Poll::Pending
 }
 
+/// Begins a lap whenever a socket waits for one, once all else that the shard has to do has had its turn.
+async fn usher(shared: Shared, shard: Shard) {
+    let mut began = shard.time_awake();
+    loop {
+        poll_fn(|context| shared.borrow_mut().turns.poll_waiting(context)).await;
+        tokio::task::yield_now().await;
+        let before = std::mem::replace(&mut began, shard.time_awake());
+        shared.borrow_mut().turns.begin_lap(began.saturating_sub(before));
+    }
+}
+
 fn admit(shared: &Shared, shard: &Shard, socket: Socket, mut origin: Origin) -> io::Result<()> {
-    let accept = |origin| act(shared, |front| front.handle_accept(shard.next_flow(), origin));
-    match socket {
-        Socket::Tcp(socket) => {
-            socket.set_nodelay(true)?;
-            origin.local = Some(socket.local_addr()?);
-            let stream = tokio::net::TcpStream::from_std(socket)?;
-            spawn_local(socket::serve(shared.clone(), accept(origin), stream))
-        }
-        Socket::Tls(parked) => {
-            let stream = parked.resume()?;
-            spawn_local(socket::serve(shared.clone(), accept(origin), stream))
-        }
-        Socket::Memory(stream) => spawn_local(socket::serve(shared.clone(), accept(origin), stream)),
-    };
+    if let Socket::Tcp(socket) = &socket {
+        socket.set_nodelay(true)?;
+        origin.local = Some(socket.local_addr()?);
+    }
+    let id = act(shared, |front| front.handle_accept(shard.next_flow(), origin));
+    socket::start(shared, id, socket, shard.index());
     Ok(())
 }
 
@@ -199,10 +219,11 @@ pub async fn run(
         budget,
         unfinished,
         census: door.census,
+        crowd: door.crowd.clone(),
         seed,
     };
     let (started, lease) = ((Instant::now(), warren_runtime::now()), catalog.lease().clone());
-    let look_again = Rc::new(Notify::new());
+    let (look_again, is_restless) = (Rc::new(Notify::new()), config.is_restless);
     let shared = Rc::new(RefCell::new(Driver {
         front: Front::new(config, seat, started.1),
         port: Port::Front(shard.index()),
@@ -216,6 +237,11 @@ pub async fn run(
         cursor,
         started,
         sockets: HashMap::default(),
+        shard: shard.clone(),
+        turns: Turns::new(shard.preference().lap()),
+        usage: Usage::default(),
+        crowd: door.crowd,
+        siblings: door.siblings,
         read_buffer: Vec::new(),
         watch: Watch::default(),
         look_again: look_again.clone(),
@@ -224,6 +250,9 @@ pub async fn run(
         let shared = shared.clone();
         poll_fn(move |context| poll_inbox(&shared, &mut inbox, context))
     });
+    let usher_task = spawn_local(usher(shared.clone(), shard.clone()));
+    let balance_task =
+        (shard.count() > 1).then(|| spawn_local(balance::run(shared.clone(), shard.clone(), is_restless)));
 
     let (mut stop, mut draining) = (pin!(shard.shutdown().reached(Phase::Draining)), false);
     let mut expiries = lease.expiries();
@@ -236,7 +265,11 @@ pub async fn run(
             break;
         }
         shared.borrow_mut().watch = Watch { timer, lease: lapsed, emptiness: draining };
-        let due = async { sleep_until(started.0 + timer.unwrap_or_default().since(started.1)).await };
+        let due = async {
+            sleep_until(started.0 + timer.unwrap_or_default().since(started.1)).await;
+            // Timers that were left over are due at once, and must not keep the shard's sockets waiting.
+            tokio::task::yield_now().await;
+        };
         tokio::select! {
             Some((socket, origin)) = door.sockets.recv(), if !draining => {
                 let peer = origin.peer;
@@ -244,6 +277,7 @@ pub async fn run(
                     tracing::warn!(%peer, %error, "could not set up a connection");
                 }
             }
+            Some(arrival) = door.arrivals.recv(), if !draining => balance::receive(&shared, &shard, arrival),
             () = due, if timer.is_some() => {}
             () = look_again.notified() => {}
             () = lease.held(), if lapsed => {}
@@ -257,5 +291,5 @@ pub async fn run(
             }
         }
     }
-    inbox_task.abort();
+    [inbox_task, usher_task].into_iter().chain(balance_task).for_each(|task| task.abort());
 }

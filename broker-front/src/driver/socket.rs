@@ -6,94 +6,205 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
 use bytes::BufMut;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, DuplexStream};
+use tokio::net::TcpStream;
+use tokio::task::spawn_local;
+use tokio::time::Instant;
+use warren_access::TlsStream;
+use warren_runtime::Stage;
 
-use super::{Driver, Shared};
+use super::balance::{self, Arrival};
+use super::entrance::Socket;
+use super::turns::{Standing, Work};
+use super::{Driver, Shared, act};
 use crate::ConnectionId;
 use crate::limits::READ_BYTES;
 
 /// Pieces of output in one write: 64 large bodies, and the frames between them.
 const MAX_SLICES: usize = 128;
 
-enum Turn {
-    /// It has read its share, and may have more.
-    Spent,
-    Closed,
+trait Stream: AsyncRead + AsyncWrite + Unpin + 'static {
+    /// Takes it off this thread's runtime.
+    fn park(self) -> io::Result<Socket>;
 }
 
-pub(super) async fn serve(shared: Shared, id: ConnectionId, mut stream: impl AsyncRead + AsyncWrite + Unpin) {
-    // A task's waker stays the same for its whole life.
-    let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-    shared.borrow_mut().sockets.insert(id, waker);
-    while let Ok(Turn::Spent) = poll_fn(|context| poll_turn(&shared, id, &mut stream, context)).await {
-        // Lets the rest of the shard take the batch while it is in the cache, and quiet sockets be noticed.
-        tokio::task::yield_now().await;
+impl Stream for TcpStream {
+    fn park(self) -> io::Result<Socket> {
+        self.into_std().map(Socket::Tcp)
     }
-    drop(stream);
-    shared.borrow_mut().sockets.remove(&id);
-    super::act(&shared, |front| front.handle_disconnect(id));
 }
 
-/// Writes and reads until neither can go on. After a short read tokio knows that the socket is empty, so the poll
-/// that ends a turn makes no system call.
-fn poll_turn(
-    shared: &Shared,
-    id: ConnectionId,
-    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
-    context: &mut Context<'_>,
-) -> Poll<io::Result<Turn>> {
-    let driver = &mut *shared.borrow_mut();
-    // TLS may still hold what the front has handed over. For other streams this is nothing.
-    let flushed = Pin::new(&mut *stream).poll_flush(context);
-    let (mut read_bytes, mut writable, mut broken) = (0, true, matches!(flushed, Poll::Ready(Err(_))));
-    loop {
-        let needs = driver.front.needs(id);
-        if needs.write && writable {
-            match poll_write(driver, id, stream, context) {
-                Poll::Ready(Ok(())) => {}
-                Poll::Pending => writable = false,
-                // What the peer sent before it left is still taken, if it can be taken now.
-                Poll::Ready(Err(_)) => (writable, broken) = (false, true),
-            }
-        } else if needs.hang_up || (broken && needs.read_bytes == 0) {
-            return Poll::Ready(Ok(Turn::Closed));
-        } else if needs.read_bytes == 0 {
-            return Poll::Pending;
-        } else if read_bytes >= READ_BYTES {
-            return Poll::Ready(Ok(Turn::Spent));
-        } else {
-            match ready!(poll_read(driver, id, stream, needs.read_bytes, context))? {
-                0 => return Poll::Ready(Ok(Turn::Closed)),
-                bytes => read_bytes += bytes,
-            }
+impl Stream for TlsStream {
+    fn park(self) -> io::Result<Socket> {
+        TlsStream::park(self).map(Socket::Tls)
+    }
+}
+
+impl Stream for DuplexStream {
+    fn park(self) -> io::Result<Socket> {
+        Ok(Socket::Memory(self))
+    }
+}
+
+/// Starts the task of a connection that the front has taken in. `home` is the shard that accepted it.
+pub(super) fn start(shared: &Shared, id: ConnectionId, socket: Socket, home: u16) {
+    let task = Task { id, home, standing: Standing::default(), new_since: None };
+    let started = match socket {
+        Socket::Tcp(socket) => {
+            TcpStream::from_std(socket).map(|stream| spawn_local(task.serve(shared.clone(), stream)))
         }
-        driver.flush(shared, Some(id));
+        Socket::Tls(parked) => parked.resume().map(|stream| spawn_local(task.serve(shared.clone(), stream))),
+        Socket::Memory(stream) => Ok(spawn_local(task.serve(shared.clone(), stream))),
+    };
+    if let Err(error) = started {
+        tracing::warn!(%error, "could not set up a connection");
+        act(shared, |front| front.handle_disconnect(id));
     }
 }
 
-fn poll_write(
-    driver: &mut Driver,
+struct Task {
     id: ConnectionId,
-    stream: &mut (impl AsyncWrite + Unpin),
-    context: &mut Context<'_>,
-) -> Poll<io::Result<()>> {
-    let (mut stream, mut slices) = (Pin::new(stream), [IoSlice::new(&[]); MAX_SLICES]);
-    let written = match driver.front.output(id, &mut slices) {
-        1 => ready!(stream.as_mut().poll_write(context, &slices[0]))?,
-        used => ready!(stream.as_mut().poll_write_vectored(context, &slices[..used]))?,
-    };
-    if written == 0 {
-        return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+    home: u16,
+    standing: Standing,
+    /// When its handshake began, until that is over.
+    new_since: Option<Instant>,
+}
+
+enum End {
+    Closed,
+    Moving(u16),
+}
+
+impl Task {
+    async fn serve(mut self, shared: Shared, mut stream: impl Stream) {
+        let id = self.id;
+        // A task's waker stays the same for its whole life.
+        let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+        shared.borrow_mut().sockets.insert(id, waker);
+        let end = poll_fn(|context| self.poll(&shared, &mut stream, context)).await;
+        shared.borrow_mut().sockets.remove(&id);
+        self.set_new(&shared.borrow(), false);
+        if let Ok(End::Moving(to)) = end {
+            let migrant = shared.borrow_mut().take_migrant(&shared, id);
+            let arrival = migrant.map(|migrant| Arrival { migrant, socket: stream.park().ok(), home: self.home });
+            // In a task of its own, whose size every connection would otherwise pay for.
+            return arrival.into_iter().for_each(|arrival| _ = spawn_local(balance::send(shared.clone(), to, arrival)));
+        }
+        poll_fn(|context| shared.borrow_mut().turns.poll_turn(Work::Door, 0, &mut self.standing, context)).await;
+        drop(stream);
+        shared.borrow_mut().turns.end_turn(Work::Door, 0, &mut self.standing);
+        act(&shared, |front| front.handle_disconnect(id));
     }
-    driver.refresh();
-    driver.front.handle_written(id, written);
-    stream.poll_flush(context)
+
+    /// Writes and reads until neither can go on, or has its turn. After a short read tokio knows that the socket is
+    /// empty, so the poll that ends a turn makes no system call.
+    fn poll(&mut self, shared: &Shared, stream: &mut impl Stream, context: &mut Context<'_>) -> Poll<io::Result<End>> {
+        let (driver, id) = (&mut *shared.borrow_mut(), self.id);
+        // A stream with TLS may hold bytes that its socket had no room for.
+        let flushed = Pin::new(&mut *stream).poll_flush(context);
+        let (mut writable, mut broken) =
+            (matches!(flushed, Poll::Ready(Ok(()))), matches!(flushed, Poll::Ready(Err(_))));
+        // What is left of its turn to read.
+        let mut left = 0;
+        loop {
+            let needs = driver.front.needs(id);
+            self.set_new(driver, needs.is_new);
+            if needs.write_bytes > 0 && writable {
+                match self.poll_write(driver, stream, needs, context) {
+                    Poll::Ready(Ok(())) => {}
+                    Poll::Pending => writable = false,
+                    // What the peer sent before it left is still taken, if it can be taken now.
+                    Poll::Ready(Err(_)) => (writable, broken) = (false, true),
+                }
+            } else if needs.hang_up || (broken && needs.read_bytes == 0) {
+                return Poll::Ready(Ok(End::Closed));
+            } else if let Some(to) = needs.move_to {
+                return Poll::Ready(Ok(End::Moving(to)));
+            } else if needs.read_bytes == 0 {
+                driver.flush(shared, Some(id));
+                return Poll::Pending;
+            } else {
+                let work = if needs.is_new { Work::Door } else { Work::Read };
+                if left == 0 {
+                    left = ready!(self.poll_turn_to_read(driver, work, context));
+                }
+                let limit = needs.read_bytes.min(left);
+                match ready!(poll_read(driver, id, stream, limit, context))? {
+                    0 => return Poll::Ready(Ok(End::Closed)),
+                    bytes => {
+                        left = left.saturating_sub(self.end_turn(driver, work, bytes).max(bytes));
+                        self.standing.note_read(bytes >= limit);
+                    }
+                }
+            }
+            driver.flush(shared, Some(id));
+        }
+    }
+
+    fn poll_turn_to_read(&mut self, driver: &mut Driver, work: Work, context: &Context<'_>) -> Poll<usize> {
+        let was_waiting = self.standing.is_waiting_to_read();
+        let turn = driver.turns.poll_turn(work, 0, &mut self.standing, context);
+        if self.standing.is_waiting_to_read() != was_waiting {
+            driver.front.set_in_line(self.id, !was_waiting);
+        }
+        turn
+    }
+
+    fn end_turn(&mut self, driver: &mut Driver, work: Work, bytes: usize) -> usize {
+        let cost = driver.turns.end_turn(work, bytes, &mut self.standing);
+        if work != Work::Door {
+            driver.usage.note(self.id, self.home, cost);
+        }
+        cost
+    }
+
+    /// Keeps the node's count of handshakes.
+    #[inline]
+    fn set_new(&mut self, driver: &Driver, is_new: bool) {
+        if self.new_since.is_some() != is_new {
+            let (meter, change) = (driver.shard.meter(Stage::Accept), if is_new { 1 } else { -1 });
+            driver.crowd.count_handshake(change);
+            meter.add_depth(change as i64);
+            std::mem::replace(&mut self.new_since, is_new.then(Instant::now))
+                .inspect(|since| meter.waited(since.elapsed()));
+        }
+    }
+
+    fn poll_write(
+        &mut self,
+        driver: &mut Driver,
+        stream: &mut impl Stream,
+        needs: crate::Needs,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<()>> {
+        let mut room = match needs.hang_up {
+            true => usize::MAX,
+            false => ready!(driver.turns.poll_turn(Work::Write, needs.write_bytes, &mut self.standing, context)),
+        };
+        let (mut stream, mut slices) = (Pin::new(stream), [IoSlice::new(&[]); MAX_SLICES]);
+        let used = driver.front.output(self.id, &mut slices);
+        let fits = |slice: &&IoSlice<'_>| {
+            let left = room.saturating_sub(slice.len());
+            std::mem::replace(&mut room, left) > 0
+        };
+        let written = match slices[..used].iter().take_while(fits).count() {
+            1 => ready!(stream.as_mut().poll_write(context, &slices[0]))?,
+            used => ready!(stream.as_mut().poll_write_vectored(context, &slices[..used]))?,
+        };
+        if written == 0 {
+            return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+        }
+        self.end_turn(driver, Work::Write, written);
+        driver.refresh();
+        driver.front.handle_written(self.id, written);
+        stream.poll_flush(context)
+    }
 }
 
 fn poll_read(
     driver: &mut Driver,
     id: ConnectionId,
-    stream: &mut (impl AsyncRead + Unpin),
+    stream: &mut impl Stream,
     limit: usize,
     context: &mut Context<'_>,
 ) -> Poll<io::Result<usize>> {

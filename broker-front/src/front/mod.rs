@@ -1,6 +1,7 @@
 //! One shard's front: every way in and out of the logic.
 
 mod access;
+mod moves;
 mod shifts;
 
 use std::io::IoSlice;
@@ -18,6 +19,9 @@ use crate::drain::Drain;
 use crate::hub::{ConnectionId, Effect, Hub, Place, Seat, Ticket};
 use crate::registry::Registry;
 use crate::reply_flows::ReplyFlows;
+
+/// Connections whose timers fire in one go. A crowd that connected together has its heartbeats together too.
+const MAX_TIMERS_PER_CALL: usize = 64;
 
 /// What a front must be told if a parcel could not be sent.
 #[derive(Clone, Copy, Debug)]
@@ -108,7 +112,12 @@ impl Front {
 
     /// What to do with a connection's socket.
     pub fn needs(&mut self, id: ConnectionId) -> Needs {
-        self.connections.get_mut(id.0).map_or(Needs::HANG_UP, |connection| connection.needs(&self.hub))
+        self.connections.get_mut(id.0).map_or(Needs::HANG_UP, |connection| connection.needs(&mut self.hub))
+    }
+
+    /// Notes whether a socket waits for its turn to be read. Its client's silence does not count meanwhile.
+    pub fn set_in_line(&mut self, id: ConnectionId, is_in_line: bool) {
+        self.connections.get_mut(id.0).into_iter().for_each(|connection| connection.client.set_in_line(is_in_line));
     }
 
     /// Takes in bytes from a socket.
@@ -158,6 +167,9 @@ impl Front {
             Parcel::Reply(id, reply) => self.handle_reply(id, reply),
             Parcel::Deferred(deferred) => {
                 self.with_flow(deferred.flow, |connection, hub| connection.handle_deferred(hub, deferred));
+            }
+            Parcel::DiskFull(flow, batch) => {
+                self.with_flow(flow, |connection, _| connection.client.publisher.handle_disk_full(batch));
             }
             Parcel::Unwanted(unwanted) => self.hub.sieve.learn(unwanted),
             Parcel::Leading { term, serving } => self.handle_leading(from, term, serving),
@@ -218,9 +230,10 @@ impl Front {
         self.with_each_connection(|connection, hub| connection.client.shut_down(hub));
     }
 
-    /// Does whatever has come due.
+    /// Does whatever has come due, or the first of it.
     pub fn handle_timers(&mut self) {
-        while let Some(&(at, id)) = self.hub.timers.first().filter(|(at, _)| *at <= self.hub.now) {
+        for _ in 0..MAX_TIMERS_PER_CALL {
+            let Some(&(at, id)) = self.hub.timers.first().filter(|(at, _)| *at <= self.hub.now) else { break };
             self.hub.timers.remove(&(at, id));
             self.with_connection(id, Connection::handle_timer);
         }
@@ -245,6 +258,11 @@ impl Front {
 
     fn handle_reply(&mut self, id: RequestId, reply: Result<Reply, Refusal>) {
         let Some(asked) = self.hub.requests.remove(id.0) else { return };
+        if asked.by.channel == 0 {
+            let is_done = reply.is_ok();
+            return self
+                .with_connection(asked.by.connection, |connection, hub| connection.handle_suspended(hub, is_done));
+        }
         self.with_channel(asked.by, |scope| match asked.reattaching {
             Some(consumer) => scope.handle_reattached(asked.to, consumer, reply),
             None => scope.handle_reply(reply),

@@ -111,6 +111,7 @@ impl Rig {
             budget: budget.clone(),
             unfinished: unfinished.clone(),
             census: Default::default(),
+            crowd: Arc::default(),
             seed: 7,
         };
         let mut front = Front::new(Config { routers, ..Config::default() }, seat, now);
@@ -230,7 +231,7 @@ impl Rig {
     /// Reads the socket dry, and describes each method and heartbeat.
     pub fn heard(&mut self) -> Vec<String> {
         let mut bytes = Vec::<u8>::new();
-        while self.front.needs(self.id).write {
+        while self.front.needs(self.id).write_bytes > 0 {
             let (mut slices, before) = ([IoSlice::new(&[]); 16], bytes.len());
             let used = self.front.output(self.id, &mut slices);
             slices[..used].iter().for_each(|slice| bytes.extend_from_slice(slice));

@@ -60,7 +60,7 @@ impl Layout {
             let is_single = !is_replicated || Some(queue.iter().copied().map(u32::from).sum::<u32>() % 3) == single;
             Candidates { replicas: if is_single { 1 } else { 3 }, ..Candidates::default() }
         });
-        let mut front = warren_front::Config { placement, ..Default::default() };
+        let mut front = warren_front::Config { placement, is_restless: one_in(2), ..Default::default() };
         if scope == Scope::Anything && one_in(2) {
             front.queue_node_wait = Duration::from_secs(2);
         }

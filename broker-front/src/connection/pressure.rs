@@ -1,0 +1,196 @@
+//! When a connection is not read, and what it is told of that.
+
+use std::time::Duration;
+
+use warren_amqp::protocol::connection::{AMQPMethod, Blocked};
+use warren_proto::Timestamp;
+
+use super::client::{Client, Phase};
+use crate::hub::Hub;
+use crate::limits::{
+    BATCH_OVERHEAD_BYTES, BLOCKED_AFTER, LARGE_BODY_BYTES, MAX_HANDSHAKE_FRAME_BYTES, MAX_HELD_BYTES, READ_BYTES,
+};
+use crate::passes::Pass;
+
+/// A read is at least this large, however little of the window is left.
+const MIN_READ_BYTES: usize = 4096;
+
+/// How long a client counts as a consumer after it has settled its last delivery. It may publish what came of it next.
+const CONSUMER_MEMORY: Duration = Duration::from_secs(1);
+
+/// A client that sends less than [`READ_BYTES`] in this time loses its pass, and waits for another.
+const PASS_PATIENCE: Duration = Duration::from_secs(1);
+
+/// How often a client that waits for a pass looks whether it still needs one.
+const PASS_RECHECK: Duration = Duration::from_millis(100);
+
+/// Whether the broker is holding a publisher back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Pressure {
+    #[default]
+    None,
+    Since(Timestamp),
+    /// It has been sent `connection.blocked`, if it understands that.
+    Announced,
+}
+
+/// What a connection has of the deliveries that must be acknowledged.
+#[derive(Debug, Default)]
+pub(super) struct Holdings {
+    channels: u16,
+    until: Timestamp,
+}
+
+impl Holdings {
+    /// Notes that a channel has begun or ceased to hold any.
+    pub fn note(&mut self, holds: bool, now: Timestamp) {
+        self.channels = if holds { self.channels + 1 } else { self.channels - 1 };
+        self.until = now + CONSUMER_MEMORY;
+    }
+
+    pub fn is_consuming(&self, now: Timestamp) -> bool {
+        self.channels > 0 || now < self.until
+    }
+}
+
+/// A large message that is arriving while the budget is short.
+#[derive(Debug)]
+pub(super) struct Upload {
+    pass: Pass,
+    /// The number of the connection's last batch before it.
+    after_batch: u64,
+    /// When its progress is next looked at, and what has come since the last look.
+    due: Timestamp,
+    pub heard_bytes: usize,
+}
+
+impl Client {
+    fn unsettled_bytes(&self) -> usize {
+        self.publisher.flow.unsettled_bytes() + self.publisher.flow.unsettled_batches() * BATCH_OVERHEAD_BYTES
+    }
+
+    /// How many more bytes of messages the broker would take from it.
+    fn window_room(&self, hub: &Hub) -> usize {
+        if hub.leased { hub.window_bytes().saturating_sub(self.unsettled_bytes()) } else { 0 }
+    }
+
+    /// Whether it is read beyond its window, because acks that would relieve the broker may lie behind its publishes.
+    fn may_overdraw(&self, hub: &Hub) -> bool {
+        let (budget, is_blocked) = (&hub.seat.budget, self.pressure == Pressure::Announced && hub.leased);
+        let overdraft = budget.limit_bytes() / 2;
+        is_blocked
+            && self.holdings.channels > 0
+            && self.unsettled_bytes() < hub.window_bytes() + overdraft
+            && budget.used_bytes() < budget.limit_bytes() + overdraft
+    }
+
+    fn awaits_pass(&self, hub: &Hub) -> bool {
+        self.upload.as_ref().is_some_and(|upload| !hub.passes.is_valid(upload.pass))
+    }
+
+    /// How much to read from it next. Zero pauses it.
+    pub(super) fn read_bytes(&self, hub: &Hub) -> usize {
+        match self.phase {
+            Phase::Open => {}
+            Phase::Ending(_) => return READ_BYTES,
+            Phase::Verifying(_) => return 0,
+            _ => return if hub.leased { MAX_HANDSHAKE_FRAME_BYTES } else { 0 },
+        }
+        if self.held_bytes >= MAX_HELD_BYTES || self.is_congested() || self.awaits_pass(hub) || self.departure.is_some()
+        {
+            return 0;
+        }
+        match self.window_room(hub) {
+            0 if self.may_overdraw(hub) => READ_BYTES,
+            0 => 0,
+            room => room.clamp(MIN_READ_BYTES, READ_BYTES),
+        }
+    }
+
+    /// Asks for a pass if it needs one, and gives it back once its message no longer takes memory on its account.
+    #[inline]
+    pub(super) fn review_upload(&mut self, hub: &mut Hub) {
+        if self.upload.is_none() && self.half_received_bytes <= LARGE_BODY_BYTES {
+            return;
+        }
+        let is_wanted = self.half_received_bytes > LARGE_BODY_BYTES.max(hub.window_bytes())
+            && hub.seat.budget.is_short()
+            && !self.is_ending();
+        let (is_waiting, has_room, batches) =
+            (self.awaits_pass(hub), self.window_room(hub) > 0, self.publisher.batches);
+        let is_over = |upload: &mut Box<Upload>| {
+            let mut is_slow = false;
+            if is_waiting || !has_room || upload.due <= hub.now {
+                is_slow = std::mem::take(&mut upload.heard_bytes) < READ_BYTES;
+                upload.due = hub.now + PASS_PATIENCE;
+            }
+            let is_whole = batches > upload.after_batch || self.half_received_bytes == 0;
+            if is_waiting { !is_wanted } else { has_room && (is_whole || is_slow) }
+        };
+        if let Some(upload) = self.upload.take_if(is_over) {
+            hub.passes.give_back(upload.pass, &mut hub.effects);
+        }
+        if self.upload.is_none() && is_wanted && has_room {
+            let pass = hub.passes.ask(self.id, self.half_received_bytes, &mut hub.effects);
+            let due = hub.now + PASS_PATIENCE;
+            self.upload = Some(Box::new(Upload { pass, after_batch: batches, due, heard_bytes: 0 }));
+        }
+        if self.upload.is_some() {
+            self.wake_by(hub, hub.now + PASS_RECHECK);
+        }
+    }
+
+    pub(super) fn end_upload(&mut self, hub: &mut Hub) {
+        if let Some(upload) = self.upload.take() {
+            hub.passes.give_back(upload.pass, &mut hub.effects);
+        }
+    }
+
+    fn is_held_back(&self, hub: &Hub) -> bool {
+        let is_stuck =
+            !self.publisher.flow.is_settled() && (self.publisher.awaits_disk() || self.window_room(hub) == 0);
+        (is_stuck || !hub.leased || self.awaits_pass(hub)) && matches!(self.phase, Phase::Open)
+    }
+
+    /// Why it is held back. The two that RabbitMQ has are in its words, which clients may look for.
+    fn reason(&self, hub: &Hub) -> &'static str {
+        if !hub.leased {
+            "waiting for the catalog"
+        } else if self.publisher.awaits_disk() {
+            "low on disk"
+        } else if self.awaits_pass(hub) {
+            "low on memory"
+        } else if hub.network.routerless_since.is_some() {
+            "waiting for a router"
+        } else if self.publisher.awaits_partition() {
+            "waiting for a queue node"
+        } else {
+            "waiting for queues to take messages"
+        }
+    }
+
+    /// Tells a publisher that has been held back for a while that it is, and later that it no longer is.
+    #[inline]
+    pub(super) fn note_pressure(&mut self, hub: &mut Hub) {
+        let mut news = None;
+        self.pressure = match (self.pressure, self.is_held_back(hub)) {
+            (Pressure::None | Pressure::Since(_), false) => Pressure::None,
+            (Pressure::None, true) => Pressure::Since(hub.now),
+            (Pressure::Since(since), true) if since + BLOCKED_AFTER <= hub.now => {
+                news = Some(AMQPMethod::Blocked(Blocked { reason: self.reason(hub).into() }));
+                Pressure::Announced
+            }
+            (Pressure::Announced, false) => {
+                news = Some(AMQPMethod::Unblocked(Default::default()));
+                Pressure::None
+            }
+            (unchanged, true) => unchanged,
+        };
+        if let Some(news) = news.filter(|_| self.capabilities.blocked) {
+            self.tell(news);
+        }
+        if let Pressure::Since(since) = self.pressure {
+            self.wake_by(hub, since + BLOCKED_AFTER);
+        }
+    }
+}

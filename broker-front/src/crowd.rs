@@ -1,0 +1,67 @@
+//! How many publishers and consumers share a node's memory budget. All of its shards count together.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use warren_proto::Timestamp;
+
+/// The publishers, consumers and handshakes that a node has at work. Idle ones take no share of the budget.
+#[derive(Debug, Default)]
+pub struct Crowd {
+    flows: AtomicUsize,
+    handshakes: AtomicUsize,
+    /// For an even and an odd second: which it is, above the number of consumers that were given credit in it.
+    consumers: [AtomicU64; 2],
+}
+
+/// A second, in the low half of its number.
+pub(crate) type Second = u32;
+
+fn second_of(now: Timestamp) -> Second {
+    (now.0 / 1000) as Second
+}
+
+fn count_in(cell: u64, second: Second) -> u64 {
+    if (cell >> 32) as Second == second { cell & u64::from(u32::MAX) } else { 0 }
+}
+
+impl Crowd {
+    /// Counts a flow in when it gets its first unsettled batch, and out when it has none left.
+    pub(crate) fn count_flow(&self, change: isize) {
+        self.flows.fetch_add(change.cast_unsigned(), Relaxed);
+    }
+
+    pub(crate) fn flows(&self) -> usize {
+        self.flows.load(Relaxed)
+    }
+
+    pub(crate) fn count_handshake(&self, change: isize) {
+        self.handshakes.fetch_add(change.cast_unsigned(), Relaxed);
+    }
+
+    pub(crate) fn handshakes(&self) -> usize {
+        self.handshakes.load(Relaxed)
+    }
+
+    /// Counts a consumer, unless it was `counted` in this second, and says how many have been at work of late.
+    pub(crate) fn count_consumer(&self, counted: &mut Second, now: Timestamp) -> usize {
+        let (this, last) = (second_of(now), second_of(now).wrapping_sub(1));
+        let cell = |second: Second| &self.consumers[second as usize % 2];
+        if std::mem::replace(counted, this) != this {
+            cell(this).update(Relaxed, Relaxed, |cell| u64::from(this) << 32 | (count_in(cell, this) + 1));
+        }
+        count_in(cell(this).load(Relaxed), this).max(count_in(cell(last).load(Relaxed), last)) as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_consumer_counts_once_and_is_forgotten_when_it_has_rested_for_a_second() {
+        let (crowd, mut counted) = (Crowd::default(), [0; 2]);
+        let mut count = |consumer: usize, ms| crowd.count_consumer(&mut counted[consumer], Timestamp(ms));
+        assert_eq!([count(0, 5000), count(0, 5100), count(1, 5900)], [1, 1, 2]);
+        assert_eq!([count(0, 6000), count(0, 7000), count(1, 9000)], [2, 1, 1]);
+    }
+}

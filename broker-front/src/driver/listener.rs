@@ -1,0 +1,109 @@
+//! Takes sockets from the kernel's backlog, no faster than the node can serve them and while it has descriptors.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
+use rustix::process::{Resource, getrlimit};
+use tokio::time::{Instant, sleep};
+use warren_runtime::{Shard, Stage};
+
+use crate::Crowd;
+
+/// Sockets that are accepted in a row. Then the shard's established clients have their turn.
+const ACCEPTS_PER_LAP: u32 = 4;
+
+/// With this many handshakes under way on the node, each further few sockets wait for [`CROWDED_PAUSE`]. Accepting does
+/// not stop, or sockets that say nothing could keep everyone out until they time out.
+pub(super) const MAX_HANDSHAKES: usize = 2048;
+const CROWDED_PAUSE: Duration = Duration::from_millis(1);
+
+/// How long to stop accepting after a failure, such as running out of descriptors. Clients wait in the backlog.
+const FAILURE_PAUSE: Duration = Duration::from_millis(100);
+
+/// Failures are logged no more often than this.
+const REPORT_PERIOD: Duration = Duration::from_secs(10);
+
+/// File descriptors that clients may not take, or a quarter of the limit if that is less. Logs and links need them.
+const RESERVED_DESCRIPTORS: RawFd = 256;
+
+/// How many descriptors the kernel is asked to make room for at the start, at 8 bytes each. It doubles their table as
+/// it fills, and each time stops the thread that asks for some tens of milliseconds.
+const PREPARED_DESCRIPTORS: RawFd = 65_536;
+
+fn descriptor_limit() -> RawFd {
+    getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(RawFd::MAX)
+}
+
+/// Whether only reserved descriptors are left from this one on. A new one always gets the lowest free number.
+fn is_reserved(descriptor: RawFd) -> bool {
+    let limit = descriptor_limit();
+    descriptor >= limit - RESERVED_DESCRIPTORS.min(limit / 4)
+}
+
+pub(super) struct Listener {
+    socket: tokio::net::TcpListener,
+    shard: Shard,
+    crowd: Arc<Crowd>,
+    accepted: u32,
+    /// The last socket may have taken the last descriptor that clients may have.
+    is_short: bool,
+    reported: Option<Instant>,
+}
+
+impl Listener {
+    pub async fn new(socket: TcpListener, shard: Shard, crowd: Arc<Crowd>) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let highest = descriptor_limit().min(PREPARED_DESCRIPTORS) - 1;
+        // If that fails, the table grows as it is needed.
+        let prepare = move || (fcntl_dupfd_cloexec(&socket, highest).map(drop), socket).1;
+        let socket = tokio::net::TcpListener::from_std(warren_runtime::unblock(prepare).await?)?;
+        shard.meter(Stage::Accept).set_bound(MAX_HANDSHAKES as u64);
+        Ok(Self { socket, shard, crowd, accepted: 0, is_short: true, reported: None })
+    }
+
+    /// The next client's socket, which does not block. It outlasts every failure.
+    pub async fn accept(&mut self) -> (TcpStream, SocketAddr) {
+        self.accepted = self.accepted.wrapping_add(1);
+        if self.accepted.is_multiple_of(ACCEPTS_PER_LAP) {
+            if self.crowd.handshakes() >= MAX_HANDSHAKES {
+                self.pause(CROWDED_PAUSE).await;
+            }
+            tokio::task::yield_now().await;
+        }
+        loop {
+            match self.try_accept().await {
+                Ok(accepted) => return accepted,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if self.reported.is_none_or(|at| at.elapsed() >= REPORT_PERIOD) {
+                        self.reported = Some(Instant::now());
+                        let descriptor_limit = descriptor_limit();
+                        tracing::error!(%error, descriptor_limit, "cannot accept connections for now; those that are open carry on");
+                    }
+                    self.pause(FAILURE_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    async fn try_accept(&mut self) -> io::Result<(TcpStream, SocketAddr)> {
+        if self.is_short && is_reserved(fcntl_dupfd_cloexec(&self.socket, 0)?.as_raw_fd()) {
+            return Err(Errno::MFILE.into());
+        }
+        let meter = self.shard.meter(Stage::Accept);
+        let (socket, peer) = meter.time_polls(self.socket.accept()).await?;
+        meter.batch(1);
+        self.is_short = is_reserved(socket.as_raw_fd() + 1);
+        Ok((socket.into_std()?, peer))
+    }
+
+    async fn pause(&self, time: Duration) {
+        self.shard.meter(Stage::Accept).stall();
+        self.shard.meter(Stage::Accept).stalled(time);
+        sleep(time).await;
+    }
+}

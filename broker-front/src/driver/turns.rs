@@ -1,0 +1,275 @@
+//! Shares a shard among its sockets, so that a quiet client waits for one short lap however many others flood.
+//!
+//! A lap is the bulk work that the shard takes on before it lets that run through every stage and looks at all of its
+//! sockets again. Sockets that have moved little of late go at once. The others go at once while the lap has room, and
+//! otherwise wait in a line, where a short turn comes before a long one.
+
+use std::collections::BTreeMap;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use crate::limits::READ_BYTES;
+
+/// What a turn costs besides its bytes: a system call, and a batch's way through the stages.
+const TURN_BYTES: usize = 2 * 1024;
+
+/// A socket whose turns have cost no more than this never waits.
+const LIGHT_BYTES: usize = 8 * 1024;
+
+/// What such a socket may move in a turn that others wait for.
+const LIGHT_TURN_BYTES: usize = 16 * 1024;
+
+/// The least that a lap reads, however long that takes.
+const MIN_LAP_BYTES: usize = 32 * 1024;
+
+/// What a turn may read however many wait, if the lap is as large. With less, work for each batch would begin to count.
+const MIN_SHARE_BYTES: usize = 64 * 1024;
+
+/// The most that a turn writes.
+const WRITE_BYTES: usize = 512 * 1024;
+
+/// What a lap writes for each millisecond that it may take.
+const WRITE_BYTES_PER_MS: usize = 1024 * 1024;
+
+/// Steps of handshakes, and closings, in one lap.
+const DOOR_TURNS: usize = 16;
+
+/// Writes go before reads, so that a fan-out's consumers keep up with its publisher, but for only this many laps in a row.
+const MAX_LAPS_WITHOUT_READING: u8 = 16;
+
+/// What a socket wants a turn for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Work {
+    Read,
+    Write,
+    /// A step of its handshake, or its closing.
+    Door,
+}
+
+/// When a turn is due by its line's clock, and a serial number.
+type Ticket = (u64, u64);
+
+/// What is known of one socket.
+#[derive(Debug, Default)]
+pub(super) struct Standing {
+    /// What its reads have cost of late.
+    weight: usize,
+    tickets: [Option<Ticket>; 3],
+}
+
+impl Standing {
+    /// A socket that had more than it was allowed is not light, however little that was.
+    pub fn note_read(&mut self, had_more: bool) {
+        self.weight = self.weight.max(if had_more { LIGHT_TURN_BYTES } else { 0 });
+    }
+
+    pub fn is_waiting_to_read(&self) -> bool {
+        self.tickets[Work::Read as usize].is_some()
+    }
+}
+
+#[derive(Debug, Default)]
+struct Line {
+    /// With what each is expected to cost.
+    waiting: BTreeMap<Ticket, (Waker, usize)>,
+    /// Half of the bytes that each socket in the line would have moved, had they shared alike. At that pace a turn is
+    /// called well before it is due, so a much shorter one finds none ahead of it, and yet every turn comes.
+    clock: u64,
+    /// What is left of this lap.
+    room: usize,
+    /// How many sockets were called for it.
+    called: usize,
+}
+
+impl Line {
+    fn begin_lap(&mut self, room: usize) {
+        (self.room, self.called) = (room, 0);
+        let mut expected = 0;
+        while expected < room
+            && let Some((_, (waker, cost))) = self.waiting.pop_first()
+        {
+            (expected, self.called) = (expected + cost, self.called + 1);
+            waker.wake();
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Turns {
+    lines: [Line; 3],
+    serial: u64,
+    target: Duration,
+    /// What a lap reads. It follows what those bytes turn out to cost.
+    read_bytes: usize,
+    laps_without_reading: u8,
+    /// Whoever begins laps.
+    usher: Option<Waker>,
+}
+
+impl Turns {
+    /// Laps are to take about `target`.
+    pub fn new(target: Duration) -> Self {
+        let (lines, serial, laps_without_reading, usher) = Default::default();
+        let mut turns = Self { lines, serial, target, read_bytes: READ_BYTES, laps_without_reading, usher };
+        turns.begin_lap(Duration::ZERO);
+        turns
+    }
+
+    /// Ready, with the bytes that it may move, when it is a socket's turn. `bytes` is what it has to write.
+    pub fn poll_turn(&mut self, work: Work, bytes: usize, socket: &mut Standing, context: &Context<'_>) -> Poll<usize> {
+        let (line, ticket) = (&mut self.lines[work as usize], &mut socket.tickets[work as usize]);
+        let (cost, share) = match work {
+            Work::Read => {
+                let least = MIN_SHARE_BYTES.min(self.read_bytes);
+                (socket.weight.min(least), least.max(self.read_bytes / line.called.max(1)))
+            }
+            Work::Write => (bytes.min(WRITE_BYTES) + TURN_BYTES, WRITE_BYTES),
+            Work::Door => (1, LIGHT_TURN_BYTES),
+        };
+        match *ticket {
+            Some(waiting) if line.waiting.contains_key(&waiting) => return Poll::Pending,
+            Some(_) => *ticket = None,
+            None if line.room > 0 && line.waiting.is_empty() => {}
+            None if work != Work::Door && cost.max(socket.weight) <= LIGHT_BYTES => {
+                return Poll::Ready(LIGHT_TURN_BYTES);
+            }
+            None => {
+                self.serial += 1;
+                line.waiting
+                    .insert(*ticket.insert((line.clock + cost as u64, self.serial)), (context.waker().clone(), cost));
+                self.usher.take().into_iter().for_each(Waker::wake);
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(share)
+    }
+
+    /// Notes that a turn has moved this much, and says what that cost.
+    pub fn end_turn(&mut self, work: Work, bytes: usize, socket: &mut Standing) -> usize {
+        let (line, cost) = (&mut self.lines[work as usize], if work == Work::Door { 1 } else { bytes + TURN_BYTES });
+        line.room = line.room.saturating_sub(cost);
+        line.clock += cost.div_ceil(2 * (line.waiting.len() + 1)) as u64;
+        if work == Work::Read {
+            socket.weight = cost.max(socket.weight / 2);
+        }
+        cost
+    }
+
+    /// Ready when a socket waits for the next lap.
+    pub fn poll_waiting(&mut self, context: &Context<'_>) -> Poll<()> {
+        if self.lines.iter().all(|line| line.waiting.is_empty()) {
+            self.usher = Some(context.waker().clone());
+            return Poll::Pending;
+        }
+        Poll::Ready(())
+    }
+
+    /// Calls the next sockets. The shard was at work for `last_lap` since it did so before.
+    pub fn begin_lap(&mut self, last_lap: Duration) {
+        let [reads, writes, door] = &mut self.lines;
+        if self.laps_without_reading == 0 && reads.room == 0 {
+            let is_long = last_lap > self.target;
+            let bytes = if is_long { self.read_bytes / 8 * 7 } else { self.read_bytes / 8 * 9 };
+            self.read_bytes = bytes.clamp(MIN_LAP_BYTES, READ_BYTES);
+        }
+        writes.begin_lap(WRITE_BYTES_PER_MS * self.target.as_micros() as usize / 1000);
+        door.begin_lap(DOOR_TURNS);
+        if writes.waiting.is_empty() || self.laps_without_reading == MAX_LAPS_WITHOUT_READING {
+            self.laps_without_reading = 0;
+            reads.begin_lap(self.read_bytes);
+        } else {
+            self.laps_without_reading += 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TARGET: Duration = Duration::from_millis(1);
+
+    /// Lets a socket move up to `bytes` if it is its turn, and says how much it did.
+    fn try_turn(turns: &mut Turns, work: Work, bytes: usize, socket: &mut Standing) -> usize {
+        let context = Context::from_waker(Waker::noop());
+        let Poll::Ready(share) = turns.poll_turn(work, bytes, socket, &context) else { return 0 };
+        turns.end_turn(work, bytes.min(share), socket);
+        bytes.min(share)
+    }
+
+    /// One lap of sockets that always have more, and what each moved in it.
+    fn flood(turns: &mut Turns, work: Work, sockets: &mut [Standing]) -> Vec<usize> {
+        let drain = |socket: &mut Standing| {
+            std::iter::repeat_with(|| try_turn(turns, work, usize::MAX, socket)).take_while(|&bytes| bytes > 0).sum()
+        };
+        sockets.iter_mut().map(drain).collect()
+    }
+
+    fn flooded(count: usize) -> (Turns, Vec<Standing>) {
+        let (mut turns, mut sockets) = (Turns::new(TARGET), Vec::new());
+        sockets.resize_with(count, Standing::default);
+        for _ in 0..count {
+            flood(&mut turns, Work::Read, &mut sockets);
+            turns.begin_lap(TARGET);
+        }
+        (turns, sockets)
+    }
+
+    #[test]
+    fn a_lap_is_as_short_with_many_floods_as_with_one_and_they_share_alike() {
+        for count in [1, 16, 200] {
+            let (mut turns, mut sockets) = flooded(count);
+            let mut totals = vec![0; count];
+            for _ in 0..5 * count {
+                let moved = flood(&mut turns, Work::Read, &mut sockets);
+                assert!((READ_BYTES / 2..=2 * READ_BYTES).contains(&moved.iter().sum()), "{count}: {moved:?}");
+                totals.iter_mut().zip(moved).for_each(|(total, bytes)| *total += bytes);
+                turns.begin_lap(TARGET);
+            }
+            assert!(totals.iter().max().unwrap() / 2 < *totals.iter().min().unwrap(), "{totals:?}");
+        }
+    }
+
+    #[test]
+    fn beside_floods_a_light_socket_never_waits_and_a_moderate_one_waits_for_one_lap() {
+        let (mut turns, mut sockets) = flooded(200);
+        let (mut light, mut moderate) =
+            (Standing::default(), Standing { weight: 2 * LIGHT_BYTES, ..Standing::default() });
+        for _ in 0..100 {
+            flood(&mut turns, Work::Read, &mut sockets);
+            assert_eq!([Work::Read, Work::Write].map(|work| try_turn(&mut turns, work, 1000, &mut light)), [1000; 2]);
+            assert_eq!(try_turn(&mut turns, Work::Read, 12_000, &mut moderate), 0);
+            turns.begin_lap(TARGET);
+            assert_eq!(try_turn(&mut turns, Work::Read, 12_000, &mut moderate), 12_000);
+        }
+    }
+
+    #[test]
+    fn a_lap_reads_less_while_bytes_cost_more() {
+        let (mut turns, mut sockets) = flooded(1);
+        let mut settle_on = |ns_per_byte: usize| {
+            let mut lap = |_| {
+                let bytes = flood(&mut turns, Work::Read, &mut sockets)[0];
+                turns.begin_lap(Duration::from_nanos((bytes * ns_per_byte) as u64));
+                bytes
+            };
+            (0..50).fold(0, |_, round| lap(round))
+        };
+        assert!((80_000..125_000).contains(&settle_on(10)));
+        assert_eq!([settle_on(1000), settle_on(1)], [MIN_LAP_BYTES, READ_BYTES]);
+    }
+
+    #[test]
+    fn endless_writes_and_handshakes_leave_laps_for_reading() {
+        let ((mut turns, mut readers), (_, mut writers), (_, mut storm)) = (flooded(1), flooded(9), flooded(99));
+        let mut read_laps = 0;
+        for _ in 0..10 * (usize::from(MAX_LAPS_WITHOUT_READING) + 1) {
+            flood(&mut turns, Work::Write, &mut writers);
+            let steps = flood(&mut turns, Work::Door, &mut storm).iter().sum::<usize>() / LIGHT_TURN_BYTES;
+            assert_eq!(steps, DOOR_TURNS);
+            read_laps += usize::from(flood(&mut turns, Work::Read, &mut readers)[0] > 0);
+            turns.begin_lap(TARGET);
+        }
+        assert_eq!(read_laps, 10);
+    }
+}
