@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use warren_amqp::DeliverPrefix;
 use warren_catalog::Queue;
 use warren_proto::parcel::{Command, Outcome, Parcel, Subscription};
@@ -56,6 +57,8 @@ pub(crate) struct Subscriber {
     pub prefix: DeliverPrefix,
     /// With the credit that it has now.
     pub terms: Subscription,
+    /// The entries of the table that it subscribed with.
+    pub arguments: Bytes,
     /// The credit that it would have if memory were plenty.
     pub most_credit_bytes: usize,
     /// When it was last counted among those that share the budget.
@@ -73,11 +76,12 @@ pub(crate) struct Subscriber {
 }
 
 impl Subscriber {
-    pub fn new(prefix: DeliverPrefix, terms: Subscription, most_credit_bytes: usize) -> Self {
+    pub fn new(prefix: DeliverPrefix, terms: Subscription, arguments: Bytes, most_credit_bytes: usize) -> Self {
         let (counted, unwritten_bytes, stale_bytes, written_bytes, starved, granted) = Default::default();
         Self {
             prefix,
             terms,
+            arguments,
             most_credit_bytes,
             counted,
             unwritten_bytes,

@@ -1,12 +1,13 @@
 //! How many publishers and consumers share a node's memory budget. All of its shards count together.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use warren_proto::Timestamp;
 
 /// The publishers, consumers and handshakes that a node has at work. Idle ones take no share of the budget.
 #[derive(Debug, Default)]
 pub struct Crowd {
+    is_out_of_descriptors: AtomicBool,
     flows: AtomicUsize,
     handshakes: AtomicUsize,
     /// For an even and an odd second: which it is, above the number of consumers that were given credit in it.
@@ -25,6 +26,15 @@ fn count_in(cell: u64, second: Second) -> u64 {
 }
 
 impl Crowd {
+    /// Whether new clients wait for file descriptors.
+    pub(crate) fn is_out_of_descriptors(&self) -> bool {
+        self.is_out_of_descriptors.load(Relaxed)
+    }
+
+    pub(crate) fn set_out_of_descriptors(&self, is_out: bool) {
+        self.is_out_of_descriptors.store(is_out, Relaxed);
+    }
+
     /// Counts a flow in when it gets its first unsettled batch, and out when it has none left.
     pub(crate) fn count_flow(&self, change: isize) {
         self.flows.fetch_add(change.cast_unsigned(), Relaxed);

@@ -25,6 +25,7 @@ use crate::passes::Passes;
 use crate::permits::Permits;
 use crate::registry::Registry;
 use crate::sieve::Sieve;
+use crate::tally::Tally;
 use crate::uncommitted::{Settlement, Uncommitted};
 
 /// A connection on one shard. Never reused.
@@ -108,6 +109,7 @@ pub(crate) struct Hub {
     pub set_aside: Budget,
     pub network: Network,
     pub sieve: Sieve,
+    pub tally: Tally,
     pub permits: Permits,
     pub uncommitted: Uncommitted,
     /// Every front is known to have the changes up to this index.
@@ -143,6 +145,7 @@ impl Hub {
             stamps: BTreeMap::new(),
             network,
             sieve: Sieve::default(),
+            tally: Tally::default(),
             uncommitted: Uncommitted::default(),
             confirmed: CatalogIndex(0),
             draws: 0,

@@ -23,6 +23,7 @@ mod permits;
 mod registry;
 mod reply_flows;
 mod sieve;
+mod tally;
 mod uncommitted;
 
 pub use census::Census;

@@ -39,6 +39,17 @@ impl<T> Registry<T> {
         key(slot, *generation)
     }
 
+    pub fn get(&self, key: u64) -> Option<&T> {
+        let (generation, value) = self.slots.get(key as u32 as usize)?;
+        value.as_ref().filter(|_| u64::from(*generation) == key >> 32)
+    }
+
+    /// The values in the slots from `first` on, each with its slot.
+    pub fn starting_at(&self, first: u64) -> impl Iterator<Item = (u64, &T)> {
+        let slots = (first..).zip(self.slots.get(first as usize..).unwrap_or_default());
+        slots.filter_map(|(slot, (_, value))| Some((slot, value.as_ref()?)))
+    }
+
     #[inline]
     pub fn get_mut(&mut self, key: u64) -> Option<&mut T> {
         let (generation, value) = self.slots.get_mut(key as u32 as usize)?;

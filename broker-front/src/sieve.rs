@@ -44,6 +44,8 @@ pub(crate) struct Sifted {
     pub kept: Vec<u32>,
     /// Some of the others are mandatory.
     pub has_returns: bool,
+    /// How many of the others are not.
+    pub dropped: u64,
 }
 
 impl Sieve {
@@ -109,16 +111,17 @@ impl Sieve {
             return None;
         }
         self.misses = 0;
-        let (mut wanted, mut kept, mut has_returns) = (Vec::new(), Vec::new(), false);
+        let (mut wanted, mut kept, mut has_returns, mut dropped) = (Vec::new(), Vec::new(), false, 0);
         for (position, record) in (0..).zip(batch.records.iter()) {
             if is_unwanted(&record) {
                 has_returns |= record.flags.has(Flags::MANDATORY);
+                dropped += u64::from(!record.flags.has(Flags::MANDATORY));
             } else {
                 record.write(&mut wanted);
                 kept.push(position);
             }
         }
         let records = std::mem::replace(&mut batch.records, Records::new(budget.share(wanted), kept.len() as u32));
-        Some(Box::new(Sifted { records, kept, has_returns }))
+        Some(Box::new(Sifted { records, kept, has_returns, dropped }))
     }
 }

@@ -15,6 +15,7 @@ use crate::matching::{Receiver, Scope};
 use crate::routes::Routes;
 use crate::sites::Sites;
 use crate::split::{Part, Splitter};
+use crate::tally::Tally;
 
 pub(crate) struct Dispatcher {
     node: NodeId,
@@ -23,6 +24,7 @@ pub(crate) struct Dispatcher {
     pub(crate) leaders: Leaders,
     pub(crate) sites: Sites,
     splitter: Splitter,
+    pub(crate) tally: Tally,
 }
 
 /// The rest of an epoch cannot be sent in order.
@@ -30,8 +32,8 @@ pub(crate) struct Broken;
 
 impl Dispatcher {
     pub(crate) fn new(node: NodeId, budget: Budget) -> Self {
-        let (routes, sites, splitter) = Default::default();
-        Self { node, budget, routes, leaders: Leaders::new(node), sites, splitter }
+        let (routes, sites, splitter, tally) = Default::default();
+        Self { node, budget, routes, leaders: Leaders::new(node), sites, splitter, tally }
     }
 
     /// Takes in an update, and gives the partitions that it has changed the server of.
@@ -43,6 +45,7 @@ impl Dispatcher {
         }
         let mut changed = Vec::new();
         for change in &update.changes {
+            self.tally.apply(change);
             match change {
                 Change::NodeSet(node) => self.sites.set(self.node, node.id, Some(node)),
                 Change::NodeRemoved(node) => self.sites.set(self.node, node.id, None),
@@ -75,9 +78,12 @@ impl Dispatcher {
             verdict.refused.push(0..batch.records.count());
             return Ok(outlet.send(stamp.source, Parcel::Settled(verdict))?);
         }
-        let Self { node, budget, routes, leaders, sites, splitter } = self;
+        let Self { node, budget, routes, leaders, sites, splitter, tally } = self;
         splitter.lesson.is_wanted = stamp.source.node != *node && batch.death.is_none();
         splitter.split(routes, Scope { vhost: batch.vhost, at: stamp.catalog }, batch, budget);
+        if !stamp.resent {
+            tally.count(routes, splitter, batch, stamp.catalog);
+        }
         verdict.unrouted = std::mem::take(&mut splitter.unrouted);
         if let Some(addresses) = splitter.lesson.take() {
             let unwanted = Unwanted { vhost: batch.vhost, catalog: stamp.catalog, addresses };
@@ -106,6 +112,7 @@ impl Dispatcher {
                         None => Some(deferred(partition, routed)),
                     };
                     if let Some(news) = news {
+                        tally.deferrals += 1;
                         // Were it sent a later batch, its mark would pass one that may yet be sent again.
                         if !flow.deferred.contains(&partition) {
                             flow.deferred.push(partition);

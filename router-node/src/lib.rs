@@ -16,6 +16,7 @@ mod routes;
 mod service;
 mod sites;
 mod split;
+mod tally;
 mod unwanted;
 
 pub use flows::{MAX_CATALOG_WAIT, MAX_WAITING_BYTES};

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use warren_catalog::Update;
+use warren_observe::inquiry::Inquiry;
 use warren_proto::flow::FLOW_IDLE_LIMIT;
 use warren_proto::parcel::{Parcel, Publish};
 use warren_proto::{Address, FlowId, NodeId, PartitionId, Timestamp};
@@ -85,6 +86,9 @@ impl Router {
             Parcel::Relay(relay) => {
                 self.next_tick.get_or_insert(now + FLOW_IDLE_LIMIT);
                 self.relayed.pass_on(from, *relay, now, outlet);
+            }
+            Parcel::Inquiry(bytes) => {
+                Inquiry::open(&bytes).inspect(|inquiry| _ = outlet.send(from, self.dispatcher.tally.answer(inquiry)));
             }
             // These two are what a relay has to say.
             Parcel::Deferred(deferred) => {

@@ -8,8 +8,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use warren_catalog::Cursor;
 use warren_proto::parcel::Parcel;
+use warren_proto::wire::Wire;
 use warren_proto::{Address, Port};
-use warren_runtime::{Phase, Shard, now};
+use warren_runtime::{Phase, Shard, Stage, now};
 use warren_transport::{Event, Inbox, Outbox, SendError};
 
 use crate::{Outlet, Router};
@@ -43,13 +44,17 @@ pub async fn run(shard: Shard, inbox: Inbox, outbox: Outbox, catalog: Cursor) {
     let mut stopping = pin!(shard.shutdown().reached(Phase::Stopping));
     let (mut timer, mut timer_due) = (pin!(sleep(Duration::ZERO)), None);
 
-    poll_fn(|context| {
+    let meter = shard.meter(Stage::Route);
+    let serve = poll_fn(|context| {
         let mut handled = 0;
         while handled < MAX_ROUND {
             // Updates go first, so that a batch from this node never has to wait for one.
             if service.catalog.poll_news(context).is_ready() {
                 service.catch_up();
             } else if let Poll::Ready(event) = service.inbox.poll_recv(context) {
+                if let Event::Parcel { parcel, .. } = &event {
+                    parcel.messages().inspect(|&(_, count)| meter.batch(count.into()));
+                }
                 service.handle(event);
             } else {
                 break;
@@ -74,8 +79,8 @@ pub async fn run(shard: Shard, inbox: Inbox, outbox: Outbox, catalog: Cursor) {
             service.router.handle_tick(now(), &mut service.outlet);
         }
         stopping.as_mut().poll(context)
-    })
-    .await;
+    });
+    meter.time_polls(serve).await;
 
     while let Some(event) = service.inbox.try_recv() {
         while service.catch_up() {}

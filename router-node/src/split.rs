@@ -4,12 +4,13 @@
 use std::ops::Range;
 
 use foldhash::HashMap;
+use warren_observe::Routings;
 use warren_proto::QueueId;
 use warren_proto::parcel::{Batch, Span};
 use warren_proto::record::{Flags, Record, Records};
 use warren_runtime::Budget;
 
-use crate::matching::{Matcher, Receiver, Scope, Target};
+use crate::matching::{Matcher, Origin, Receiver, Scope, Target};
 use crate::regroup::Regrouper;
 use crate::rewrite::Scratch;
 use crate::rewrite::copies::hide_blind_copies;
@@ -41,9 +42,11 @@ struct Class {
     rewritten: bool,
 }
 
-/// Consecutive records of one class, with the same targets.
+/// Consecutive records of one class, with the same exchange and targets.
 struct Run {
     class: Class,
+    origin: Origin,
+    is_routed: bool,
     positions: Range<u32>,
     /// In the batch's buffer, or in that of the rewritten records.
     bytes: Range<usize>,
@@ -63,6 +66,8 @@ pub(crate) struct Splitter {
     pub(crate) parts: Vec<Part>,
     /// The positions of its mandatory records that go nowhere. The caller takes them.
     pub(crate) unrouted: Vec<Range<u32>>,
+    /// How many of its records were published to each exchange, in turn, and how many of those go somewhere.
+    pub(crate) routings: Vec<(Origin, Routings)>,
     /// What in it leads nowhere. The caller takes that.
     pub(crate) lesson: Lesson,
     matcher: Matcher,
@@ -82,6 +87,7 @@ impl Splitter {
         self.matcher.confine(batch.death.as_ref().map_or(&[], |death| &death.only));
         self.parts.clear();
         self.unrouted.clear();
+        self.routings.clear();
         let original = batch.records.bytes();
         let mut rewritten = Vec::new();
         if batch.death.is_some() {
@@ -121,6 +127,13 @@ impl Splitter {
         if !std::mem::take(&mut self.fans_out) {
             self.parts.iter_mut().for_each(|part| self.regrouper.regroup(part, budget));
         }
+        for runs in self.runs.chunk_by(|this, next| this.origin == next.origin) {
+            let routings = |run: &Run| {
+                let count = run.positions.len() as u64;
+                Routings { publish_in: count, publish_out: if run.is_routed { count } else { 0 } }
+            };
+            self.routings.push((runs[0].origin, runs.iter().map(routings).sum()));
+        }
         self.runs.clear();
         self.part_of.clear();
     }
@@ -142,7 +155,10 @@ impl Splitter {
             Some(run) if !turned && run.class == class => {
                 (run.positions.end, run.bytes.end) = (position + 1, bytes.end)
             }
-            _ => self.start_run(Run { class, positions: position..position + 1, bytes }),
+            _ => {
+                let (origin, is_routed) = (self.matcher.origin(), !self.matcher.targets().is_empty());
+                self.start_run(Run { class, origin, is_routed, positions: position..position + 1, bytes });
+            }
         }
         if self.lesson.is_wanted && self.matcher.targets().is_empty() {
             self.lesson.note(routes, self.matcher.scope(), record, self.matcher.went_by_address(record));

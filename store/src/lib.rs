@@ -26,7 +26,7 @@ mod sizes;
 mod work;
 
 pub use change::{Change, Draft};
-pub use engine::{BadEntry, LogStore};
+pub use engine::{BadEntry, Gauges, LogStore};
 pub use errands::{Bookmark, ContentsErrand, EntriesErrand, IncomingSnapshot, SnapshotErrand};
 pub use error::{Damage, StoreError};
 pub use format::FORMAT_VERSION;

@@ -67,6 +67,7 @@ impl Scope<'_> {
     /// Notes the verdict on a message that was deferred.
     pub fn note_late(&mut self, key: (u64, u32), refused: bool) {
         self.channel.unsettled = self.channel.unsettled.saturating_sub(1);
+        self.tally_verdict(1, refused);
         match &mut self.channel.mode {
             Mode::Plain => {}
             Mode::Confirm(confirms) => {
@@ -81,6 +82,7 @@ impl Scope<'_> {
     fn note_verdict(&mut self, count: u64, refused: bool) {
         // A channel that went with its connection has forgotten its messages.
         self.channel.unsettled = self.channel.unsettled.saturating_sub(count);
+        self.tally_verdict(count, refused);
         if matches!(&self.channel.mode, Mode::Confirm(confirms) if confirms.refused != refused) {
             self.send_confirms();
         }
@@ -123,6 +125,7 @@ impl Scope<'_> {
 
     /// Returns a mandatory message that reached no queue, without its `BCC` header. It lies within `source`.
     pub fn give_back(&mut self, record: &Record<'_>, source: &Bytes) {
+        self.tally(|traffic| traffic.returned += 1);
         if !self.client.is_listening() {
             return;
         }

@@ -55,7 +55,7 @@ impl Scope<'_> {
         self.ask_queue(&queue, |scope, partition| {
             let consumer = scope.add_consumer(&queue, partition);
             let terms = Subscription { consumer, no_ack, exclusive, priority, prefetch, credit_bytes, metered };
-            scope.add_subscriber(Subscriber::new(prefix, terms.clone(), most));
+            scope.add_subscriber(Subscriber::new(prefix, terms.clone(), arguments.bytes().to_vec().into(), most));
             (Operation::Subscribe(terms), OnReply::Consume { consumer, nowait })
         })
     }

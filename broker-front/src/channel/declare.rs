@@ -131,6 +131,7 @@ impl Scope<'_> {
             let queue = self.hub.definitions.find_queue(vhost, &name, connection)?.clone();
             return self.confirm_view(nowait).unwrap_or_else(|| self.count(&queue, nowait, true));
         }
+        self.hub.tally.churn.queues_declared += u64::from(!self.channel.is_view_confirmed);
         let server_named = name.is_empty();
         let name = if server_named { self.hub.random_name("amq.gen-").into() } else { name };
         self.permit_queue(Access::Configure, &name)?;

@@ -1,6 +1,7 @@
 //! Records on their way to a client.
 
 use warren_amqp::{DeliverPrefix, write_get_ok};
+use warren_observe::Handout;
 use warren_proto::parcel::Delivery;
 use warren_proto::properties::Properties;
 use warren_proto::record::Records;
@@ -78,7 +79,7 @@ impl Scope<'_> {
         write_deliveries(self.client, number, &subscriber.prefix, last_tag, records, History::of(delivery));
         self.client.output.mark(start, *id, records.size() as u64);
         let no_ack = subscriber.terms.no_ack;
-        self.note_delivered(*id, no_ack, delivery);
+        self.note_delivered(*id, (false, no_ack), delivery);
     }
 
     pub(super) fn deliver_got(&mut self, holder: ConsumerId, no_ack: bool, delivery: &Delivery, remaining: u32) {
@@ -95,14 +96,15 @@ impl Scope<'_> {
         let mut rewritten = Vec::new();
         let properties = History::of(delivery).properties(record.properties, &mut rewritten);
         output.content(number, properties, record.body, delivery.records.bytes(), max_payload);
-        self.note_delivered(holder, no_ack, delivery);
+        self.note_delivered(holder, (true, no_ack), delivery);
     }
 
     /// Uses up the next tags, and remembers what they stand for if the client has to settle them.
-    fn note_delivered(&mut self, id: ConsumerId, no_ack: bool, delivery: &Delivery) {
+    fn note_delivered(&mut self, id: ConsumerId, (is_get, no_ack): (bool, bool), delivery: &Delivery) {
         let count = u64::from(delivery.records.count());
         let tags = self.channel.last_tag + 1..self.channel.last_tag + 1 + count;
         self.channel.last_tag += count;
+        self.tally_handout(count, Handout { is_get, no_ack, redelivered: delivery.redelivered });
         if no_ack || count == 0 {
             return;
         }

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use warren_amqp::DeliverPrefix;
+use warren_observe::Handout;
 use warren_proto::QueueId;
 use warren_proto::parcel::{Operation, Refusal};
 use warren_proto::properties::Properties;
@@ -83,6 +84,9 @@ impl Scope<'_> {
             let (number, last_tag) = (self.channel.number, self.channel.last_tag);
             write_deliveries(self.client, number, &consumer.prefix, last_tag, records, History::default());
             self.channel.last_tag += u64::from(records.count());
+            self.tally_handout(records.count().into(), Handout { is_get: false, no_ack: true, redelivered: false });
+        } else {
+            self.hub.tally.deliver.refusals += u64::from(records.count());
         }
         has_room
     }

@@ -41,6 +41,7 @@ impl Scope<'_> {
         };
         self.channel.entry = self.client.count_channel(self.hub)?;
         self.channel.state = State::Open;
+        self.hub.tally.churn.channels_opened += u64::from(self.client.is_counted);
         self.answer(false, method!(channel::OpenOk {}, Channel))
     }
 

@@ -13,6 +13,7 @@ mod confirm;
 mod consume;
 mod declare;
 mod deliver;
+mod describe;
 mod direct_reply;
 mod held;
 mod incoming;
@@ -32,6 +33,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use warren_amqp::protocol::{AMQPClass, channel};
 use warren_amqp::{ConnectionCode, Frame, FrameKind, Method, MethodId};
+use warren_observe::Traffic;
 use warren_proto::ConsumerId;
 
 use self::confirm::Mode;
@@ -89,6 +91,7 @@ pub(crate) struct Channel {
     prefetch: Prefetch,
     last_tag: u64,
     unacked: Unacked,
+    traffic: Traffic,
 }
 
 impl Channel {
@@ -263,6 +266,7 @@ impl Scope<'_> {
 
     /// Gives up everything but the frames that it holds, which may open it again.
     fn reset(&mut self, state: State) {
+        self.hub.tally.churn.channels_closed += u64::from(self.channel.is_open() && self.client.is_counted);
         self.drop_incoming();
         self.drop_uncommitted();
         self.drop_reply_consumer();

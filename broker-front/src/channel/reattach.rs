@@ -68,10 +68,11 @@ impl Scope<'_> {
 
     /// Replaces a subscription with one under a new id, so that settling what it held does nothing.
     fn start_afresh(&mut self, id: ConsumerId) -> Option<ConsumerId> {
-        let (queue, partition, Subscriber { prefix, terms, most_credit_bytes, .. }) = self.forget_subscribed(id)?;
+        let (queue, partition, Subscriber { prefix, terms, arguments, most_credit_bytes, .. }) =
+            self.forget_subscribed(id)?;
         let consumer = self.add_consumer(&queue, partition);
         self.channel.tags.insert(prefix.consumer_tag().into(), consumer);
-        self.add_subscriber(Subscriber::new(prefix, Subscription { consumer, ..terms }, most_credit_bytes));
+        self.add_subscriber(Subscriber::new(prefix, Subscription { consumer, ..terms }, arguments, most_credit_bytes));
         self.hub.consumers.get_mut(consumer.0)?.bond = Bond::Released;
         Some(consumer)
     }

@@ -79,6 +79,9 @@ impl Scope<'_> {
 
     /// A run whose consumer is gone, with its queue or with the link to it, needs nothing more.
     pub(super) fn settle_now(&mut self, run: Run, outcome: Outcome) {
+        if outcome == Outcome::Ack {
+            self.tally(|traffic| traffic.acked += run.ids().len());
+        }
         if run.prefetched {
             self.channel.prefetch.unsettled -= run.ids().len();
         }

@@ -14,7 +14,7 @@ use crate::limits::{DEFAULT_MESSAGE_BYTES, MAX_UNCOMMITTED_BODIES};
 #[derive(Debug)]
 pub(super) struct Transaction {
     records: Vec<u8>,
-    count: u32,
+    pub count: u32,
     charge: Charge,
     pub settlements: Vec<(Run, Outcome)>,
     /// A queue refused a message of the commit that is under way.

@@ -233,7 +233,10 @@ impl Scope<'_> {
                     }
                     Ok(None)
                 }
-                (OnReply::Get { .. }, Ok(Reply::Empty)) => scope.answer(false, method!(basic::GetEmpty {}, Basic)),
+                (OnReply::Get { .. }, Ok(Reply::Empty)) => {
+                    scope.tally(|traffic| traffic.got_empty += 1);
+                    scope.answer(false, method!(basic::GetEmpty {}, Basic))
+                }
                 (OnReply::Declare { .. }, Ok(Reply::Counts { messages, consumers })) => {
                     scope.declare_ok(queue, clamp(messages), consumers, false)
                 }

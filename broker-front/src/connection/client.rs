@@ -63,6 +63,10 @@ pub(crate) struct Client {
     pub peer: SocketAddr,
     pub origin: Origin,
     pub login: Login,
+    pub(super) connected_at: Timestamp,
+    pub(super) received_bytes: u64,
+    /// It has been opened, from outside this process. Only such connections are shown to operators.
+    pub is_counted: bool,
     pub user: Bytes,
     pub capabilities: Capabilities,
     /// As in RabbitMQ, a frame's payload may be this large, though the protocol counts the whole frame.
@@ -103,6 +107,9 @@ impl Client {
             peer: origin.peer,
             origin,
             login: Login::default(),
+            connected_at: hub.now,
+            received_bytes: 0,
+            is_counted: false,
             user: Bytes::new(),
             capabilities: Capabilities::default(),
             frame_max: MAX_HANDSHAKE_FRAME_BYTES,

@@ -113,10 +113,12 @@ impl Client {
         self.start_heartbeats(hub, tune.heartbeat);
     }
 
-    fn open(&mut self, hub: &Hub, open: &connection::Open) -> Result<(), Fault> {
+    fn open(&mut self, hub: &mut Hub, open: &connection::Open) -> Result<(), Fault> {
         let name = open.virtual_host.as_str();
         self.publisher.vhost = self.enter(hub, name)?;
         (self.phase, self.hang_up_at) = (Phase::Open, None);
+        self.is_counted = !self.origin.is_in_process;
+        hub.tally.churn.connections_opened += u64::from(self.is_counted);
         self.tell(AMQPMethod::OpenOk(Default::default()));
         tracing::debug!(peer = %self.peer, user = ?text(&self.user), vhost = ?name, "opened a connection");
         Ok(())

@@ -2,6 +2,7 @@
 
 mod client;
 mod confirms;
+mod describe;
 mod ending;
 mod handshake;
 mod login;
@@ -74,6 +75,7 @@ impl Connection {
 
     pub fn needs(&mut self, hub: &mut Hub) -> Needs {
         if !self.paused && self.client.read_bytes(hub) == 0 {
+            hub.tally.decode.stalls += u64::from(self.client.is_counted);
             // Its window may have shrunk through no event of its own.
             self.client.note_pressure(hub);
         }
@@ -90,6 +92,7 @@ impl Connection {
 
     pub fn handle_input(&mut self, hub: &mut Hub, mut input: &[u8]) {
         self.client.pulse.heard();
+        self.client.received_bytes += input.len() as u64;
         self.client.upload.iter_mut().for_each(|upload| upload.heard_bytes += input.len());
         self.client.greet(&mut input);
         let mut reader = std::mem::take(&mut self.reader);
@@ -159,6 +162,7 @@ impl Connection {
         let Some((channel, _)) = self.reader.open_body() else { return };
         let in_place = self.reader.skip_body(appended);
         self.client.upload.iter_mut().for_each(|upload| upload.heard_bytes += in_place);
+        self.client.received_bytes += in_place as u64;
         let mut beyond = Vec::new();
         self.with_channel(hub, channel, |scope| beyond = scope.body_arrived(in_place, appended - in_place));
         self.handle_input(hub, &beyond);

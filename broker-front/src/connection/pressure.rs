@@ -146,7 +146,7 @@ impl Client {
         }
     }
 
-    fn is_held_back(&self, hub: &Hub) -> bool {
+    pub(super) fn is_held_back(&self, hub: &Hub) -> bool {
         let is_stuck =
             !self.publisher.flow.is_settled() && (self.publisher.awaits_disk() || self.window_room(hub) == 0);
         (is_stuck || !hub.leased || self.awaits_pass(hub)) && matches!(self.phase, Phase::Open)

@@ -151,6 +151,9 @@ impl Publisher {
             hub.seat.crowd.count_flow(1);
         }
         self.batches += 1;
+        hub.tally.of(self.vhost).published += u64::from(records.count());
+        hub.tally.decode.batches += 1;
+        hub.tally.decode.items += u64::from(records.count());
         let origin = Origin { runs, catalog, serial: self.batches, sealed_at: hub.now, sifted: None, owed: Vec::new() };
         self.flow.push(Batch { vhost: self.vhost, records, death: None }, catalog, origin);
     }
@@ -277,6 +280,7 @@ impl Publisher {
                     self.failures = 0;
                 }
                 self.ahead_bytes = MAX_WINDOW_BYTES.min(self.ahead_bytes + verdict.batch.records.size() / REGROWTH);
+                hub.tally.settling.add(verdict.batch.records.count().into(), hub.now.since(verdict.context.sealed_at));
                 self.forget(hub, &verdict.context);
             }
             None => self.flow.park(),
@@ -301,6 +305,7 @@ impl Publisher {
 
     /// Takes a batch that has left the flow out of the shard's counts.
     fn forget(&self, hub: &mut Hub, origin: &Origin) {
+        origin.sifted.as_ref().inspect(|sifted| hub.tally.of(self.vhost).dropped += sifted.dropped);
         if let Entry::Occupied(mut stamps) = hub.stamps.entry(origin.catalog) {
             *stamps.get_mut() -= 1;
             if *stamps.get() == 0 {

@@ -31,6 +31,10 @@ pub(super) struct Pulse {
 }
 
 impl Pulse {
+    pub fn timeout_seconds(&self) -> u16 {
+        (2 * self.tick).as_secs() as u16
+    }
+
     pub fn heard(&mut self) {
         self.silent_ticks = 0;
     }

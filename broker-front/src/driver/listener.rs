@@ -91,7 +91,10 @@ impl Listener {
     }
 
     async fn try_accept(&mut self) -> io::Result<(TcpStream, SocketAddr)> {
-        if self.is_short && is_reserved(fcntl_dupfd_cloexec(&self.socket, 0)?.as_raw_fd()) {
+        let is_out =
+            self.is_short && fcntl_dupfd_cloexec(&self.socket, 0).map_or(true, |next| is_reserved(next.as_raw_fd()));
+        self.crowd.set_out_of_descriptors(is_out);
+        if is_out {
             return Err(Errno::MFILE.into());
         }
         let meter = self.shard.meter(Stage::Accept);

@@ -30,7 +30,7 @@ use warren_access::{Logins, Origin};
 use warren_catalog::{Client, Cursor, HorizonPin, Report, Reporter};
 use warren_proto::parcel::Parcel;
 use warren_proto::{Port, Timestamp};
-use warren_runtime::{Phase, Shard};
+use warren_runtime::{Phase, Shard, Stage};
 use warren_transport::{Event, Inbox, Outbox};
 
 use crate::{Config, ConnectionId, Crowd, Effect, Front, Migrant, Seat, Undelivered};
@@ -248,7 +248,8 @@ pub async fn run(
     }));
     let inbox_task = spawn_local({
         let shared = shared.clone();
-        poll_fn(move |context| poll_inbox(&shared, &mut inbox, context))
+        let shard = shard.clone();
+        poll_fn(move |context| shard.meter(Stage::Deliver).time(|| poll_inbox(&shared, &mut inbox, context)))
     });
     let usher_task = spawn_local(usher(shared.clone(), shard.clone()));
     let balance_task =

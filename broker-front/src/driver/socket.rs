@@ -110,9 +110,15 @@ impl Task {
             let needs = driver.front.needs(id);
             self.set_new(driver, needs.is_new);
             if needs.write_bytes > 0 && writable {
-                match self.poll_write(driver, stream, needs, context) {
+                let turn = driver.shard.meter(Stage::Deliver).begin();
+                let written = self.poll_write(driver, stream, needs, context);
+                driver.shard.meter(Stage::Deliver).end(turn);
+                match written {
                     Poll::Ready(Ok(())) => {}
-                    Poll::Pending => writable = false,
+                    Poll::Pending => {
+                        writable = false;
+                        driver.shard.meter(Stage::Deliver).stall();
+                    }
                     // What the peer sent before it left is still taken, if it can be taken now.
                     Poll::Ready(Err(_)) => (writable, broken) = (false, true),
                 }
@@ -129,7 +135,10 @@ impl Task {
                     left = ready!(self.poll_turn_to_read(driver, work, context));
                 }
                 let limit = needs.read_bytes.min(left);
-                match ready!(poll_read(driver, id, stream, limit, context))? {
+                let turn = driver.shard.meter(Stage::Decode).begin();
+                let read = poll_read(driver, id, stream, limit, context);
+                driver.shard.meter(Stage::Decode).end(turn);
+                match ready!(read)? {
                     0 => return Poll::Ready(Ok(End::Closed)),
                     bytes => {
                         left = left.saturating_sub(self.end_turn(driver, work, bytes).max(bytes));

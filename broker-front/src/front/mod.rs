@@ -1,6 +1,7 @@
 //! One shard's front: every way in and out of the logic.
 
 mod access;
+mod inquiry;
 mod moves;
 mod shifts;
 
@@ -9,6 +10,7 @@ use std::io::IoSlice;
 use foldhash::HashMap;
 use warren_access::Origin;
 use warren_catalog::Verdict;
+use warren_observe::inquiry::Inquiry;
 use warren_proto::parcel::{Command, Operation, Parcel, Refusal, Reply, Routed};
 use warren_proto::{Address, CatalogIndex, ConsumerId, Epoch, FlowId, Port, RequestId, Timestamp};
 
@@ -179,6 +181,7 @@ impl Front {
                 }
             }
             Parcel::Routed(routed) => self.handle_direct_replies(&routed),
+            Parcel::Inquiry(bytes) => Inquiry::open(&bytes).iter().for_each(|it| self.handle_inquiry(from, it)),
             Parcel::FlowEnded(flow) => self.reply_flows.end(flow),
             // Another front asks whether a direct reply-to consumer is still here.
             Parcel::Command(Command::Request { id, queue, operation: Operation::Inspect, .. }) => {
@@ -293,6 +296,7 @@ impl Front {
         connection.follow_up(&mut self.hub);
         if connection.client.is_finished() {
             self.flows.remove(&connection.client.publisher.flow.id());
+            self.hub.tally.churn.connections_closed += u64::from(connection.client.is_counted);
             connection.client.forget(&mut self.hub);
             self.connections.remove(id.0);
         }

@@ -14,13 +14,22 @@ use warren_proto::{CatalogIndex, NodeId, PartitionId, QueueId, VhostId};
 
 use self::walk::Walk;
 use crate::arena::Slot;
-use crate::routes::{Destination, Node, QueueSlot, Routes};
+use crate::routes::{Destination, ExchangeSlot, Node, QueueSlot, Routes};
 
 /// The definitions that a batch is routed by.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Scope {
     pub(crate) vhost: VhostId,
     pub(crate) at: CatalogIndex,
+}
+
+/// The exchange that a message was published to.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Origin {
+    #[default]
+    Default,
+    /// `None` if there is no such exchange.
+    Named(Option<ExchangeSlot>),
 }
 
 /// A stage that takes routed messages.
@@ -114,7 +123,11 @@ impl Matcher {
         &self.targets
     }
 
-    /// Routes a message, and says whether its targets differ from the last one's.
+    pub(crate) fn origin(&self) -> Origin {
+        self.walk.origin
+    }
+
+    /// Routes a message, and says whether its exchange or its targets differ from the last one's.
     #[inline]
     pub(crate) fn route(&mut self, routes: &Routes, record: &Record<'_>) -> bool {
         let repeats = !self.address.is_empty() && record.address == self.address && !record.flags.has(Flags::COPIES);
@@ -122,13 +135,15 @@ impl Matcher {
     }
 
     fn route_afresh(&mut self, routes: &Routes, record: &Record<'_>) -> bool {
+        let origin = self.walk.origin;
         self.walk.run(routes, self.scope, record);
+        let has_other_origin = origin != self.walk.origin;
         self.address.clear();
         if !self.walk.read_properties {
             self.address.extend_from_slice(record.address);
         }
         if self.hits.as_ref() == Some(&self.walk.hits) {
-            return false;
+            return has_other_origin;
         }
         let hits = self.hits.get_or_insert_default();
         std::mem::swap(hits, &mut self.walk.hits);
@@ -158,6 +173,6 @@ impl Matcher {
             targets.retain(|target| self.only.binary_search(&target.queue).is_ok());
         }
         std::mem::swap(&mut self.targets, targets);
-        self.targets != *targets
+        has_other_origin || self.targets != *targets
     }
 }

@@ -6,7 +6,7 @@ use warren_proto::record::{Flags, Record, short_strings};
 use warren_proto::reply_to::ReplyTo;
 
 use super::topic::TopicMatcher;
-use super::{Hit, Receiver, Scope, Target, hash, headers};
+use super::{Hit, Origin, Receiver, Scope, Target, hash, headers};
 use crate::arena::{Slot, Visited};
 use crate::rewrite::copies::shown_keys;
 use crate::routes::{Destination, Exchange, ExchangeSlot, Node, Routes};
@@ -19,6 +19,7 @@ pub(super) struct Walk {
     pub(super) read_properties: bool,
     /// The last exchange that a message started from.
     start: Option<ExchangeSlot>,
+    pub(super) origin: Origin,
     pub(super) pending: Vec<ExchangeSlot>,
     visited: Visited,
     /// Where the bindings hang that matched in the last exchange.
@@ -50,11 +51,13 @@ impl Walk {
         self.read_properties = record.flags.has(Flags::COPIES);
         let (name, _) = record.exchange_and_key();
         if name.is_empty() {
+            self.origin = Origin::Default;
             return for_each_key(record, |key| self.hits.extend(by_name(routes, scope, key).map(Hit::One)));
         }
         if self.start.is_none_or(|start| routes.exchanges[start].definition.name != name) {
             self.start = routes.exchanges.find(scope.vhost, name, scope.at);
         }
+        self.origin = Origin::Named(self.start);
         self.visited.clear();
         self.pending.extend(self.start);
         while let Some(slot) = self.pending.pop() {

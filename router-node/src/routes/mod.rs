@@ -94,6 +94,11 @@ impl Routes {
         Some(index) <= self.latest
     }
 
+    /// Whether an exchange exists as of the latest update.
+    pub(crate) fn has_exchange(&self, id: catalog::ExchangeId) -> bool {
+        self.exchanges.by_id(id.0).is_some()
+    }
+
     /// The lowest index that can be routed by.
     pub(crate) fn horizon(&self) -> CatalogIndex {
         self.horizon

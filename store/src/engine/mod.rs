@@ -1,5 +1,6 @@
 //! The store itself. It does no I/O and reads no clock: it hands out jobs, and counts the ticks that come back.
 
+mod gauges;
 mod journal;
 mod opening;
 mod paging;
@@ -12,6 +13,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use fastrand::Rng;
+pub use gauges::Gauges;
 use journal::Journal;
 use paging::Paging;
 pub use replication::BadEntry;

@@ -19,6 +19,7 @@ pub use reader::{Load, Loaded, SegmentReader};
 pub use segment_file::SegmentFile;
 pub use stepper::Stepper;
 pub use threads::Threads;
+use warren_runtime::StageCounts;
 pub use writer::{Step, Write, Writer};
 
 use crate::StoreError;
@@ -65,6 +66,10 @@ pub trait Workers: Send {
     fn hurry(&mut self);
     /// Lets the workers end, once they have done what they were given.
     fn finish(&mut self);
+    /// What the writer has done, if it is timed.
+    fn read_meter(&self) -> StageCounts {
+        StageCounts::default()
+    }
 }
 
 /// Set when the store is closing.

@@ -1,14 +1,16 @@
 //! Runs each worker on a thread of its own, and the reader on as many as its line calls for.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use warren_runtime::{Meter, StageCounts};
 
 use super::pool::{Growth, Pool};
-use super::{Chore, Crew, Done, Hurry, Job, Load, Reclaim, Workers, Write};
+use super::{Chore, Crew, Done, Hurry, Job, Load, Reclaim, Workers, Write, Writer};
 use crate::error::Result;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -23,10 +25,11 @@ pub struct Threads {
     /// An insight lane: apart from one tick a second, each report answers a job.
     done: UnboundedReceiver<Done>,
     hurry: Hurry,
+    meter: Arc<Meter>,
 }
 
 struct Inboxes {
-    writer: Sender<Write>,
+    writer: Sender<(Write, Instant)>,
     reader: Pool<Load>,
     keeper: Sender<Chore>,
     compactor: Sender<Reclaim>,
@@ -35,6 +38,8 @@ struct Inboxes {
 impl Threads {
     pub fn start(Crew { mut writer, reader, mut keeper, compactor, hurry }: Crew) -> io::Result<Self> {
         let (reports, done) = tokio::sync::mpsc::unbounded_channel();
+        let meter = Arc::<Meter>::default();
+        let writers = meter.clone();
         let writer = spawn("log-writer", &reports, move |jobs, report| {
             loop {
                 let mut group: Vec<_> = jobs.try_iter().collect();
@@ -43,7 +48,7 @@ impl Threads {
                     let Ok(job) = jobs.recv() else { return Ok(()) };
                     group.extend([job].into_iter().chain(jobs.try_iter()));
                 }
-                writer.run(group, report)?;
+                write(&mut writer, group, &writers, report)?;
             }
         })?;
         let loaded = reports.clone();
@@ -65,8 +70,22 @@ impl Threads {
         let compactor = spawn("log-compactor", &reports, move |jobs, report| {
             jobs.iter().try_for_each(|job| compactor.run(job, report))
         })?;
-        Ok(Self { inboxes: Some(Inboxes { writer, reader, keeper, compactor }), done, hurry })
+        Ok(Self { inboxes: Some(Inboxes { writer, reader, keeper, compactor }), done, hurry, meter })
     }
+}
+
+/// One round of the writer, metered. Each job comes with the time when it was submitted.
+fn write(writer: &mut Writer, group: Vec<(Write, Instant)>, meter: &Meter, report: &mut dyn FnMut(Done)) -> Result<()> {
+    let now = Instant::now();
+    meter.batch(group.len() as u64);
+    let jobs = group.into_iter().inspect(|(_, submitted)| meter.waited(now - *submitted)).map(|(job, _)| job).collect();
+    let report = &mut |done| {
+        if matches!(done, Done::Full) {
+            meter.stall();
+        }
+        report(done);
+    };
+    meter.time(|| writer.run(jobs, report))
 }
 
 /// A worker that fails reports why, and ends.
@@ -87,7 +106,7 @@ impl Workers for Threads {
     fn submit(&mut self, job: Job) {
         let Some(inboxes) = &self.inboxes else { return };
         match job {
-            Job::Write(job) => drop(inboxes.writer.send(job)),
+            Job::Write(job) => drop(inboxes.writer.send((job, Instant::now()))),
             Job::Load(job) => inboxes.reader.submit(job),
             Job::Keep(job) => drop(inboxes.keeper.send(job)),
             Job::Reclaim(job) => drop(inboxes.compactor.send(job)),
@@ -104,6 +123,10 @@ impl Workers for Threads {
 
     fn finish(&mut self) {
         self.inboxes = None;
+    }
+
+    fn read_meter(&self) -> StageCounts {
+        self.meter.read()
     }
 }
 
