@@ -42,6 +42,10 @@ impl Security {
         self.amqps.is_some() || self.https.is_some()
     }
 
+    pub(crate) fn expects_proxy(&self) -> bool {
+        self.proxy_protocol == Some(true)
+    }
+
     /// Each setting that lacks another, by its key.
     pub(crate) fn mistakes(&self) -> impl Iterator<Item = (&'static str, String)> {
         let (certificate, key) = (self.tls_certificate.is_some(), self.tls_key.is_some());

@@ -28,10 +28,13 @@ pub(super) struct Args {
     /// Where clients connect, if there is no topology
     #[arg(long, value_name = "ADDR", default_value_t = HostPort::loopback(AMQP_PORT))]
     amqp: HostPort,
+    /// That port expects a PROXY header
+    #[arg(long, conflicts_with = "topology")]
+    proxy_protocol: bool,
 }
 
-pub(super) fn run(Args { name, topology, amqp }: Args) -> Result<(), Error> {
-    let Some((name, topology)) = name.zip(topology) else { return block_on(greets_clients(&amqp)) };
+pub(super) fn run(Args { name, topology, amqp, proxy_protocol }: Args) -> Result<(), Error> {
+    let Some((name, topology)) = name.zip(topology) else { return block_on(greets_clients(&amqp, proxy_protocol)) };
     let (node, cluster) = Topology::read(&topology)?.node(&name)?;
     block_on(async {
         for member in cluster.members.iter().filter(|member| member.node.name == name) {
@@ -39,16 +42,19 @@ pub(super) fn run(Args { name, topology, amqp }: Args) -> Result<(), Error> {
             promptly(cluster.key.connect(&address)).await.context(format_args!("no node answers at {address}"))?;
         }
         match &node.amqp {
-            Some(amqp) if amqp.port != 0 => greets_clients(amqp).await,
+            Some(amqp) if amqp.port != 0 => greets_clients(amqp, node.security.expects_proxy()).await,
             _ => Ok(()),
         }
     })
 }
 
-async fn greets_clients(amqp: &HostPort) -> Result<(), Error> {
+async fn greets_clients(amqp: &HostPort, expects_proxy: bool) -> Result<(), Error> {
     let address = reachable(amqp);
     let greet = async {
         let mut socket = TcpStream::connect(&address).await?;
+        if expects_proxy {
+            socket.write_all(b"PROXY UNKNOWN\r\n").await?;
+        }
         socket.write_all(&PROTOCOL_HEADER).await?;
         let mut start = [0; 11];
         socket.read_exact(&mut start).await?;
@@ -87,7 +93,7 @@ mod tests {
             socket.read_exact(&mut [0; 8]).await.unwrap();
             socket.write_all(answer).await.unwrap();
         };
-        tokio::join!(greets_clients(&address), server).0
+        tokio::join!(greets_clients(&address, false), server).0
     }
 
     #[tokio::test]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::process;
 use crate::topology::AMQP_PORT;
-use crate::{Error, HostPort, Node, Role, Tuning};
+use crate::{Error, HostPort, Node, Role, Security, Tuning};
 
 /// The name of the only node, which its data folder records.
 const NAME: &str = "warren";
@@ -21,11 +21,14 @@ pub(super) struct Args {
     #[arg(long, value_name = "DIR", default_value = "warren-data")]
     data: PathBuf,
     #[command(flatten)]
+    security: Security,
+    #[command(flatten)]
     tuning: Tuning,
 }
 
-pub(super) fn run(Args { amqp, http, data, tuning }: Args) -> Result<(), Error> {
+pub(super) fn run(Args { amqp, http, data, security, tuning }: Args) -> Result<(), Error> {
     let (amqp, http, data) = (Some(amqp), Some(http), Some(data));
-    let node = Node { name: NAME.into(), roles: Role::ALL.into(), amqp, http, data, first_user: None, tuning };
+    let node =
+        Node { name: NAME.into(), roles: Role::ALL.into(), amqp, http, data, first_user: None, security, tuning };
     process::run_node(node, None, false)
 }

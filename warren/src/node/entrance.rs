@@ -1,19 +1,27 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use tokio::sync::watch;
+use warren_access::Reception;
 use warren_catalog::{Client, Cursor, Definitions};
 use warren_front::Acceptor;
 use warren_proto::NodeId;
 use warren_runtime::Phase;
 
+use super::Node;
 use super::port::Port;
 use super::tasks::Tasks;
 use crate::error::{Context, Error};
 
-/// A front's port, and what must be there before it opens.
+/// A port for AMQP clients, and what it expects of them.
+pub(super) struct ClientPort(Port, Reception);
+
+/// A front's ports, and what must be there before they open.
 pub(super) struct Entrance {
-    pub(super) port: Port,
+    pub(super) plain: ClientPort,
+    pub(super) secure: Option<ClientPort>,
+    pub(super) handshake_timeout: Duration,
     pub(super) acceptor: Acceptor,
     pub(super) reachable: watch::Receiver<BTreeSet<NodeId>>,
     pub(super) cursor: Cursor,
@@ -43,11 +51,34 @@ impl Entrance {
         }
     }
 
+    /// Gives the address of the plain port, which opens last.
     pub(super) fn open(self, tasks: &mut Tasks) -> Result<SocketAddr, Error> {
-        let Self { port, acceptor, .. } = self;
-        let listener = port.open()?;
-        let address = listener.local_addr().context("cannot tell the AMQP port's address")?;
-        tasks.spawn("AMQP listener", 0, Phase::Draining, |shard| acceptor.run(shard, listener));
-        Ok(address)
+        let mut open = |ClientPort(port, reception)| {
+            let acceptor = self.acceptor.behind(reception, self.handshake_timeout);
+            let (acceptor, listener) = (acceptor.context("cannot start the threads for handshakes")?, port.open()?);
+            let address = listener.local_addr().context("cannot tell the AMQP port's address")?;
+            tasks.spawn("AMQP listener", 0, Phase::Draining, |shard| acceptor.run(shard, listener));
+            Ok(address)
+        };
+        if let Some(port) = self.secure {
+            let address = open(port)?;
+            tracing::info!("taking clients with TLS at amqps://{address}");
+        }
+        open(self.plain)
+    }
+}
+
+impl ClientPort {
+    /// The node's `amqp` port, if it has one.
+    pub(super) fn plain(node: &Node) -> Result<Option<Self>, Error> {
+        let reception = Reception { proxy: node.security.expects_proxy(), tls: None };
+        node.amqp.as_ref().map(|address| Ok(Self(Port::bind(address, "AMQP clients")?, reception))).transpose()
+    }
+
+    /// Its `amqps` port, if it has one.
+    pub(super) fn secure(node: &Node) -> Result<Option<Self>, Error> {
+        let Some(address) = &node.security.amqps else { return Ok(None) };
+        let reception = Reception { proxy: node.security.expects_proxy(), tls: Some(node.security.amqp_tls()?) };
+        Ok(Some(Self(Port::bind(address, "AMQP clients with TLS")?, reception)))
     }
 }

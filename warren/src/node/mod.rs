@@ -17,7 +17,7 @@ use warren_transport::ClusterKey;
 use self::running::Running;
 pub(crate) use self::running::voters_among;
 use crate::values::is_name;
-use crate::{Error, HostPort, Member, Placement, Role, Tuning};
+use crate::{Error, HostPort, Member, Placement, Role, Security, Tuning};
 
 /// The longest name of a node. It starts lines of the log, so a longer one is refused.
 const MAX_NAME_BYTES: usize = 64;
@@ -37,6 +37,8 @@ pub struct Node {
     pub data: Option<PathBuf>,
     /// Who takes the place of `guest`, if this node comes to found the catalog.
     pub first_user: Option<FirstUser>,
+    /// Its ports with TLS, and what stands in front of it.
+    pub security: Security,
     /// Whatever differs from the defaults.
     pub tuning: Tuning,
 }
@@ -97,10 +99,12 @@ impl Node {
             (self.roles.is_empty(), "roles", "it has no role; give it front, router, queue or catalog".into()),
             (is_front && self.amqp.is_none(), "amqp", "the front role needs `amqp`; give it an address".into()),
             (!is_front && self.amqp.is_some(), "amqp", "only the front role uses `amqp`; remove it".into()),
+            (!is_front && self.security.amqps.is_some(), "amqps", "only the front role uses `amqps`; remove it".into()),
             (stores && self.data.is_none(), "data", "the queue and catalog roles need `data`; give it a folder".into()),
             (!stores && self.data.is_some(), "data", "only the queue and catalog roles use `data`; remove it".into()),
         ];
-        mistakes.into_iter().filter_map(|(is_made, key, mistake)| is_made.then_some((key, mistake)))
+        let made = mistakes.into_iter().filter_map(|(is_made, key, mistake)| is_made.then_some((key, mistake)));
+        made.chain(self.security.mistakes())
     }
 
     fn has(&self, role: Role) -> bool {

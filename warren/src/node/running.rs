@@ -10,7 +10,7 @@ use warren_proto::NodeId;
 use warren_runtime::{Phase, Shard, Shards};
 use warren_transport::{Mesh, Service, Switchboard};
 
-use super::entrance::Entrance;
+use super::entrance::{ClientPort, Entrance};
 use super::peers::Peers;
 use super::port::Port;
 use super::tasks::Tasks;
@@ -30,7 +30,7 @@ pub(super) struct Running {
 
 impl Running {
     pub(super) fn start(node: &Node, cluster: Option<Cluster>) -> Result<Self, Error> {
-        let amqp = node.amqp.as_ref().map(|address| Port::bind(address, "AMQP clients")).transpose()?;
+        let (amqp, secure) = (ClientPort::plain(node)?, ClientPort::secure(node)?);
         let (link_listener, catalog_listener) = listen_to_peers(node, cluster.as_ref())?;
         let data = node.data.as_deref().map(|path| DataFolder::open(path, &node.name)).transpose()?;
 
@@ -53,14 +53,15 @@ impl Running {
             }
         }
         let reachable = watch::Sender::default();
-        let entrance = amqp.map(|port| {
+        let entrance = amqp.map(|plain| {
             let config = front_config(node, cluster.as_ref());
             let (acceptor, doors) = warren_front::entrance(shard);
             for (index, door) in (0..).zip(doors) {
                 wiring.clone().start_front(&mut tasks, index, door, config.clone());
             }
             let (reachable, cursor) = (reachable.subscribe(), wiring.cursor.clone());
-            Entrance { port, acceptor, reachable, cursor, own: id, routers: config.routers }
+            let warren_front::Config { routers, handshake_timeout, .. } = config;
+            Entrance { plain, secure, handshake_timeout, acceptor, reachable, cursor, own: id, routers }
         });
         if let Some((cluster, listener)) = cluster.zip(link_listener) {
             let (directory, cursor) = (Peers::new(&node.name, &cluster), wiring.cursor);

@@ -88,6 +88,8 @@ fn ports(member: &Member) -> Vec<(&'static str, &'static str, HostPort)> {
     }
     ports.extend(node.amqp.clone().map(|used| ("amqp", "`amqp`", used)));
     ports.extend(node.http.clone().map(|used| ("http", "`http`", used)));
+    ports.extend(node.security.amqps.clone().map(|used| ("amqps", "`amqps`", used)));
+    ports.extend(node.security.https.clone().map(|used| ("https", "`https`", used)));
     ports.retain(|(.., used)| used.port != 0);
     ports
 }

@@ -8,7 +8,7 @@ use std::fmt::Write;
 
 use toml::{Table, Value};
 
-use super::{AMQP_PORT, Member, Role, Topology};
+use super::{AMQP_PORT, Member, Role, Topology, security};
 
 /// In its own container every node can have the same port.
 const NODE_PORT: u16 = 7100;
@@ -121,11 +121,14 @@ fn for_containers(mut file: Table, members: &[Member], services: &[String]) -> S
     let mut text = String::new();
     if let Some(Value::Table(mut cluster)) = file.remove("cluster") {
         cluster.insert("secret_file".into(), "cluster.secret".into());
+        cluster.retain(|key, _| !security::is_key(key));
         write_table(&mut text, "[cluster]", &cluster);
     }
     for (member, service) in members.iter().zip(services) {
         let node = file.get_mut("nodes").and_then(|nodes| nodes.get_mut(&member.node.name));
         let Some(Value::Table(node)) = node else { continue };
+        // The containers have neither the certificates nor the proxy, and their ports are published on loopback.
+        node.retain(|key, _| !security::is_key(key));
         let changes = [
             ("address", Some(format!("{service}:{NODE_PORT}"))),
             ("bind", Some(format!("0.0.0.0:{NODE_PORT}"))),

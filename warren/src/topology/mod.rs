@@ -7,6 +7,7 @@ mod graph;
 mod mistakes;
 mod placement;
 mod read;
+mod security;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -10,11 +10,18 @@ use toml::de::{DeTable, DeValue};
 use super::mistakes::{Mistakes, Place};
 use super::placement::{Rule, choose};
 use super::table::{self, Table};
-use super::{AMQP_PORT, Member, Placement, QUEUE_NODE_WAIT, Role, Topology, check, clashes};
-use crate::{HostPort, Node, Period, Tuning};
+use super::{AMQP_PORT, Member, Placement, QUEUE_NODE_WAIT, Role, Topology, check, clashes, security};
+use crate::{HostPort, Node, Period, Security, Tuning};
 
 /// The most nodes, and the most rules. Each is compared with every other, so more are refused.
 const MAX_TABLES: usize = 1024;
+
+/// What `[cluster]` sets for the nodes that do not.
+#[derive(Default)]
+struct Defaults {
+    security: Security,
+    tuning: Tuning,
+}
 
 type Value<'text> = Spanned<DeValue<'text>>;
 
@@ -34,17 +41,18 @@ pub(super) fn topology(text: &str, folder: &Path) -> Result<Topology, Vec<String
         placement: Placement::default(),
         members: Vec::new(),
     };
-    let (mut defaults, mut replicas, mut replicas_at) = (Tuning::default(), None, 0);
+    let (mut defaults, mut replicas, mut replicas_at) = (Defaults::default(), None, 0);
     if let Some(mut table) = Table::open(&table::CLUSTER, cluster, mistakes) {
         table.require("secret_file", "\"cluster.secret\" under [cluster]");
         topology.name = table.text("name");
         topology.secret_file = table.path("secret_file", folder).unwrap_or_default();
         topology.queue_node_wait = table.value("queue_node_wait").map_or(QUEUE_NODE_WAIT, |Period(time)| time);
-        (defaults, replicas) = (tuning(&mut table, defaults), replica_count(&mut table));
+        defaults.security = security::shared(&mut table, folder);
+        (defaults.tuning, replicas) = (tuning(&mut table, defaults.tuning), replica_count(&mut table));
         replicas_at = table.place.of("replicas");
     }
 
-    let (members, places) = members(nodes, folder, defaults, mistakes);
+    let (members, places) = members(nodes, folder, &defaults, mistakes);
     check::members(&members, &places, mistakes);
     clashes::find(&members, &places, mistakes);
 
@@ -73,7 +81,7 @@ fn document(text: &str) -> Result<Value<'_>, Vec<String>> {
 fn members(
     nodes: Option<Value>,
     folder: &Path,
-    defaults: Tuning,
+    defaults: &Defaults,
     mistakes: &mut Mistakes,
 ) -> (Vec<Member>, Vec<Place>) {
     let at = nodes.as_ref().map_or(0, |nodes| nodes.span().start);
@@ -92,7 +100,7 @@ fn members(
     nodes.into_iter().filter_map(read).unzip()
 }
 
-fn member(name: String, table: &mut Table, folder: &Path, defaults: Tuning) -> Member {
+fn member(name: String, table: &mut Table, folder: &Path, defaults: &Defaults) -> Member {
     table.require("roles", "[\"front\", \"router\"]");
     table.require("address", "\"127.0.0.1:7100\"");
     let roles: BTreeSet<_> = table.list("roles").iter().flatten().filter_map(|word| role(word, table)).collect();
@@ -110,9 +118,10 @@ fn member(name: String, table: &mut Table, folder: &Path, defaults: Tuning) -> M
     if routers.as_ref().is_some_and(Vec::is_empty) {
         table.reject("routers", "`routers` names nothing; leave it out to use any router");
     }
-    let (http, data, tuning) = (table.value("http"), table.path("data", folder), tuning(table, defaults));
+    let (http, data, tuning) = (table.value("http"), table.path("data", folder), tuning(table, defaults.tuning));
+    let security = security::of_node(table, folder, &defaults.security);
     Member {
-        node: Node { name, roles, amqp, http, data, first_user: None, tuning },
+        node: Node { name, roles, amqp, http, data, first_user: None, security, tuning },
         bind: peer_address(table, "bind").unwrap_or_else(|| address.clone()),
         address,
         site: table.text("site"),

@@ -10,6 +10,11 @@ use crate::Security;
 pub(super) const SHARED_KEYS: &[&str] =
     &["tls_certificate", "tls_key", "tls_client_ca", "tls_client_certificates", "tls_login_name", "proxy_protocol"];
 
+/// Whether a key is one of those, or names a port with TLS.
+pub(super) fn is_key(key: &str) -> bool {
+    SHARED_KEYS.contains(&key) || matches!(key, "amqps" | "https")
+}
+
 /// A table's [`SHARED_KEYS`].
 pub(super) fn shared(table: &mut Table, folder: &Path) -> Security {
     Security {

@@ -8,6 +8,7 @@ use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
 
 use super::mistakes::{Mistakes, Place};
+use super::security;
 
 /// The longest name, label or pattern: an AMQP short string. A longer one is refused.
 const MAX_TEXT_BYTES: usize = 255;
@@ -30,11 +31,17 @@ const TUNING: &[&str] = &[
 ];
 
 pub(super) const FILE: Kind = Kind { title: "the top of the file", keys: &[&["cluster", "nodes", "placement"]] };
-pub(super) const CLUSTER: Kind =
-    Kind { title: "[cluster]", keys: &[&["name", "secret_file", "replicas", "queue_node_wait"], TUNING] };
+pub(super) const CLUSTER: Kind = Kind {
+    title: "[cluster]",
+    keys: &[&["name", "secret_file", "replicas", "queue_node_wait"], security::SHARED_KEYS, TUNING],
+};
 pub(super) const NODE: Kind = Kind {
     title: "[nodes.NAME]",
-    keys: &[&["roles", "address", "bind", "amqp", "http", "data", "site", "labels", "routers"], TUNING],
+    keys: &[
+        &["roles", "address", "bind", "amqp", "amqps", "http", "https", "data", "site", "labels", "routers"],
+        security::SHARED_KEYS,
+        TUNING,
+    ],
 };
 pub(super) const RULE: Kind =
     Kind { title: "[[placement]]", keys: &[&["vhost", "queues", "nodes", "labels", "replicas"]] };

@@ -1,0 +1,129 @@
+//! TLS for AMQP and HTTP, client certificates, and replacing the files.
+
+use std::fs;
+use std::net::SocketAddr;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::harness::*;
+
+const NODE: &str = "node-1";
+const GUEST: &[u8] = b"\0guest\0guest";
+
+/// One node, with a certificate from `authority` and these keys besides, and its `amqps` and `https` addresses.
+async fn start(authority: &Authority, keys: &[(&'static str, &str)]) -> (Cluster, [SocketAddr; 2]) {
+    let shape = Shape::of(&[(NODE, &["front", "router", "queue", "catalog"])]);
+    let shape = shape.tuned("tls_certificate", r#""server.pem""#).tuned("tls_key", r#""server.key""#);
+    let mut cluster = Cluster::prepare(keys.iter().fold(shape, |shape, (key, value)| shape.set(NODE, key, value)));
+    // Those of a node that could join, and never does.
+    let ports = [1, 2].map(|past| SocketAddr::new(cluster.http(NODE).ip(), cluster.http(NODE).port() + past));
+    let [amqps, https] = ports.map(|address| format!("\"{address}\""));
+    cluster.reshape(|shape| shape.set(NODE, "amqps", &amqps).set(NODE, "https", &https));
+    install(&cluster, &authority.issue("server"));
+    fs::write(cluster.folder().join("clients.pem"), authority.pem()).unwrap();
+    cluster.launch_all().await;
+    (cluster, ports)
+}
+
+fn install(cluster: &Cluster, identity: &Identity) {
+    fs::write(cluster.folder().join("server.pem"), identity.certificate.pem()).unwrap();
+    fs::write(cluster.folder().join("server.key"), identity.key.serialize_pem()).unwrap();
+}
+
+#[tokio::test]
+async fn messages_and_requests_cross_tls_and_new_files_count_without_a_restart() {
+    let (old, new) = (Authority::new("old"), Authority::new("new"));
+    let (mut cluster, [amqps, https]) = start(&old, &[]).await;
+    cluster.client().await.queue("jobs").await;
+    let mut client = Raw::over(old.dial(amqps, b"", None).await.unwrap()).enter("PLAIN", GUEST).await;
+    // More than the sockets hold, so that the broker's last write has to wait for the client.
+    let body = "0123456789".repeat(400_000);
+    client.consume("jobs", true).await;
+    for body in [&body, "small", &body] {
+        client.publish("", "jobs", body);
+    }
+    for body in [&body, "small", &body] {
+        assert!(client.delivery().await.1 == body);
+    }
+    let mut mistaken = Raw::dial(amqps).await;
+    mistaken.bytes(b"AMQP\0\0\x09\x01");
+    assert!(mistaken.read_to_end().await.starts_with(b"\x15\x03"), "a TLS alert");
+
+    let whoami = async |authority: &Authority| {
+        let (mut stream, mut reply) = (authority.dial(https, b"", None).await.unwrap(), String::new());
+        let head = "GET /api/whoami HTTP/1.1\r\nHost: broker.example\r\nConnection: close\r\n";
+        stream.write_all(format!("{head}Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n").as_bytes()).await.unwrap();
+        step("an HTTP reply", stream.read_to_string(&mut reply)).await.unwrap();
+        assert!(reply.starts_with("HTTP/1.1 200") && reply.contains("guest"), "{reply}");
+    };
+    whoami(&old).await;
+
+    let next = new.issue("server");
+    for (file, text, why) in [
+        ("server.pem", next.certificate.pem(), "server.key: it is not the key of"),
+        ("server.key", next.key.serialize_pem()[..100].into(), "server.key: its PEM text is damaged"),
+        ("server.pem", String::new(), "server.pem: it holds no certificate"),
+    ] {
+        fs::write(cluster.folder().join(file), text).unwrap();
+        old.dial(amqps, b"", None).await.expect("the old certificate stays in use");
+        assert!(cluster.process(NODE).stderr().contains(why), "{why}");
+    }
+    assert!(!cluster.process(NODE).output().contains(&next.key.serialize_pem()[30..60]));
+    install(&cluster, &next);
+    assert!(old.dial(amqps, b"", None).await.is_err());
+    Raw::over(new.dial(amqps, b"", None).await.unwrap()).enter("PLAIN", GUEST).await;
+    whoami(&new).await;
+    client.expect_nothing().await;
+
+    cluster.terminate(NODE).await;
+    fs::remove_file(cluster.folder().join("server.key")).unwrap();
+    cluster.launch(NODE);
+    assert!(!cluster.process(NODE).exit().await.success());
+    assert!(cluster.process(NODE).stderr().contains("cannot read server.key"));
+}
+
+#[tokio::test]
+async fn a_required_certificate_logs_in_as_its_distinguished_name() {
+    let (ours, theirs) = (Authority::new("ours"), Authority::new("theirs"));
+    let (cluster, [amqps, _]) = start(&ours, &[("tls_client_ca", r#""clients.pem""#)]).await;
+    let api = cluster.api();
+    api.put("/api/users/CN=billing,O=Acme", json!({ "password_hash": "", "tags": "" })).await;
+    api.permit("CN=billing,O=Acme", "/", [".*"; 3]).await;
+    let dial = async |identity: Option<Identity>| Raw::over(ours.dial(amqps, b"", identity.as_ref()).await.unwrap());
+
+    let _billing = dial(Some(ours.issue("billing"))).await.enter("EXTERNAL", b"guest").await;
+    api.await_value("/api/connections", "/0/user", json!("CN=billing,O=Acme")).await;
+    let connection = &api.get("/api/connections").await[0];
+    assert_eq!((&connection["ssl"], &connection["auth_mechanism"]), (&json!(true), &json!("EXTERNAL")));
+    assert!(!dial(Some(ours.issue("nobody"))).await.is_admitted("EXTERNAL", b"").await);
+    assert!(dial(Some(ours.issue("nobody"))).await.is_admitted("PLAIN", GUEST).await);
+    // With TLS 1.3, a client hears that its certificate was refused only when it next reads.
+    for identity in [None, Some(theirs.issue("billing"))] {
+        let mut refused = dial(identity).await;
+        refused.bytes(b"AMQP\0\0\x09\x01");
+        assert_eq!(refused.read_to_end().await, b"");
+    }
+}
+
+#[tokio::test]
+async fn an_optional_certificate_logs_in_as_its_common_name_also_behind_a_proxy() {
+    let keys = [
+        ("tls_client_ca", r#""clients.pem""#),
+        ("tls_client_certificates", r#""optional""#),
+        ("tls_login_name", r#""common_name""#),
+        ("proxy_protocol", "true"),
+    ];
+    let authority = Authority::new("ours");
+    let (_cluster, [amqps, _]) = start(&authority, &keys).await;
+    let dial = async |from: &str, identity| {
+        let header = format!("PROXY TCP4 {from} 10.0.0.1 4711 5671\r\n");
+        Raw::over(authority.dial(amqps, header.as_bytes(), identity).await.unwrap())
+    };
+    let guest = authority.issue("guest");
+    assert!(dial("127.0.0.1", Some(&guest)).await.is_admitted("EXTERNAL", b"").await);
+    assert!(!dial("192.0.2.7", Some(&guest)).await.is_admitted("EXTERNAL", b"").await, "guest is for loopback");
+    assert!(dial("127.0.0.1", None).await.is_admitted("PLAIN", GUEST).await);
+    let mut bare = dial("127.0.0.1", None).await;
+    assert_eq!(bare.log_in("EXTERNAL", b"guest").await.mechanisms.as_bytes(), b"PLAIN AMQPLAIN");
+    bare.expect_connection_close(503).await;
+}
