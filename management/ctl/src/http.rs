@@ -1,0 +1,128 @@
+//! Calls to the management API.
+
+use std::error::Error;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url, redirect};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::failure::{Exit, Failure, Result};
+use crate::login::{Credentials, Login, parse_url};
+use crate::output::{self, Column};
+
+pub(crate) const URL_VARIABLE: &str = "WARREN_URL";
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Print the broker's answer as JSON
+    #[arg(long)]
+    json: bool,
+    /// Any front's HTTP address
+    #[arg(long, env = URL_VARIABLE, hide_env_values = true, default_value = "http://127.0.0.1:15672", help_heading = "Broker")]
+    url: String,
+    #[command(flatten)]
+    login: Login,
+}
+
+pub(crate) struct Api {
+    client: Client,
+    /// Without a login, or a slash at its end.
+    pub address: String,
+    credentials: Credentials,
+    /// The user wants JSON, and not tables.
+    pub json: bool,
+}
+
+impl Api {
+    pub fn new(Options { json, url, login }: &Options) -> Result<Self> {
+        let (url, is_tls) = parse_url(url, "http")?;
+        let client = (Client::builder().tls_backend_preconfigured(login.tls(is_tls)?))
+            .redirect(redirect::Policy::none())
+            .no_proxy()
+            .connect_timeout(login.timeout())
+            .read_timeout(login.timeout())
+            .build()
+            .map_err(Exit::Failed.while_doing("cannot set HTTP up"))?;
+        Ok(Self { client, address: address(&url), credentials: login.credentials(&url)?, json: *json })
+    }
+
+    /// A request for the path under `/api` that has these parts, which may be any names.
+    pub fn request(&self, method: Method, parts: &[&str]) -> Result<RequestBuilder> {
+        let mut url = format!("{}/api", self.address);
+        for part in parts {
+            // However they are encoded, these would turn the path into that of something else.
+            if matches!(*part, "" | "." | "..") {
+                return Err(Exit::Usage.because(format_args!("{part:?} cannot be used as a name over HTTP")));
+            }
+            url.push('/');
+            url.extend(utf8_percent_encode(part, UNRESERVED));
+        }
+        let request = self.client.request(method, url).header(CONTENT_TYPE, "application/json");
+        Ok(request.basic_auth(&self.credentials.user, Some(&self.credentials.password)))
+    }
+
+    /// Anything but success is a failure.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body: Value = response.json().await.unwrap_or_default();
+        let reason = body["reason"].as_str().map_or_else(|| status.to_string(), String::from);
+        Err(match status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                Exit::Denied.because(format_args!("access is denied to {:?}: {reason}", self.credentials.user))
+            }
+            StatusCode::NOT_FOUND => Exit::NotFound.because(reason),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Exit::Degraded.because(reason),
+            _ if status.is_client_error() => Exit::Refused.because(reason),
+            _ => Exit::Failed.because(format_args!("{} answered: {reason}", self.address)),
+        })
+    }
+
+    pub fn unreachable(&self, error: &reqwest::Error) -> Failure {
+        let cause = std::iter::successors(Some::<&dyn Error>(error), |&error| error.source()).last().unwrap_or(error);
+        Exit::Unreachable.because(format_args!("cannot reach {}: {cause}", self.address))
+    }
+
+    /// The answer to a request, which is `null` if it has no body.
+    pub async fn answer<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        let body = self.send(request).await?.bytes().await.map_err(|error| self.unreachable(&error))?;
+        serde_json::from_slice(if body.is_empty() { b"null" } else { &body }).map_err(
+            Exit::Failed.while_doing(format_args!("{} does not answer as Warren's HTTP API does", self.address)),
+        )
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, parts: &[&str]) -> Result<T> {
+        self.answer(self.request(Method::GET, parts)?).await
+    }
+
+    pub async fn put(&self, parts: &[&str], body: Value) -> Result {
+        self.send(self.request(Method::PUT, parts)?.body(body.to_string())).await.map(drop)
+    }
+
+    pub async fn delete(&self, parts: &[&str]) -> Result {
+        self.send(self.request(Method::DELETE, parts)?).await.map(drop)
+    }
+
+    /// Prints items as the user wants them.
+    pub fn print(&self, columns: &[Column], items: Vec<Value>) -> Result {
+        if self.json { output::json(&items.into()) } else { output::say(&output::items_table(columns, &items)) }
+    }
+
+    /// Prints the whole list at a path.
+    pub async fn list(&self, parts: &[&str], columns: &[Column]) -> Result {
+        self.print(columns, self.get(parts).await?)
+    }
+}
+
+const UNRESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+/// The path stays, for a broker behind a proxy's prefix.
+fn address(url: &Url) -> String {
+    let path = url.path().trim_end_matches('/');
+    format!("{}{}", url.origin().ascii_serialization(), path.strip_suffix("/api").unwrap_or(path))
+}

@@ -1,0 +1,114 @@
+//! Who a command logs in as, and whom it trusts. HTTP and AMQP take the same flags.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::value_parser;
+use percent_encoding::percent_decode_str;
+use reqwest::Url;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+use rustls_platform_verifier::BuilderVerifierExt;
+
+use crate::failure::{Exit, Failure, Result};
+use crate::password;
+
+const GUEST: &str = "guest";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Broker")]
+pub(crate) struct Login {
+    /// Who logs in [default: the URL's user, or guest]
+    #[arg(long = "user", id = "login", env = "WARREN_USER", value_name = "NAME")]
+    user: Option<String>,
+    /// A file with that user's password; otherwise it comes from WARREN_PASSWORD, or is asked for
+    #[arg(long, env = "WARREN_PASSWORD_FILE", hide_env_values = true, value_name = "FILE")]
+    password_file: Option<PathBuf>,
+    /// The authorities to trust for TLS, in PEM [default: the system's]
+    #[arg(long, env = "WARREN_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// A client certificate and its key, in one PEM file, for a broker that asks for one
+    #[arg(long, env = "WARREN_IDENTITY_FILE", value_name = "FILE")]
+    identity_file: Option<PathBuf>,
+    /// Give up when the broker has not answered for this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
+    timeout: u32,
+}
+
+/// It has no `Debug`, so that it cannot be printed.
+pub(crate) struct Credentials {
+    pub user: String,
+    pub password: String,
+}
+
+impl Login {
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout.into())
+    }
+
+    /// A login in the URL counts unless `--user` names someone else.
+    pub fn credentials(&self, url: &Url) -> Result<Credentials> {
+        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let named = Some(decoded(url.username())).filter(|name| !name.is_empty());
+        let user = self.user.clone().or(named.clone()).unwrap_or(GUEST.into());
+        let in_url = url.password().filter(|_| named.as_ref() == Some(&user)).map(decoded);
+        let known = match in_url {
+            Some(password) => Some(password),
+            None => password::stored(self.password_file.as_deref(), "WARREN_PASSWORD")?,
+        };
+        let password = match known {
+            Some(password) => password,
+            None if self.user.is_none() && named.is_none() => GUEST.into(),
+            None => password::ask(
+                &format!("Password for {user}"),
+                &format!("there is no password for {user:?}: set WARREN_PASSWORD, or give --password-file"),
+            )?,
+        };
+        Ok(Credentials { user, password })
+    }
+
+    /// Unless TLS `is_used`, nobody is trusted and no file is read.
+    pub fn tls(&self, is_used: bool) -> Result<ClientConfig> {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder =
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().map_err(unusable)?;
+        let mut roots = RootCertStore::empty();
+        let builder = match &self.ca_file {
+            _ if !is_used => return Ok(builder.with_root_certificates(roots).with_no_client_auth()),
+            None => builder.with_platform_verifier().map_err(unusable)?,
+            Some(path) => {
+                certificates(path)?.into_iter().try_for_each(|authority| roots.add(authority)).map_err(unusable)?;
+                builder.with_root_certificates(roots)
+            }
+        };
+        let Some(path) = &self.identity_file else { return Ok(builder.with_no_client_auth()) };
+        let doing = format!("cannot read a private key from {}", path.display());
+        let key = PrivateKeyDer::from_pem_file(path).map_err(Exit::Usage.while_doing(doing))?;
+        builder.with_client_auth_cert(certificates(path)?, key).map_err(unusable)
+    }
+}
+
+fn unusable(error: rustls::Error) -> Failure {
+    Exit::Usage.because(format_args!("cannot set TLS up: {error}"))
+}
+
+fn certificates(path: &PathBuf) -> Result<Vec<CertificateDer<'static>>> {
+    let found = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<std::result::Result<Vec<_>, _>>);
+    let found = found.and_then(|found| if found.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(found) });
+    found.map_err(Exit::Usage.while_doing(format_args!("cannot read certificates from {}", path.display())))
+}
+
+/// A URL of the `plain` scheme or its TLS twin, and whether it is the latter. Errors never quote it.
+pub(crate) fn parse_url(text: &str, plain: &str) -> Result<(Url, bool)> {
+    // A password with a bare `/`, `?` or `#` would otherwise be taken for part of the address, and be shown.
+    let is_sound = |url: &Url| url.has_host() && (!text.contains('@') || !url.username().is_empty());
+    let url = Url::parse(text).ok().filter(is_sound);
+    match url.as_ref().and_then(|url| url.scheme().strip_prefix(plain)).map(String::from).zip(url) {
+        Some((rest, url)) if rest.is_empty() || rest == "s" => Ok((url, rest == "s")),
+        _ => Err(Exit::Usage.because(format_args!(
+            "the URL must look like {plain}://HOST:PORT or {plain}s://HOST:PORT, with any login in it percent-encoded"
+        ))),
+    }
+}
