@@ -1,6 +1,7 @@
 //! Real processes, real sockets, and the clients that talk to them.
 
 mod admin;
+mod certificates;
 mod client;
 mod cluster;
 mod http;
@@ -9,10 +10,12 @@ mod raw;
 mod shape;
 mod sockets;
 mod traffic;
+mod users;
 
 use std::time::{Duration, Instant};
 
 pub use admin::Home;
+pub use certificates::{Authority, Identity};
 pub use client::*;
 pub use cluster::Cluster;
 pub use http::{Http, Reply};

@@ -5,7 +5,7 @@
 use std::net::SocketAddr;
 
 use amq_protocol::frame::{AMQPContentHeader, AMQPFrame, WriteContext, gen_frame, parse_frame};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::*;
@@ -29,8 +29,12 @@ pub fn frame(kind: u8, channel: u16, payload: &[u8]) -> Vec<u8> {
     [&[kind][..], &channel.to_be_bytes(), &(payload.len() as u32).to_be_bytes(), payload, &[0xCE]].concat()
 }
 
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
 pub struct Raw {
-    socket: TcpStream,
+    socket: Box<dyn Socket>,
     unsent: Vec<u8>,
     frame_max: usize,
     /// The channel that it sends on.
@@ -53,7 +57,11 @@ impl Raw {
     pub async fn dial(address: SocketAddr) -> Self {
         let socket = TcpStream::connect(address).await.unwrap();
         socket.set_nodelay(true).unwrap();
-        Self { socket, unsent: Vec::new(), frame_max: 4096, channel: 0 }
+        Self::over(socket)
+    }
+
+    pub fn over(socket: impl Socket + 'static) -> Self {
+        Self { socket: Box::new(socket), unsent: Vec::new(), frame_max: 4096, channel: 0 }
     }
 
     pub async fn connect(address: SocketAddr) -> Self {
@@ -157,6 +165,7 @@ impl Raw {
     /// A broker that refuses something may hang up before it has read it all, so the verdict is left to the next read.
     pub async fn flush(&mut self) {
         let _ = step("the broker to read", self.socket.write_all(&std::mem::take(&mut self.unsent))).await;
+        let _ = step("the broker to read", self.socket.flush()).await;
     }
 
     /// The bytes of the next frame, or `None` if the broker has hung up.
