@@ -17,9 +17,9 @@ pub const QUICK_SEEDS: u64 = 12;
 /// So many must reach those too.
 const THOROUGH_SEEDS: u64 = 100;
 
-const RARE: [Case; 8] = {
+const RARE: [Case; 9] = {
     use Case::*;
-    [Blackout, Relay, Reattachment, Wipe, Damage, Reconfiguration, CancelledMove, Expiry]
+    [Blackout, Relay, Reattachment, ShardMove, Wipe, Damage, Reconfiguration, CancelledMove, Expiry]
 };
 
 /// Says whether every seed passed, and every case was reached.

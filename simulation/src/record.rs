@@ -43,6 +43,7 @@ cases! {
     Deferral: "batches put off for a lost partition",
     Failover: "changes of a partition's leader",
     Reattachment: "consumers reattached with messages in hand",
+    ShardMove: "consumers taken along to another shard",
     Wipe: "replicas wiped",
     Damage: "replicas damaged",
     Reconfiguration: "changes of a replica set",

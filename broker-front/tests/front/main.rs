@@ -15,7 +15,9 @@ macro_rules! method {
 mod connections;
 mod consuming;
 mod failover;
+mod moving;
 mod outages;
+mod pressure;
 mod publishing;
 mod rig;
 mod unwanted;

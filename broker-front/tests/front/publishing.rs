@@ -158,7 +158,7 @@ fn a_publisher_at_its_window_is_paused_and_told_so_but_not_dropped_for_its_silen
     let batches = rig.batches();
     assert_eq!(batches.len(), MAX_WINDOW_BYTES.div_ceil(100_000));
     rig.wait(Duration::from_secs(60));
-    assert!(rig.heard().contains(&"0 Blocked".into()) && !rig.is_hung_up());
+    assert!(rig.heard().contains(&"0 Blocked: waiting for queues to take messages".into()) && !rig.is_hung_up());
     rig.accept(&batches);
     assert_eq!((rig.heard(), rig.is_paused()), (vec!["0 Unblocked".into()], false));
 }

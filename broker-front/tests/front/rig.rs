@@ -28,6 +28,8 @@ pub struct Rig {
     pub receivers: Vec<Address>,
     pub unfinished: Budget,
     pub index: CatalogIndex,
+    seat: Seat,
+    flows: u64,
     now: Timestamp,
 }
 
@@ -95,6 +97,14 @@ pub fn records(count: u32, body: &[u8]) -> Records {
     Records::new(bytes.into(), count)
 }
 
+fn linked_front(routers: Vec<NodeId>, seat: Seat, now: Timestamp) -> Front {
+    let mut front = Front::new(Config { routers, ..Config::default() }, seat, now);
+    front.handle_update(&definitions());
+    front.handle_link(ROUTER, true);
+    front.handle_link(PARTITION.node, true);
+    front
+}
+
 impl Rig {
     /// A socket that has said nothing yet.
     pub fn accepted(peer: &str) -> Self {
@@ -114,10 +124,7 @@ impl Rig {
             crowd: Arc::default(),
             seed: 7,
         };
-        let mut front = Front::new(Config { routers, ..Config::default() }, seat, now);
-        front.handle_update(&definitions());
-        front.handle_link(ROUTER, true);
-        front.handle_link(PARTITION.node, true);
+        let mut front = linked_front(routers, seat.clone(), now);
         let id = front.handle_accept(
             FlowId { session: SessionId(1), serial: 1 },
             peer.parse::<std::net::SocketAddr>().unwrap().into(),
@@ -130,6 +137,8 @@ impl Rig {
             receivers: Vec::new(),
             unfinished,
             index: CatalogIndex(1),
+            seat,
+            flows: 1,
             now,
         }
     }
@@ -163,13 +172,35 @@ impl Rig {
 
     pub fn opened(heartbeat: u16, routers: Vec<NodeId>) -> Self {
         let mut rig = Self::accepted_with("127.0.0.1:1", routers);
-        rig.log_in();
-        rig.call(0, method!(Connection, connection::TuneOk, channel_max: 9, frame_max: 131_072, heartbeat: heartbeat));
-        rig.call(0, method!(Connection, connection::Open, virtual_host: "/".into()));
-        rig.call(1, method!(Channel, channel::Open));
-        rig.call(2, method!(Channel, channel::Open));
-        assert_eq!(rig.heard(), ["0 Tune", "0 OpenOk", "1 OpenOk", "2 OpenOk"]);
+        rig.open(heartbeat);
         rig
+    }
+
+    fn open(&mut self, heartbeat: u16) {
+        self.log_in();
+        self.call(0, method!(Connection, connection::TuneOk, channel_max: 9, frame_max: 131_072, heartbeat: heartbeat));
+        self.call(0, method!(Connection, connection::Open, virtual_host: "/".into()));
+        self.call(1, method!(Channel, channel::Open));
+        self.call(2, method!(Channel, channel::Open));
+        assert_eq!(self.heard(), ["0 Tune", "0 OpenOk", "1 OpenOk", "2 OpenOk"]);
+    }
+
+    pub fn next_flow(&mut self) -> FlowId {
+        self.flows += 1;
+        FlowId { session: SessionId(1), serial: self.flows }
+    }
+
+    /// Opens another connection, which is the rig's from now on, and gives the one before.
+    pub fn open_another(&mut self) -> ConnectionId {
+        let (flow, peer) = (self.next_flow(), std::net::SocketAddr::from(([127, 0, 0, 1], 2)));
+        let before = std::mem::replace(&mut self.id, self.front.handle_accept(flow, peer.into()));
+        self.open(0);
+        before
+    }
+
+    /// Makes shard 1 of the same node the rig's, and gives the front before.
+    pub fn switch_shard(&mut self) -> Front {
+        std::mem::replace(&mut self.front, linked_front(vec![ROUTER], Seat { shard: 1, ..self.seat.clone() }, self.now))
     }
 
     pub fn new() -> Self {
@@ -322,6 +353,7 @@ fn describe(payload: &[u8]) -> String {
         Method::Other { method, .. } => match method {
             AMQPClass::Channel(channel::AMQPMethod::Close(close)) => close.reply_text.to_string(),
             AMQPClass::Connection(connection::AMQPMethod::Close(close)) => close.reply_text.to_string(),
+            AMQPClass::Connection(connection::AMQPMethod::Blocked(blocked)) => format!("Blocked: {}", blocked.reason),
             AMQPClass::Basic(basic::AMQPMethod::GetOk(ok)) => format!("GetOk {}", ok.delivery_tag),
             other => format!("{other:?}").split('(').nth(1).unwrap().into(),
         },

@@ -55,6 +55,11 @@ impl Tap {
             Parcel::Command(Command::Request { operation: Operation::Reattach(it), .. }) if !it.held.is_empty() => {
                 count(Case::Reattachment);
             }
+            &mut Parcel::Command(Command::Request { operation: Operation::Resume { old_shard, .. }, .. })
+                if from.port != Port::Front(old_shard) =>
+            {
+                count(Case::ShardMove);
+            }
             _ => {}
         }
     }

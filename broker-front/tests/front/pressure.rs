@@ -1,0 +1,184 @@
+//! Windows and credit that follow the budget, large messages that take turns, and acks that get past a full disk.
+
+use std::time::Duration;
+
+use warren_front::limits::*;
+use warren_proto::ConsumerId;
+use warren_proto::parcel::{Command, Parcel};
+
+use crate::rig::*;
+
+const BODY_BYTES: usize = 16 * 1024;
+
+/// Publishes until it is paused, and says how much that was.
+fn flood(rig: &mut Rig) -> usize {
+    std::iter::from_fn(|| (!rig.is_paused()).then(|| rig.write(&publish(1, "", &[0; BODY_BYTES])))).count() * BODY_BYTES
+}
+
+fn is_about(bytes: usize, expected: usize) -> bool {
+    (expected * 9 / 10..=expected * 11 / 10).contains(&bytes)
+}
+
+#[test]
+fn windows_shrink_while_the_budget_is_short_and_grow_again() {
+    let mut rig = Rig::new().past_first_flight();
+    for (charged, window) in
+        [(0, MAX_WINDOW_BYTES), (36, MAX_WINDOW_BYTES / 2), (99, MAX_WINDOW_BYTES / 16), (0, MAX_WINDOW_BYTES)]
+    {
+        let _others = rig.budget.charge(charged << 20);
+        let taken = flood(&mut rig);
+        assert!(is_about(taken, window), "{taken} with {charged} MiB charged");
+        let batches = rig.batches();
+        rig.accept(&batches);
+    }
+}
+
+#[test]
+fn tiny_batches_fill_a_window_by_what_they_cost() {
+    let mut rig = Rig::new().past_first_flight();
+    let count = std::iter::from_fn(|| (!rig.is_paused()).then(|| rig.write(&publish(1, "", b"")))).count();
+    assert!(is_about(count, MAX_WINDOW_BYTES / BATCH_OVERHEAD_BYTES), "{count}");
+}
+
+/// Plays a queue that spends all of a consumer's credit, and a client that reads it. Gives the credit after that.
+fn spend(rig: &mut Rig, consumer: ConsumerId, credit: u64) -> u64 {
+    let records = records(1, &vec![0; credit as usize]);
+    let overdrawn = records.size() as u64 - credit;
+    rig.deliver(consumer, 0, records);
+    rig.heard();
+    let [Command::Credit(_, returned)] = rig.commands()[..] else {
+        panic!("the consumer has been left with no credit")
+    };
+    returned - overdrawn
+}
+
+#[test]
+fn credit_follows_the_budget_and_the_number_of_consumers_at_work() {
+    let (mut rig, most) = (Rig::new(), MAX_CREDIT_BYTES as u64);
+    let consumer = rig.consume("a");
+    let others = rig.budget.charge(99 << 20);
+    assert_eq!(spend(&mut rig, consumer, most), most / 16);
+    drop(others);
+    assert_eq!(spend(&mut rig, consumer, most / 16), most);
+
+    for _ in 1..128 {
+        rig.call(1, method!(Basic, basic::Consume, queue: "b".into(), nowait: true));
+        let terms = rig.subscribed();
+        spend(&mut rig, terms.consumer, terms.credit_bytes);
+    }
+    assert_eq!(spend(&mut rig, consumer, most), most / 4);
+    rig.wait(Duration::from_secs(2));
+    assert_eq!(spend(&mut rig, consumer, most / 4), most);
+}
+
+#[test]
+fn a_publisher_that_waits_for_disk_space_is_told_so_however_little_it_has_sent() {
+    let mut rig = Rig::confirming();
+    let other = rig.open_another();
+    rig.write(&publish(1, "", b"m"));
+    let batches = rig.batches();
+    rig.give(Parcel::DiskFull(batches[0].stamp.flow, batches[0].stamp.batch));
+    rig.wait(BLOCKED_AFTER);
+    assert_eq!(rig.heard(), ["0 Blocked: low on disk"]);
+    rig.accept(&batches);
+    assert_eq!(rig.heard(), ["0 Unblocked"]);
+    rig.id = other;
+    assert_eq!((rig.heard(), rig.is_paused()), (vec![], false));
+}
+
+#[test]
+fn a_blocked_connection_is_read_on_for_its_acks_within_a_bound() {
+    let mut rig = Rig::new().past_first_flight();
+    let consumer = rig.consume("a");
+    flood(&mut rig);
+    rig.wait(BLOCKED_AFTER);
+    assert!(rig.is_paused());
+
+    rig.deliver(consumer, 0, records(2, b"m"));
+    assert!(!rig.is_paused());
+    rig.sent();
+    rig.ack([1]);
+    assert!(matches!(rig.commands()[..], [Command::Settle { .. }]));
+    assert!(is_about(flood(&mut rig), rig.budget.limit_bytes() / 2));
+}
+
+#[test]
+fn batches_say_whether_their_connection_is_working_through_deliveries() {
+    let mut rig = Rig::new().past_first_flight();
+    let from_consumer = |rig: &mut Rig| {
+        rig.sent();
+        rig.write(&publish(2, "", b"m"));
+        rig.batches()[0].stamp.from_consumer
+    };
+    let consumer = rig.consume("a");
+    assert!(!from_consumer(&mut rig));
+    rig.deliver(consumer, 0, records(1, b"m"));
+    rig.wait(Duration::from_secs(9));
+    assert!(from_consumer(&mut rig));
+    rig.ack([1]);
+    assert!(from_consumer(&mut rig));
+    rig.wait(Duration::from_secs(9));
+    assert!(!from_consumer(&mut rig));
+}
+
+/// Two connections have begun a message of the largest size while the budget is short. The rig has the later one.
+fn with_two_uploads(message: &[u8]) -> (Rig, warren_front::ConnectionId, warren_runtime::Charge) {
+    let mut rig = Rig::new();
+    let others = rig.budget.charge(rig.budget.limit_bytes());
+    rig.write(&message[..1000]);
+    assert!(!rig.is_paused());
+    let first = rig.open_another();
+    rig.write(&message[..1000]);
+    assert!(rig.is_paused());
+    (rig, first, others)
+}
+
+#[test]
+fn large_messages_take_turns_while_the_budget_is_short_and_small_ones_go_on() {
+    let message = publish(1, "", &vec![0; DEFAULT_MESSAGE_BYTES]);
+    let (mut rig, first, _others) = with_two_uploads(&message);
+    let second = rig.open_another();
+    rig.write(&publish(1, "", b"small"));
+    assert_eq!((rig.batches().len(), rig.is_paused()), (1, false));
+
+    rig.front.handle_input(first, &message[1000..]);
+    rig.id = second;
+    let batches = rig.batches();
+    rig.wait(BLOCKED_AFTER);
+    assert_eq!((rig.heard(), rig.is_paused()), (vec!["0 Blocked: low on memory".into()], true));
+    rig.accept(&batches);
+    assert!(!rig.is_paused());
+}
+
+#[test]
+fn a_large_message_that_stops_coming_or_whose_sender_leaves_holds_no_other_up() {
+    let message = publish(1, "", &vec![0; DEFAULT_MESSAGE_BYTES]);
+    let (mut rig, _, _others) = with_two_uploads(&message);
+    rig.wait(Duration::from_millis(1100));
+    assert!(!rig.is_paused());
+
+    let (mut rig, first, _others) = with_two_uploads(&message);
+    rig.front.handle_disconnect(first);
+    assert!(!rig.is_paused());
+}
+
+#[test]
+fn a_client_that_waits_for_its_turn_to_be_read_is_not_dropped_for_its_silence() {
+    let mut rig = Rig::with_heartbeat(1);
+    for is_in_line in [true, false] {
+        rig.front.set_in_line(rig.id, is_in_line);
+        rig.wait(Duration::from_secs(9));
+        assert_eq!(rig.is_hung_up(), !is_in_line);
+    }
+}
+
+#[test]
+fn a_flood_of_changes_to_a_crowded_channels_prefetch_is_paced() {
+    let mut rig = Rig::new();
+    (0..160).for_each(|_| _ = rig.consume("a"));
+    let qos = |global| frame(1, method!(Basic, basic::Qos, prefetch_count: 1, global: global));
+    rig.write(&[qos(true), qos(false)].concat().repeat(50));
+    assert_eq!(rig.commands().len(), 160);
+    rig.wait(Duration::from_secs(1));
+    assert_eq!((rig.commands().len(), rig.heard().len()), (99 * 160, 100));
+}
