@@ -59,6 +59,9 @@ pub enum ExchangeKind {
 }
 
 impl ExchangeKind {
+    /// Every one.
+    pub const ALL: [Self; 5] = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers, Self::ConsistentHash];
+
     /// The name that clients use.
     pub fn name(self) -> &'static str {
         match self {
@@ -72,9 +75,7 @@ impl ExchangeKind {
 
     /// The kind with this name.
     pub fn named(name: &[u8]) -> Option<Self> {
-        [Self::Direct, Self::Fanout, Self::Topic, Self::Headers, Self::ConsistentHash]
-            .into_iter()
-            .find(|kind| kind.name().as_bytes() == name)
+        Self::ALL.into_iter().find(|kind| kind.name().as_bytes() == name)
     }
 }
 

@@ -99,6 +99,6 @@ impl Caller {
     }
 
     fn sees(&self, definitions: &Definitions, vhost: &Vhost, tag: Tag) -> bool {
-        self.has(tag) || definitions.permission(&self.0, vhost.id).is_some()
+        self.has(tag) || definitions.permission(&self.0.name, vhost.id).is_some()
     }
 }

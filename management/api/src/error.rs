@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use axum::http::StatusCode;
 use serde::Serialize;
+use warren_access::{LoginError, SessionError};
 use warren_catalog::Refusal;
 
 /// The result of an operation.
@@ -58,6 +59,11 @@ impl Error {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", reason)
     }
 
+    /// The same failure, for a request whose path names the thing that may be missing.
+    pub(crate) fn in_path(self) -> Self {
+        if self.status == StatusCode::NOT_FOUND { Self::not_found() } else { self }
+    }
+
     /// What an AMQP reply code and its whole text come to.
     pub(crate) fn of_reply(code: u16, text: &str) -> Self {
         let reason = text.split_once(" - ").map_or(text, |(_, reason)| reason);
@@ -73,5 +79,23 @@ impl Error {
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         Self::of_reply(refusal.code, &refusal.text)
+    }
+}
+
+impl From<SessionError> for Error {
+    fn from(error: SessionError) -> Self {
+        match error {
+            SessionError::Refused { code, text } => Self::of_reply(code, &text),
+            other => Self::unavailable(other),
+        }
+    }
+}
+
+impl From<LoginError> for Error {
+    fn from(error: LoginError) -> Self {
+        match error {
+            LoginError::Refused => Self::not_authenticated(),
+            LoginError::Busy => Self::unavailable(error),
+        }
     }
 }

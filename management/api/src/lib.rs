@@ -1,1 +1,29 @@
-//! Warren's HTTP API and metrics.
+//! Warren's management API: typed operations on a cluster, and RabbitMQ's HTTP API over them.
+//!
+//! It must never know a role's insides. It reads the catalog's feed, asks the nodes through an observer, and touches
+//! exchanges, queues and messages only as an AMQP client of its own front.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `api`, `view`, `caller` | What operations share: the handles, the definitions, and who is asking |
+//! | `ops` | The operations, which enforce access, and the views that they give |
+//! | `list` | Searching, sorting and paging |
+//! | `http` | The server, and thin handlers over the operations |
+
+mod api;
+mod caller;
+mod error;
+mod http;
+pub mod json;
+mod list;
+mod loose;
+mod ops;
+mod view;
+
+pub use api::{Api, Config, Put};
+pub use caller::{Caller, Tag};
+pub use error::{Error, Result};
+pub use http::{Listener, Upload, is_cross_site, router, serve};
+pub use list::{DEFAULT_PAGE_SIZE, ListQuery, Listing, MAX_PAGE_SIZE, Paging};
+pub use ops::*;
+pub use view::View;

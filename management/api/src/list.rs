@@ -58,10 +58,18 @@ pub struct Listing<T> {
     pub filtered_count: usize,
     /// Set if a page was asked for.
     pub paging: Option<Paging>,
-    /// The nodes that did not answer, whose part of the list is what they said last.
+    /// The nodes that did not answer, whose connections are left out, and whose counts are the last that they gave.
     pub silent_nodes: Vec<String>,
+    /// Some of its messages cannot be counted, since a silent node has never said anything of them.
+    pub lacks_counts: bool,
     /// The things, each made when it is taken.
     pub items: Box<dyn ExactSizeIterator<Item = T> + Send>,
+}
+
+impl<T> Listing<T> {
+    pub(crate) fn without(self, silent_nodes: Vec<String>) -> Self {
+        Self { silent_nodes, ..self }
+    }
 }
 
 /// What stands for a thing while its list is searched and sorted.
@@ -72,6 +80,22 @@ pub(crate) trait Row {
     /// What a search looks at.
     fn names(&self) -> impl IntoIterator<Item = &[u8]>;
 }
+
+/// Makes a view its own row. It is placed by the fields that are given, and searched by the last of them.
+macro_rules! own_row {
+    ($view:ty: $($outer:ident),*; $name:ident) => {
+        impl $crate::list::Row for $view {
+            fn place(&self) -> impl Ord {
+                ($(&self.$outer,)* &self.$name,)
+            }
+
+            fn names(&self) -> impl IntoIterator<Item = &[u8]> {
+                [self.$name.as_bytes()]
+            }
+        }
+    };
+}
+pub(crate) use own_row;
 
 /// A field's value, as far as sorting needs it.
 #[derive(Debug, PartialEq, PartialOrd)]
@@ -193,7 +217,7 @@ impl<R: Row> Selection<R> {
         self.rows.shrink_to_fit();
         let Self { rows, total_count, filtered_count, paging } = self;
         let items = Box::new(rows.into_iter().map(view));
-        Listing { total_count, filtered_count, paging, silent_nodes: Vec::new(), items }
+        Listing { total_count, filtered_count, paging, silent_nodes: Vec::new(), lacks_counts: false, items }
     }
 }
 
@@ -224,15 +248,7 @@ mod tests {
         size: u8,
     }
 
-    impl Row for Thing {
-        fn place(&self) -> impl Ord {
-            &self.name
-        }
-
-        fn names(&self) -> impl IntoIterator<Item = &[u8]> {
-            [self.name.as_bytes()]
-        }
-    }
+    own_row!(Thing: ; name);
 
     #[test]
     fn the_pages_of_any_order_add_up_to_the_sorted_list() {

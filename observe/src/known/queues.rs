@@ -118,6 +118,11 @@ impl QueueTable {
         self.vhosts.iter().filter(|(id, _)| wanted(**id)).map(|(_, backlog)| *backlog).sum()
     }
 
+    /// The same for each vhost that has a queue.
+    pub fn backlogs(&self) -> impl Iterator<Item = (VhostId, Backlog)> {
+        self.vhosts.iter().map(|(id, backlog)| (*id, *backlog))
+    }
+
     /// Whether every partition's server answered when it was last asked.
     pub fn is_fresh(&self) -> bool {
         self.sources.values().all(|source| !source.is_silent)

@@ -48,7 +48,7 @@ fn credentials(headers: &HeaderMap) -> Option<Vec<u8>> {
 
 /// A browser adds the credentials that it remembers to whatever a page sends, but says where that page is from.
 /// Other clients send neither header.
-fn is_cross_site(headers: &HeaderMap) -> bool {
+pub fn is_cross_site(headers: &HeaderMap) -> bool {
     if let Some(site) = headers.get("sec-fetch-site") {
         return site != "same-origin" && site != "none";
     }
@@ -69,14 +69,15 @@ impl<T: DeserializeOwned> FromRequest<Api> for Body<T> {
 }
 
 /// A whole body. Only a few large ones are in memory at a time, so keep it until the request is done.
-pub(crate) struct Upload {
-    pub(crate) bytes: Bytes,
+pub struct Upload {
+    /// All of it.
+    pub bytes: Bytes,
     _turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Upload {
     /// Reads a body of at most `max_bytes`. One that says that it is larger is refused before any of it is read.
-    pub(crate) async fn read(api: &Api, request: Request, max_bytes: usize) -> Result<Self> {
+    pub async fn read(api: &Api, request: Request, max_bytes: usize) -> Result<Self> {
         let too_large = || {
             let reason = format_args!("the body may have {max_bytes} bytes");
             Error::new(StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large", reason)

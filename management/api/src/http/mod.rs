@@ -6,8 +6,9 @@ mod reply;
 mod routes;
 mod server;
 
-pub(crate) use extract::{Body, Call, Upload};
-pub(crate) use reply::Shape;
+pub(crate) use extract::{Body, Call};
+pub use extract::{Upload, is_cross_site};
+pub(crate) use reply::{Shape, done};
 pub(crate) use routes::Routes;
 pub use routes::router;
-pub use server::{Listener, Server};
+pub use server::{Listener, serve};

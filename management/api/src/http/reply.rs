@@ -44,10 +44,17 @@ impl IntoResponse for Put {
     }
 }
 
+/// The reply to a request that has nothing to tell.
+pub(crate) fn done<T>(result: Result<T>) -> Result<StatusCode> {
+    result.map(|_| StatusCode::NO_CONTENT)
+}
+
 /// What the query string says of the reply: which part of a list, and which fields.
 pub(crate) struct Shape {
     pub(crate) query: ListQuery,
     columns: Columns,
+    /// The caller can do without counts of messages.
+    disable_stats: bool,
     api: Api,
 }
 
@@ -60,19 +67,22 @@ struct Parameters {
     sort: Option<String>,
     sort_reverse: Option<String>,
     columns: Option<String>,
+    disable_stats: Option<String>,
 }
 
 impl FromRequestParts<Api> for Shape {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self> {
-        let Query(Parameters { page, page_size, name, use_regex, sort, sort_reverse, columns }) =
+        let Query(Parameters { page, page_size, name, use_regex, sort, sort_reverse, columns, disable_stats }) =
             Query::try_from_uri(&parts.uri).map_err(Error::bad_request)?;
         let invalid = |_| Error::bad_request("Pagination parameters are invalid");
         let [page, page_size] = [page, page_size].map(|text| text.map(|it| it.parse().map_err(invalid)).transpose());
-        let [use_regex, sort_reverse] = [use_regex, sort_reverse].map(|flag| flag.as_deref() == Some("true"));
+        let [use_regex, sort_reverse, disable_stats] =
+            [use_regex, sort_reverse, disable_stats].map(|flag| flag.as_deref() == Some("true"));
         let query = ListQuery { page: page?, page_size: page_size?, name, use_regex, sort, sort_reverse };
-        Ok(Self { query, columns: Columns::parse(columns.as_deref().unwrap_or_default())?, api: api.clone() })
+        let columns = Columns::parse(columns.as_deref().unwrap_or_default())?;
+        Ok(Self { query, columns, disable_stats, api: api.clone() })
     }
 }
 
@@ -84,9 +94,29 @@ impl Shape {
         Ok(json(body.into()))
     }
 
+    /// One thing that has counts of messages, unless `lacks_counts` says otherwise.
+    pub(crate) fn counted<T: Serialize>(&self, view: Result<T>, lacks_counts: fn(&T) -> bool) -> Result<Response> {
+        self.check_counts(view.as_ref().is_ok_and(lacks_counts))?;
+        self.one(view)
+    }
+
+    /// Programs take a missing count for zero, and an autoscaler would then stop every consumer. So it is an error.
+    fn check_counts(&self, lacks_counts: bool) -> Result<()> {
+        let is_count = |name: &String| ["message", "consumers", "queue_totals"].iter().any(|it| name.starts_with(it));
+        let is_wanted =
+            self.columns.0.is_empty() || self.columns.0.iter().flat_map(|steps| steps.first()).any(is_count);
+        if lacks_counts && is_wanted && !self.disable_stats {
+            return Err(Error::unavailable(
+                "a queue's node does not answer, and this node has never heard its counts; add disable_stats=true to do without",
+            ));
+        }
+        Ok(())
+    }
+
     /// An array, or for a page an object with the array as its `items`.
-    pub(crate) fn list<T: Serialize + 'static>(self, listing: Result<Listing<T>>) -> Result<Response> {
-        let Listing { total_count, filtered_count, paging, silent_nodes, items } = listing?;
+    pub(crate) fn list<T: Serialize + 'static>(&self, listing: Result<Listing<T>>) -> Result<Response> {
+        let Listing { total_count, filtered_count, paging, silent_nodes, lacks_counts, items } = listing?;
+        self.check_counts(lacks_counts)?;
         let item_count = items.len();
         let (start, end) = paging.map_or(("[".into(), "]"), |Paging { page, page_count, page_size }| {
             let counts = format!(r#""total_count":{total_count},"filtered_count":{filtered_count}"#);
@@ -94,7 +124,7 @@ impl Shape {
             (format!(r#"{{{counts},{place},"item_count":{item_count},"items":["#), "]}")
         });
         let _turn = (item_count > LONG_LIST_ITEMS).then(|| self.api.turn_to_list()).transpose()?;
-        let mut chunks = Chunks { items, columns: self.columns, start: Some(start), end: Some(end), _turn };
+        let mut chunks = Chunks { items, columns: self.columns.clone(), start: Some(start), end: Some(end), _turn };
         let mut response = json(match paging {
             None if item_count > MAX_PAGE_SIZE => streamed(chunks),
             _ => chunks.by_ref().collect::<Vec<_>>().concat().into(),
@@ -153,6 +183,7 @@ fn streamed(chunks: impl Iterator<Item = Vec<u8>> + Send + 'static) -> Body {
 }
 
 /// The fields to keep, each as its steps into the object. None means all.
+#[derive(Clone)]
 struct Columns(Vec<Vec<String>>);
 
 impl Columns {

@@ -1,10 +1,8 @@
-//! The thread that serves HTTP, and its limits on clients that have not logged in.
+//! Accepting HTTP connections, and the limits on clients that have not logged in.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use axum::Router;
@@ -16,7 +14,6 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
@@ -39,51 +36,10 @@ pub struct Listener {
     pub reception: Reception,
 }
 
-/// The running server. Dropping it ends every request, and waits for the thread.
-#[derive(Debug)]
-pub struct Server {
-    stop: Option<oneshot::Sender<Infallible>>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Server {
-    /// Serves `routes`, and runs `upkeep` beside them. Each request has its `warren_access::Origin` as an extension.
-    pub fn start(
-        listeners: Vec<Listener>,
-        routes: Router,
-        upkeep: impl Future<Output = ()> + Send + 'static,
-    ) -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let register = |Listener { socket, reception }| {
-            let _inside = runtime.enter();
-            Ok((TcpListener::from_std(socket)?, reception))
-        };
-        let listeners: Vec<_> = match listeners.into_iter().map(register).collect::<io::Result<_>>() {
-            Ok(listeners) => listeners,
-            Err(error) => {
-                runtime.shutdown_background();
-                return Err(error);
-            }
-        };
-        runtime.spawn(upkeep);
-        runtime.spawn(accept(listeners, routes));
-        let (stop, stopped) = oneshot::channel();
-        let thread = thread::Builder::new().name("http".into()).spawn(move || {
-            _ = runtime.block_on(stopped);
-            runtime.shutdown_background();
-        })?;
-        Ok(Self { stop: Some(stop), thread: Some(thread) })
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.stop.take();
-        self.thread.take().map(JoinHandle::join);
-    }
-}
-
-async fn accept(listeners: Vec<(TcpListener, Reception)>, routes: Router) {
+/// Serves `routes` for as long as it is polled. Each request has its `warren_access::Origin` as an extension.
+pub async fn serve(listeners: Vec<Listener>, routes: Router) -> io::Result<()> {
+    let register = |Listener { socket, reception }| Ok((TcpListener::from_std(socket)?, reception));
+    let listeners: Vec<_> = listeners.into_iter().map(register).collect::<io::Result<_>>()?;
     let mut arrivals = select_all(listeners.iter().map(|(socket, reception)| {
         poll_fn(move |context| socket.poll_accept(context).map(|accepted| Some((accepted, reception))))
     }));
@@ -99,10 +55,10 @@ async fn accept(listeners: Vec<(TcpListener, Reception)>, routes: Router) {
         }
         open.push_back(tokio::spawn(converse(socket, peer, reception.clone(), routes.clone())).abort_handle());
     }
+    Ok(())
 }
 
 async fn converse(socket: TcpStream, peer: SocketAddr, reception: Reception, routes: Router) {
-    _ = socket.set_nodelay(true);
     let (stream, origin) = match timeout(HEAD_TIMEOUT, reception.receive(socket, peer)).await {
         Ok(Ok(received)) => received,
         Ok(Err(error)) => return tracing::debug!("dropped the HTTP client {peer}: {error}"),

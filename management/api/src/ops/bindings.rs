@@ -1,0 +1,261 @@
+//! Bindings, with those that the default exchange has to every queue.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use serde::{Deserialize, Serialize};
+use warren_access::Session;
+use warren_amqp::protocol::{AMQPClass, exchange, queue};
+use warren_catalog::{Binding, Destination, Exchange, Queue, Vhost};
+
+use super::exchanges::real_name;
+use crate::json::{Object, from_table, text, to_table};
+use crate::list::Row;
+use crate::{Api, Caller, Error, ListQuery, Listing, Result, View, loose};
+
+/// What a properties key escapes. A space becomes a plus.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_').remove(b' ');
+
+/// A binding.
+#[derive(Clone, Debug, Serialize)]
+pub struct BindingView {
+    pub source: String,
+    pub vhost: String,
+    pub destination: String,
+    pub destination_type: DestinationType,
+    pub routing_key: String,
+    pub arguments: Object,
+    /// Tells it from the other bindings between the same ends.
+    pub properties_key: String,
+}
+
+/// What a binding leads to. Paths call these `e` and `q`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DestinationType {
+    #[serde(alias = "e")]
+    Exchange,
+    #[serde(alias = "q")]
+    Queue,
+}
+
+/// Where a binding leads from and to.
+#[derive(Clone, Debug, Deserialize)]
+pub struct BindingEnds {
+    pub vhost: String,
+    pub source: String,
+    pub destination_type: DestinationType,
+    pub destination: String,
+}
+
+/// The rest of a binding to make.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct NewBinding {
+    pub routing_key: String,
+    #[serde(deserialize_with = "loose::object")]
+    pub arguments: Object,
+}
+
+/// Which bindings of a vhost are wanted. What does not exist has none.
+#[derive(Clone, Copy, Debug)]
+pub enum BindingsOf<'a> {
+    All,
+    /// Those that lead from this exchange.
+    Source(&'a str),
+    /// Those that lead to this exchange or queue.
+    Destination(DestinationType, &'a str),
+    /// Those that lead from the first to the second.
+    Between(&'a str, DestinationType, &'a str),
+}
+
+#[derive(Clone)]
+enum End {
+    Exchange(Arc<Exchange>),
+    Queue(Arc<Queue>),
+}
+
+impl End {
+    fn name(&self) -> (DestinationType, &[u8]) {
+        match self {
+            Self::Exchange(exchange) => (DestinationType::Exchange, &exchange.name),
+            Self::Queue(queue) => (DestinationType::Queue, &queue.name),
+        }
+    }
+}
+
+struct BindingRow {
+    vhost: Arc<Vhost>,
+    /// `None` for a queue's binding from the default exchange.
+    declared: Option<(Arc<Exchange>, Arc<Binding>)>,
+    destination: End,
+}
+
+impl BindingRow {
+    /// The name of its source, its key, and its arguments.
+    fn parts(&self) -> [&[u8]; 3] {
+        let implied = [&[], self.destination.name().1, &[]];
+        self.declared.as_ref().map_or(implied, |(source, binding)| [&source.name, &binding.key, &binding.arguments])
+    }
+
+    fn view(&self) -> BindingView {
+        let ([source, key, arguments], (destination_type, destination)) = (self.parts(), self.destination.name());
+        BindingView {
+            source: text(source),
+            vhost: text(&self.vhost.name),
+            destination: text(destination),
+            destination_type,
+            routing_key: text(key),
+            arguments: from_table(arguments),
+            properties_key: properties_key(key, arguments),
+        }
+    }
+}
+
+impl Row for BindingRow {
+    fn place(&self) -> impl Ord {
+        let [source, key, arguments] = self.parts();
+        (&self.vhost.name[..], source, key, self.destination.name(), arguments)
+    }
+
+    fn names(&self) -> impl IntoIterator<Item = &[u8]> {
+        let [source, key, _] = self.parts();
+        [source, key, self.destination.name().1]
+    }
+}
+
+/// The escaped key, then a tilde and a hash if there are arguments. A lone tilde stands for nothing at all.
+fn properties_key(key: &[u8], arguments: &[u8]) -> String {
+    let escaped = percent_encode(key, ESCAPED).to_string().replace(' ', "+");
+    match (key, arguments) {
+        ([], []) => "~".into(),
+        (_, []) => escaped,
+        _ => {
+            // Of the JSON, so that neither the order of the fields nor the width of a number matters.
+            let hash = crc32fast::hash(serde_json::Value::from(from_table(arguments)).to_string().as_bytes());
+            format!("{escaped}~{}", BASE64_URL_SAFE_NO_PAD.encode(hash.to_be_bytes()))
+        }
+    }
+}
+
+fn add_rows(view: &View<'_>, vhost: &Arc<Vhost>, which: BindingsOf<'_>, rows: &mut Vec<BindingRow>) -> Option<()> {
+    let implied = |queue: &Arc<Queue>| BindingRow {
+        vhost: vhost.clone(),
+        declared: None,
+        destination: End::Queue(queue.clone()),
+    };
+    let declared = |binding: &Arc<Binding>| {
+        let destination = match binding.destination {
+            Destination::Exchange(id) => End::Exchange(view.exchange_by_id(id)?.clone()),
+            Destination::Queue(id) => End::Queue(view.queue_by_id(id)?.clone()),
+        };
+        let declared = Some((view.exchange_by_id(binding.source)?.clone(), binding.clone()));
+        Some(BindingRow { vhost: vhost.clone(), declared, destination })
+    };
+    let exchange = |name| view.exchange(vhost.id, real_name(name).as_bytes());
+    let mut add_leaving = |source: &Arc<Exchange>| match source.name.is_empty() {
+        true => rows.extend(view.queues_in(vhost.id).map(implied)),
+        false => rows.extend(view.bindings().leaving(source.id).filter_map(declared)),
+    };
+    match which {
+        BindingsOf::All => view.exchanges_in(vhost.id).for_each(add_leaving),
+        BindingsOf::Source(name) => add_leaving(exchange(name)?),
+        BindingsOf::Destination(kind, name) | BindingsOf::Between(_, kind, name) => {
+            let (destination, queue) = match kind {
+                DestinationType::Exchange => (Destination::Exchange(exchange(name)?.id), None),
+                DestinationType::Queue => {
+                    view.queue(vhost.id, name.as_bytes()).map(|it| (Destination::Queue(it.id), Some(it)))?
+                }
+            };
+            let reaching =
+                queue.map(implied).into_iter().chain(view.bindings().reaching(destination).filter_map(declared));
+            rows.extend(reaching.filter(|row| match which {
+                BindingsOf::Between(source, ..) => row.parts()[0] == real_name(source).as_bytes(),
+                _ => true,
+            }));
+        }
+    }
+    Some(())
+}
+
+impl BindingEnds {
+    pub(crate) fn between(&self) -> BindingsOf<'_> {
+        BindingsOf::Between(&self.source, self.destination_type, &self.destination)
+    }
+
+    /// The methods that bind and unbind them.
+    fn methods(&self, key: &str) -> Result<(AMQPClass, AMQPClass)> {
+        let (source, routing_key) = (Session::name(real_name(&self.source))?, Session::name(key)?);
+        Ok(match self.destination_type {
+            DestinationType::Exchange => {
+                let destination = Session::name(real_name(&self.destination))?;
+                let bind = exchange::Bind { destination, source, routing_key, ..Default::default() };
+                let exchange::Bind { destination, source, routing_key, nowait, arguments } = bind.clone();
+                let unbind = exchange::Unbind { destination, source, routing_key, nowait, arguments };
+                (
+                    AMQPClass::Exchange(exchange::AMQPMethod::Bind(bind)),
+                    AMQPClass::Exchange(exchange::AMQPMethod::Unbind(unbind)),
+                )
+            }
+            DestinationType::Queue => {
+                let queue = Session::name(&self.destination)?;
+                let bind = queue::Bind { queue, exchange: source, routing_key, ..Default::default() };
+                let queue::Bind { queue, exchange, routing_key, arguments, .. } = bind.clone();
+                let unbind = queue::Unbind { queue, exchange, routing_key, arguments };
+                (AMQPClass::Queue(queue::AMQPMethod::Bind(bind)), AMQPClass::Queue(queue::AMQPMethod::Unbind(unbind)))
+            }
+        })
+    }
+}
+
+impl Api {
+    fn binding_rows(&self, caller: &Caller, vhost: Option<&str>, which: BindingsOf<'_>) -> Result<Vec<BindingRow>> {
+        let (view, mut rows) = (self.view(), Vec::new());
+        for vhost in caller.vhosts(&view, vhost)? {
+            add_rows(&view, &vhost, which, &mut rows);
+        }
+        Ok(rows)
+    }
+
+    /// Bindings in a vhost, or in all that the caller may look into. A search looks at both ends, and at the key.
+    pub fn bindings(
+        &self,
+        caller: &Caller,
+        vhost: Option<&str>,
+        which: BindingsOf<'_>,
+        query: &ListQuery,
+    ) -> Result<Listing<BindingView>> {
+        query.list(self.binding_rows(caller, vhost, which)?, BindingRow::view)
+    }
+
+    fn find_binding(&self, caller: &Caller, ends: &BindingEnds, wanted: &str) -> Result<BindingRow> {
+        let rows = self.binding_rows(caller, Some(&ends.vhost), ends.between()).map_err(Error::in_path)?;
+        // Some clients put the routing key itself in the path, where it is unescaped on its way here.
+        let named =
+            rows.iter().position(|row| matches!(row.parts(), [_, key, table] if properties_key(key, table) == wanted));
+        let plain = || rows.iter().position(|row| matches!(row.parts(), [_, key, []] if key == wanted.as_bytes()));
+        let position = named.or_else(plain);
+        position.and_then(|position| rows.into_iter().nth(position)).ok_or_else(Error::not_found)
+    }
+
+    /// One binding.
+    pub fn binding(&self, caller: &Caller, ends: &BindingEnds, properties_key: &str) -> Result<BindingView> {
+        self.find_binding(caller, ends, properties_key).map(|row| row.view())
+    }
+
+    /// Makes a binding, unless it exists, and gives its properties key.
+    pub async fn bind(&self, caller: &Caller, ends: &BindingEnds, new: &NewBinding) -> Result<String> {
+        let ((bind, _), arguments) = (ends.methods(&new.routing_key)?, to_table(&new.arguments)?);
+        self.call(caller, &ends.vhost, bind, &arguments).await?;
+        Ok(properties_key(new.routing_key.as_bytes(), &arguments))
+    }
+
+    /// Removes a binding.
+    pub async fn unbind(&self, caller: &Caller, ends: &BindingEnds, properties_key: &str) -> Result<()> {
+        let row = self.find_binding(caller, ends, properties_key)?;
+        let [_, key, arguments] = row.parts();
+        let (_, unbind) = ends.methods(&text(key))?;
+        self.call(caller, &ends.vhost, unbind, arguments).await.map(drop)
+    }
+}
