@@ -15,8 +15,8 @@ use warren_proto::{FlowId, PartitionId, QueueId};
 use warren_runtime::{Stage, StageCounts};
 
 use crate::{
-    Alarms, Clients, ConnectionReport, Detail, NodeReport, PartitionReport, PeekedMessage, QueueReport, Routings,
-    Totals,
+    Alarms, Clients, ConnectionReport, Counted, Detail, NodeReport, PartitionReport, PeekedMessage, QueueReport,
+    Routings, Totals,
 };
 
 /// How many things a role looks at for one slice, which keeps it to about a tenth of a millisecond.
@@ -31,6 +31,8 @@ pub enum Question {
     Clients(Clients, Detail),
     /// Fronts close these connections, give them this reason, and answer with [`Finding::Closed`].
     Close(Clients, String),
+    /// A front answers for its whole node, with [`Finding::Counts`].
+    Counts(Vec<Counted>),
     /// Routers answer with [`Finding::Exchanges`].
     Exchanges,
     /// Those who serve these partitions, which are in order, answer with [`Finding::Queues`].
@@ -95,6 +97,8 @@ pub enum Finding {
     Connections(Vec<ConnectionReport>),
     /// This many connections are being closed.
     Closed(u64),
+    /// How many it has of each thing that was asked about.
+    Counts(Vec<u64>),
     /// Some exchanges, by the number of their id.
     Exchanges(Vec<(u64, Routings)>),
     /// Some queues.

@@ -236,6 +236,17 @@ impl Observer {
         Gathered { found: counts.sum(), silent }
     }
 
+    /// How many of each of these the other fronts have together, as far as they answer.
+    pub async fn count_elsewhere(&self, wanted: Vec<Counted>) -> Vec<u64> {
+        let (mut sums, mut fronts) = (vec![0; wanted.len()], self.nodes_with(|roles| roles.front));
+        fronts.retain(|&front| front != self.0.own);
+        for (_, finding) in self.gather(self.ask(fronts, Question::Counts(wanted)).await).found {
+            let Finding::Counts(counts) = finding else { continue };
+            sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+        }
+        sums
+    }
+
     /// The counts and rates of every exchange that has been published to. A silent router counts as last heard.
     pub async fn exchanges(&self) -> Gathered<HashMap<ExchangeId, (Routings, Routings<f64>)>> {
         let Gathered { found, silent } =

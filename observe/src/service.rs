@@ -157,6 +157,7 @@ impl Desk {
         let ports: Vec<_> = match question {
             Question::Node => fronts.chain(routers).chain(queues.take(256)).collect(),
             Question::Clients(..) | Question::Close(..) => fronts.collect(),
+            Question::Counts(_) => fronts.take(1).collect(),
             Question::Exchanges => routers.collect(),
             Question::Queues(_) => queues.take(256).collect(),
             Question::Peek(peek) => roles.queue.then_some(Port::Partition(peek.partition)).into_iter().collect(),

@@ -95,7 +95,8 @@ impl Dispatcher {
         let mut shares = Share::WHOLE.split(partitions + usize::from(!verdict.unrouted.is_empty()));
         for Part { receiver, spans, queues, positions, .. } in splitter.parts.drain(..) {
             let (share, dead_letters) = (Share(0), batch.death.is_some());
-            let mut routed = Routed { stamp: *stamp, share, dead_letters, spans, queues, positions };
+            let mut routed =
+                Routed { stamp: *stamp, vhost: batch.vhost, share, dead_letters, spans, queues, positions };
             match receiver {
                 Receiver::Partition(partition) => {
                     routed.share = shares.next().unwrap_or_default();
@@ -174,7 +175,7 @@ impl From<SendError> for Broken {
 
 /// The news that a part has to wait.
 fn deferred(partition: PartitionId, routed: Routed) -> Parcel {
-    let Routed { stamp: Stamp { flow, epoch, batch, .. }, share, dead_letters, spans, queues, positions } = routed;
+    let Routed { stamp: Stamp { flow, epoch, batch, .. }, share, dead_letters, spans, queues, positions, .. } = routed;
     let positions: Vec<Range<u32>> = if positions.is_empty() {
         spans.iter().map(|span| span.position..span.position + span.records.count()).collect()
     } else {

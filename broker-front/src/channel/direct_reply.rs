@@ -3,11 +3,11 @@
 use bytes::Bytes;
 use warren_amqp::DeliverPrefix;
 use warren_observe::Handout;
-use warren_proto::QueueId;
 use warren_proto::parcel::{Operation, Refusal};
 use warren_proto::properties::Properties;
 use warren_proto::record::Records;
 use warren_proto::reply_to::{PSEUDO_QUEUE, ReplyTo};
+use warren_proto::{QueueId, VhostId};
 
 use super::Scope;
 use super::deliver::{History, write_deliveries};
@@ -75,10 +75,10 @@ impl Scope<'_> {
     }
 
     /// Passes replies on, and says whether the client had room for them.
-    pub fn deliver_replies(&mut self, records: &Records) -> bool {
-        let Some(consumer) = self.channel.reply_consumer.as_ref().filter(|_| self.client.is_listening()) else {
-            return true;
-        };
+    pub fn deliver_replies(&mut self, vhost: VhostId, records: &Records) -> bool {
+        // The permission that let a reply be published says nothing about another vhost.
+        let is_wanted = self.client.is_listening() && vhost == self.client.vhost();
+        let Some(consumer) = self.channel.reply_consumer.as_ref().filter(|_| is_wanted) else { return true };
         let has_room = self.client.output.unsent_bytes() < MAX_UNSENT_REPLY_BYTES;
         if has_room {
             let (number, last_tag) = (self.channel.number, self.channel.last_tag);

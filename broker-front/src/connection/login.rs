@@ -7,12 +7,13 @@ use warren_access::{Attempt, LoginError};
 use warren_amqp::ConnectionCode;
 use warren_amqp::protocol::connection::{self, AMQPMethod};
 use warren_catalog::{Limit, User};
+use warren_observe::Counted;
 use warren_proto::VhostId;
 use warren_proto::table::{Table, Value};
 
 use super::Connection;
 use super::client::{Capabilities, Client, Phase};
-use crate::census::{Counted, Entry};
+use crate::census::Entry;
 use crate::fault::{Fault, text};
 use crate::hub::{Effect, Hub};
 use crate::limits::{HEARTBEAT_SECONDS, MAX_CHANNELS, MAX_FRAME_BYTES};

@@ -54,6 +54,7 @@ pub struct Acceptor {
     /// Any of the node's.
     shard: Shard,
     logins: Logins,
+    census: Census,
     crowd: Arc<Crowd>,
     /// Set if its sockets start with a PROXY header or TLS.
     greeter: Option<Arc<Greeter>>,
@@ -77,7 +78,7 @@ pub fn entrance(shard: &Shard) -> (Acceptor, Vec<Door>) {
         census: census.clone(),
     };
     let doors = doors.into_iter().zip(arrivals).map(door).collect();
-    (Acceptor { doors: senders.into(), is_draining, shard: shard.clone(), logins, crowd, greeter: None }, doors)
+    (Acceptor { doors: senders.into(), is_draining, shard: shard.clone(), logins, census, crowd, greeter: None }, doors)
 }
 
 impl Acceptor {
@@ -90,6 +91,11 @@ impl Acceptor {
     /// What checks the node's logins.
     pub fn logins(&self) -> Logins {
         self.logins.clone()
+    }
+
+    /// What counts the node's connections and channels for their limits.
+    pub fn census(&self) -> Census {
+        self.census.clone()
     }
 
     /// What connects code in this process to the front, as any user.

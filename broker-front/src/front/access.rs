@@ -17,8 +17,12 @@ impl Front {
     /// Follows an update that the definitions have just taken in.
     pub(super) fn review_access(&mut self, update: &Update) {
         let is_snapshot = update.snapshot.is_some();
-        if is_snapshot || self.hub.definitions.access_changed_at() == update.index {
-            self.hub.permits.forget();
+        if self.hub.definitions.access_changed_at() != update.index {
+            return;
+        }
+        self.hub.permits.forget();
+        if self.hub.seat.shard == 0 {
+            self.hub.seat.census.review(&self.hub.definitions, update);
         }
         if is_snapshot || update.changes.iter().any(|it| matches!(it, Change::UserRemoved(_) | Change::VhostRemoved(_)))
         {

@@ -35,6 +35,7 @@ impl Front {
                 doomed.iter().for_each(close);
                 (Finding::Closed(doomed.len() as u64), next)
             }
+            Question::Counts(wanted) => (Finding::Counts(self.hub.seat.census.here(wanted)), None),
             _ => {
                 let mut report = if first == 0 { self.hub.tally.report() } else { RoleReport::default() };
                 let [mut decode, mut deliver] = [StageCounts::default(); 2];

@@ -278,7 +278,7 @@ impl Front {
             // A reply to a requester that has left is dropped, and that is no error.
             let mut taken = true;
             if let Some(&place) = self.hub.reply_consumers.get(&token) {
-                self.with_channel(place, |scope| taken = scope.deliver_replies(&span.records));
+                self.with_channel(place, |scope| taken = scope.deliver_replies(routed.vhost, &span.records));
             }
             taken
         });

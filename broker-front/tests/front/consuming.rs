@@ -177,7 +177,15 @@ fn a_direct_reply_that_is_sent_again_is_delivered_once() {
     for _ in 0..2 {
         let spans = vec![Span { position: 0, records: records(1, b"pong"), queues: 0..1 }];
         let (queues, positions) = (queues.clone(), Vec::new());
-        rig.give(Parcel::Routed(Routed { stamp, share: Share(0), dead_letters: false, spans, queues, positions }));
+        rig.give(Parcel::Routed(Routed {
+            stamp,
+            vhost: VHOST,
+            share: Share(0),
+            dead_letters: false,
+            spans,
+            queues,
+            positions,
+        }));
         assert_eq!(rig.sent(), [Parcel::Settled(Settled::accepting(&stamp, Share(0)))]);
         stamp.epoch.0 += 1;
     }

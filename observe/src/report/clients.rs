@@ -26,6 +26,17 @@ pub enum Clients {
     Consuming(QueueId),
 }
 
+/// What a limit may be set on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Counted {
+    /// The connections to a vhost.
+    VhostConnections(VhostId),
+    /// Those of the user with this id.
+    UserConnections(u64),
+    /// That user's channels.
+    UserChannels(u64),
+}
+
 /// How much is wanted of each connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Detail {

@@ -102,6 +102,8 @@ impl Share {
 pub struct Routed {
     /// The batch's stamp, with `after` set for this receiver.
     pub stamp: Stamp,
+    /// The batch's vhost. A front gives replies only to consumers that are in it.
+    pub vhost: VhostId,
     /// To be returned with the verdict.
     pub share: Share,
     /// These are dead letters, which may use reserved space.

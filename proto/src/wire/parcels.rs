@@ -69,7 +69,7 @@ structs! {
     Publish { stamp, batch }
     Batch { vhost, records, death }
     Death { reason, queue, at, exchange, routing_key, only }
-    Routed { stamp, share, dead_letters, spans, queues, positions }
+    Routed { stamp, vhost, share, dead_letters, spans, queues, positions }
     Relay { to, routed }
     Deferred { flow, epoch, batch, share, partition, positions, queues }
     Unwanted { vhost, catalog, addresses }

@@ -51,7 +51,7 @@ prop_compose! {
         let spans = ranges.iter().map(|range| Span { position: small, records: records.clone(), queues: range.clone() });
         let queues = vec![QueueId(a), QueueId(b)];
         let (share, positions) = (Share(h), vec![small]);
-        let routed = Routed { stamp, share, dead_letters: maybe, spans: spans.collect(), queues, positions };
+        let routed = Routed { stamp, vhost: crate::VhostId(7), share, dead_letters: maybe, spans: spans.collect(), queues, positions };
         let (partition, positions) = (PartitionId(small), ranges.clone());
         let deferred = Deferred { flow, epoch, batch: BatchSeq(d), share, partition, positions, queues: vec![QueueId(b)] };
         let runs = vec![(Timestamp(a), records.clone())];

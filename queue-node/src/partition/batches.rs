@@ -253,7 +253,7 @@ impl<S: Store> Partition<S> {
         self.warn_stalled_flows();
     }
 
-    fn take_batch(&mut self, Routed { stamp, share, dead_letters, spans, queues, positions }: Routed) {
+    fn take_batch(&mut self, Routed { stamp, share, dead_letters, spans, queues, positions, .. }: Routed) {
         let mut verdict = Settled::accepting(&stamp, share);
         let (distrusted, too_late) = (self.is_distrusted(&stamp), self.is_too_late(&stamp, &queues));
         let Some(flow) = self.inflows.flows.get_mut(&stamp.flow) else { return };

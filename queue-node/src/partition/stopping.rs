@@ -40,7 +40,7 @@ impl<S: Store> Partition<S> {
 /// The answer of a partition that has stopped, and where it goes, if `parcel` needs one.
 pub fn refuse(partition: PartitionId, from: Address, parcel: &Parcel) -> Option<(Address, Parcel)> {
     match parcel {
-        Parcel::Routed(Routed { stamp, share, dead_letters, spans, queues, positions }) => {
+        Parcel::Routed(Routed { stamp, share, dead_letters, spans, queues, positions, .. }) => {
             let (positions, share) = (in_batch(spans.iter().map(extent).collect(), positions), *share);
             let answer = if *dead_letters {
                 let (flow, epoch, batch, queues) = (stamp.flow, stamp.epoch, stamp.batch, queues.clone());

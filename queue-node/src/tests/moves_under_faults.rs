@@ -177,7 +177,15 @@ impl World {
             let last = self.last_routed[end].replace((stamp.epoch, stamp.batch));
             let stamp = Stamp { after: last.filter(|(epoch, _)| *epoch == stamp.epoch).map(|last| last.1), ..stamp };
             let (spans, queues) = (vec![Span { position: 0, records: batch.records, queues: 0..1 }], vec![QUEUE]);
-            let routed = Routed { stamp, share: Share::WHOLE, dead_letters: false, spans, queues, positions: vec![] };
+            let routed = Routed {
+                stamp,
+                vhost: Default::default(),
+                share: Share::WHOLE,
+                dead_letters: false,
+                spans,
+                queues,
+                positions: vec![],
+            };
             self.send(ROUTER, ENDS[end], Parcel::Routed(routed));
         }
     }

@@ -291,7 +291,15 @@ impl Rig {
         };
         let span = Span { position: 0, records: Message::encode(messages), queues: 0..queues.len() as u32 };
         let (spans, queues) = (vec![span], queues.to_vec());
-        Routed { stamp, share: Share::WHOLE, dead_letters: false, spans, queues, positions: Vec::new() }
+        Routed {
+            stamp,
+            vhost: Default::default(),
+            share: Share::WHOLE,
+            dead_letters: false,
+            spans,
+            queues,
+            positions: Vec::new(),
+        }
     }
 
     pub fn route(&mut self, routed: Routed) -> &mut Self {
