@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use warren_catalog::Roles;
 use warren_proto::Timestamp;
 use warren_proto::wire::Leg;
-use warren_runtime::{Shard, Stage, StageCounts};
+use warren_runtime::{Machine, Shard, Stage, StageCounts};
 use warren_transport::{LinkReading, Service, Switchboard};
 
 use crate::inquiry::RoleReport;
@@ -23,7 +23,7 @@ pub(crate) struct Local {
     pub(crate) switchboard: Switchboard,
     pub(crate) roles: Roles,
     pub(crate) data: Option<PathBuf>,
-    pub(crate) memory_limit_bytes: u64,
+    pub(crate) machine: Machine,
     pub(crate) started_at: Timestamp,
     pub(crate) listeners: watch::Receiver<Vec<Listener>>,
 }
@@ -95,10 +95,10 @@ impl Local {
         let pages: u64 = statm.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0);
         ProcessReport {
             pid: std::process::id(),
-            cores: rustix::thread::sched_getaffinity(None).map_or(0, |cores| cores.count()),
+            cores: self.machine.cores as u32,
             cpu: Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default(),
             memory_bytes: pages * rustix::param::page_size() as u64,
-            memory_limit_bytes: self.memory_limit_bytes,
+            memory_limit_bytes: self.machine.memory_bytes as u64,
             descriptors: open_descriptors(),
             descriptor_limit: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tokio::sync::{mpsc, watch};
 use warren_catalog::{Cursor, Node, Roles};
-use warren_runtime::{Shard, now};
+use warren_runtime::{Machine, Shard, now};
 use warren_transport::Switchboard;
 
 use crate::Observer;
@@ -27,8 +27,6 @@ pub struct Config {
     pub cursor: Cursor,
     /// The node's data folder.
     pub data: Option<PathBuf>,
-    /// The memory of its machine or container.
-    pub memory_limit_bytes: u64,
     /// Somebody on this node will ask. Then a node with a front or queues keeps a table of all queues, and one with a
     /// front keeps the history. Otherwise it only answers.
     pub is_asked: bool,
@@ -43,12 +41,12 @@ pub struct ObserverThread {
 impl ObserverThread {
     /// Starts it.
     pub fn start(config: Config) -> io::Result<Self> {
-        let Config { name, roles, shard, switchboard, cursor, data, memory_limit_bytes, is_asked } = config;
+        let Config { name, roles, shard, switchboard, cursor, data, is_asked } = config;
         let own = Node { id: shard.node(), name, roles, session: shard.session(), live: true, ..Node::default() };
         let known = Known::new(own, cursor, is_asked && (roles.front || roles.queue));
         let ((calls, called), (announce, listeners)) = (mpsc::channel(MAX_QUESTIONS), watch::channel(Vec::new()));
         let observer = Observer::new(shard.node(), known, calls, announce);
-        let local = Local { shard, switchboard, roles, data, memory_limit_bytes, started_at: now(), listeners };
+        let local = Local { shard, switchboard, roles, data, machine: Machine::this(), started_at: now(), listeners };
         let handle = observer.clone();
         let work = async move || {
             tokio::select! {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-/// Beside a turn this long, reading the clock costs nothing, so the next one is timed too.
+/// While turns are this long on average, reading the clock costs nothing beside them, so each is timed.
 const LONG_TURN: Duration = Duration::from_micros(25);
 
 /// Of shorter turns, one in this many is timed and stands for them all. It is prime, so as to follow no rhythm.
@@ -125,6 +125,8 @@ pub struct Meter {
     /// The turns that go untimed before the next sample, and the turns that it will stand for besides its own.
     to_skip: AtomicU64,
     skipped: AtomicU64,
+    /// A moving average of the timed turns.
+    usual_ns: AtomicU64,
 }
 
 /// Work that has begun. See [`Meter::begin`].
@@ -164,10 +166,12 @@ impl Meter {
     }
 
     fn worked(&self, time: Duration) {
-        let skip = if self.is_confined && time < LONG_TURN { SAMPLE_PERIOD - 1 } else { 0 };
-        // A long turn among short ones is rare or a pre-emption. It stands for itself, and they for no more than short.
-        let others = time.min(LONG_TURN).as_nanos() as u64 * self.skipped.load(Relaxed);
-        self.add(&self.cells.busy_ns, time.as_nanos() as u64 + others);
+        // A very long turn among short ones is likely a pre-emption, and says little of the others.
+        let (time_ns, typical_ns) = (time.as_nanos() as u64, time.min(16 * LONG_TURN).as_nanos() as u64);
+        self.add(&self.cells.busy_ns, time_ns + typical_ns * self.skipped.load(Relaxed));
+        let usual_ns = (3 * self.usual_ns.load(Relaxed) + typical_ns) / 4;
+        let skip = if self.is_confined && usual_ns < LONG_TURN.as_nanos() as u64 { SAMPLE_PERIOD - 1 } else { 0 };
+        self.usual_ns.store(usual_ns, Relaxed);
         self.to_skip.store(skip, Relaxed);
         self.skipped.store(skip, Relaxed);
     }
@@ -241,6 +245,12 @@ mod tests {
     fn a_sample_of_short_turns_stands_for_them_all() {
         let turns = [1, 3].map(Duration::from_micros).into_iter().cycle().take(2601);
         assert_eq!(sample(Meter::confined(), turns), (201, Duration::from_micros(5201)));
+    }
+
+    #[test]
+    fn short_turns_between_long_ones_do_not_hide_them() {
+        let turns = [300, 1].map(Duration::from_micros).into_iter().cycle().take(200);
+        assert_eq!(sample(Meter::confined(), turns), (200, Duration::from_micros(30_100)));
     }
 
     #[test]

@@ -9,10 +9,10 @@ use std::process::{ExitStatus, Stdio};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{self, ChildStdin};
 use tokio::task::JoinSet;
-use tracing::level_filters::LevelFilter;
 
 use super::admin::recover::Recover;
 use super::admin::{Target, moves, status};
+use super::log::Log;
 use super::process::{Signals, block_on};
 use crate::error::{Context, Error};
 use crate::{Member, Node, Role, Topology, secret};
@@ -50,7 +50,7 @@ pub(super) enum Command {
     },
 }
 
-pub(super) fn run(command: Command, log: LevelFilter) -> Result<(), Error> {
+pub(super) fn run(command: Command, log: Log) -> Result<(), Error> {
     match command {
         Command::Up { topology } => up(topology, log),
         Command::Status { wait, target } => target.run(async |admin| status::show(admin, wait).await),
@@ -59,7 +59,7 @@ pub(super) fn run(command: Command, log: LevelFilter) -> Result<(), Error> {
     }
 }
 
-fn up(path: PathBuf, log: LevelFilter) -> Result<(), Error> {
+fn up(path: PathBuf, log: Log) -> Result<(), Error> {
     let topology = Topology::read(&path)?;
     let local: Vec<_> = topology.members.iter().filter(|member| is_local(member)).map(|member| &member.node).collect();
     if local.is_empty() {
@@ -102,20 +102,23 @@ struct Children {
 }
 
 impl Children {
-    fn start(&mut self, node: &Node, topology: &Path, log: LevelFilter, width: usize) -> io::Result<()> {
+    fn start(&mut self, node: &Node, topology: &Path, log: Log, width: usize) -> io::Result<()> {
         let mut child = process::Command::new(std::env::current_exe()?)
-            .args(["node", "--supervised", "--log", &log.to_string(), "--topology"])
+            .arg("node")
+            .args(log.arguments())
+            .args(["--supervised", "--topology"])
             .args([topology.as_os_str(), "--".as_ref(), node.name.as_ref()])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()?;
-        let (name, prefix) = (node.name.clone(), format!("{:width$} | ", node.name));
+        let name = node.name.clone();
         self.running.insert(name.clone(), (node.roles.first().copied(), child.stdin.take()));
         self.exits.spawn(async move {
             let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-            tokio::join!(relay(stdout, &prefix, io::stdout()), relay(stderr, &prefix, io::stderr()));
+            let mark = |line: &[u8]| log.mark(&name, width, line);
+            tokio::join!(relay(stdout, mark, io::stdout()), relay(stderr, mark, io::stderr()));
             (name, child.wait().await)
         });
         Ok(())
@@ -150,10 +153,10 @@ impl Children {
     }
 }
 
-/// Copies lines behind a prefix. It keeps reading when they cannot be written, so that the node never blocks on its log.
-async fn relay(from: Option<impl AsyncRead + Unpin>, prefix: &str, mut to: impl Write) {
+/// Copies lines, each marked. It keeps reading when they cannot be written, so that the node never blocks on its log.
+async fn relay(from: Option<impl AsyncRead + Unpin>, mark: impl Fn(&[u8]) -> Vec<u8>, mut to: impl Write) {
     let Some(mut lines) = from.map(|from| BufReader::new(from).split(b'\n')) else { return };
     while let Ok(Some(line)) = lines.next_segment().await {
-        let _ = to.write_all(&[prefix.as_bytes(), &line, b"\n"].concat());
+        let _ = to.write_all(&mark(&line));
     }
 }

@@ -3,6 +3,7 @@
 mod admin;
 mod cluster;
 mod health;
+mod log;
 mod node;
 mod process;
 mod provision;
@@ -15,7 +16,6 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use tracing::level_filters::LevelFilter;
 
 use crate::error::{Context, Error};
 
@@ -25,9 +25,8 @@ use crate::error::{Context, Error};
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// The least that is logged: error, warn, info, debug or trace
-    #[arg(long, global = true, env = "WARREN_LOG", value_name = "LEVEL", default_value = "info")]
-    log: LevelFilter,
+    #[command(flatten)]
+    log: log::Log,
 }
 
 #[derive(Subcommand)]
@@ -59,7 +58,8 @@ enum Command {
 /// Runs the process's command line.
 pub fn main() -> ExitCode {
     let Arguments { command, log } = Arguments::parse();
-    process::prepare(log);
+    log.start();
+    process::prepare();
     let result = match command {
         Command::Serve(args) => serve::run(args),
         Command::Node(args) => node::run(args),
@@ -74,7 +74,7 @@ pub fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = writeln!(io::stderr(), "error: {error}");
+            log.fail(&error);
             ExitCode::FAILURE
         }
     }

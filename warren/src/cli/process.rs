@@ -1,30 +1,16 @@
-//! What belongs to the process and not to a node: its log, limits and signals.
+//! What belongs to the process and not to a node: its limits and signals.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::thread;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::error::{Context, Error};
 use crate::{Cluster, Node, first_user};
 
-pub(super) fn prepare(log: LevelFilter) {
-    // What libraries log is for their own developers. Their failures reach Warren as errors, which it words itself.
-    let libraries = if log == LevelFilter::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
-    tracing_subscriber::fmt()
-        .with_max_level(log)
-        .with_target(false)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .log_internal_errors(false) // Or a closed log would be reported to that log, by a macro that panics.
-        .finish()
-        .with(Targets::new().with_target("warren", log).with_default(libraries))
-        .init();
+pub(super) fn prepare() {
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::warn!("cannot raise the limit on open files: {error}");

@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpListener};
 use futures_util::FutureExt;
 use tokio::sync::watch;
 use warren_catalog::{Catalog, Client, Cursor, Profile, Roles, Voter};
+use warren_observe::ObserverThread;
 use warren_proto::NodeId;
 use warren_runtime::{Phase, Shard, Shards};
 use warren_transport::{Mesh, Service, Switchboard};
@@ -23,6 +24,7 @@ pub(super) struct Running {
     catalog: Catalog,
     /// A front's, until it is opened.
     entrance: Option<Entrance>,
+    observer: ObserverThread,
     _shards: Shards,
     /// Last, so that it stays locked until nothing can write to it.
     _data: Option<DataFolder>,
@@ -39,9 +41,15 @@ impl Running {
         let shard = shards.first();
         let (catalog, cursor) = start_catalog(node, cluster.as_ref(), shard, data.as_ref(), catalog_listener)?;
         let roles = [(Role::Front, Service::Front), (Role::Router, Service::Router), (Role::Queue, Service::Queue)];
-        let services: Vec<_> = roles.into_iter().filter(|&(role, _)| node.has(role)).map(|(_, it)| it).collect();
+        let services: Vec<_> = roles
+            .into_iter()
+            .filter(|&(role, _)| node.has(role))
+            .map(|(_, it)| it)
+            .chain([Service::Observer])
+            .collect();
         let switchboard = Switchboard::new(id, shard.count(), &services);
         let wiring = Wiring { switchboard, client: catalog.client(), cursor };
+        let observer = wiring.start_observer(node, shard)?;
         let mut tasks = Tasks::new(shard.clone());
 
         for index in 0..shard.count() {
@@ -72,7 +80,7 @@ impl Running {
                 Mesh { name: node.name.clone(), cluster, peers, key, switchboard: wiring.switchboard, reachable };
             tasks.spawn("link service", 0, Phase::Stopped, |shard| mesh.run(shard, listener));
         }
-        Ok(Self { tasks, catalog, entrance, _shards: shards, _data: data })
+        Ok(Self { tasks, catalog, entrance, observer, _shards: shards, _data: data })
     }
 
     /// Opens a front's port when it can serve, and goes on until the node is removed or something fails.
@@ -116,6 +124,19 @@ struct Wiring {
 }
 
 impl Wiring {
+    fn start_observer(&self, node: &Node, shard: &Shard) -> Result<ObserverThread, Error> {
+        let config = warren_observe::Config {
+            name: node.name.clone(),
+            roles: data_roles(node),
+            shard: shard.clone(),
+            switchboard: self.switchboard.clone(),
+            cursor: self.cursor.clone(),
+            data: node.data.clone(),
+            is_asked: node.http.is_some(),
+        };
+        ObserverThread::start(config).context("cannot start the observer")
+    }
+
     fn start_queues(self, tasks: &mut Tasks, index: u16, data: &DataFolder) {
         let data = data.path().to_owned();
         tasks.spawn("queue service", index, Phase::Stopping, move |shard| {
@@ -137,6 +158,10 @@ impl Wiring {
             warren_front::run(shard, inbox, outbox, self.client, self.cursor, door, config).map(Ok::<_, Infallible>)
         });
     }
+}
+
+fn data_roles(node: &Node) -> Roles {
+    Roles { front: node.has(Role::Front), router: node.has(Role::Router), queue: node.has(Role::Queue) }
 }
 
 fn front_config(node: &Node, cluster: Option<&Cluster>) -> warren_front::Config {
@@ -184,7 +209,7 @@ fn start_catalog(
     let config = warren_catalog::Config {
         name: node.name.clone(),
         session: shard.session(),
-        roles: Roles { front: node.has(Role::Front), router: node.has(Role::Router), queue: node.has(Role::Queue) },
+        roles: data_roles(node),
         profile: own.map_or_else(Profile::default, |own| Profile {
             address: Some(own.address.to_string()),
             site: own.site.clone(),
