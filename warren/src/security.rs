@@ -35,6 +35,9 @@ pub struct Security {
     /// Expect a PROXY header on every AMQP connection; only the proxy must be able to reach those ports [default: false]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     pub proxy_protocol: Option<bool>,
+    /// The same for every HTTP connection [default: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    pub http_proxy_protocol: Option<bool>,
 }
 
 impl Security {
@@ -74,6 +77,7 @@ impl Security {
             self.tls_client_certificates = self.tls_client_certificates.or(defaults.tls_client_certificates);
             self.tls_login_name = self.tls_login_name.or(defaults.tls_login_name);
         }
+        self.http_proxy_protocol = self.http_proxy_protocol.or(defaults.http_proxy_protocol);
         Self { proxy_protocol: self.proxy_protocol.or(defaults.proxy_protocol), ..self }
     }
 

@@ -3,9 +3,10 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use warren_access::Reception;
+use warren_access::{Reception, Tls};
 use warren_catalog::{Client, Cursor, Definitions};
 use warren_front::Acceptor;
+use warren_observe::Observer;
 use warren_proto::NodeId;
 use warren_runtime::Phase;
 
@@ -52,23 +53,28 @@ impl Entrance {
     }
 
     /// Gives the address of the plain port, which opens last.
-    pub(super) fn open(self, tasks: &mut Tasks) -> Result<SocketAddr, Error> {
-        let mut open = |ClientPort(port, reception)| {
+    pub(super) fn open(self, tasks: &mut Tasks, observer: &Observer) -> Result<SocketAddr, Error> {
+        let mut open = |ClientPort(port, reception), protocol| {
             let acceptor = self.acceptor.behind(reception, self.handshake_timeout);
             let (acceptor, listener) = (acceptor.context("cannot start the threads for handshakes")?, port.open()?);
             let address = listener.local_addr().context("cannot tell the AMQP port's address")?;
             tasks.spawn("AMQP listener", 0, Phase::Draining, |shard| acceptor.run(shard, listener));
+            observer.add_listener(protocol, address);
             Ok(address)
         };
         if let Some(port) = self.secure {
-            let address = open(port)?;
+            let address = open(port, "amqp/ssl")?;
             tracing::info!("taking clients with TLS at amqps://{address}");
         }
-        open(self.plain)
+        open(self.plain, "amqp")
     }
 }
 
 impl ClientPort {
+    pub(super) fn tls(&self) -> Option<Tls> {
+        self.1.tls.clone()
+    }
+
     /// The node's `amqp` port, if it has one.
     pub(super) fn plain(node: &Node) -> Result<Option<Self>, Error> {
         let reception = Reception { proxy: node.security.expects_proxy(), tls: None };

@@ -1,6 +1,7 @@
 //! One node: what it is made of, and its life from start to stop.
 
 mod entrance;
+mod http;
 mod peers;
 mod port;
 mod running;
@@ -31,7 +32,7 @@ pub struct Node {
     pub roles: BTreeSet<Role>,
     /// Where its front takes clients.
     pub amqp: Option<HostPort>,
-    /// Reserved for the management API. Nothing listens there.
+    /// Where it serves metrics and health; and with a front, the API and the console.
     pub http: Option<HostPort>,
     /// Where its queues and catalog keep their files.
     pub data: Option<PathBuf>,

@@ -6,12 +6,14 @@ use std::net::{SocketAddr, TcpListener};
 use futures_util::FutureExt;
 use tokio::sync::watch;
 use warren_catalog::{Catalog, Client, Cursor, Profile, Roles, Voter};
+use warren_management::Api;
 use warren_observe::ObserverThread;
 use warren_proto::NodeId;
-use warren_runtime::{Phase, Shard, Shards};
+use warren_runtime::{Phase, Shard, Shards, Thread};
 use warren_transport::{Mesh, Service, Switchboard};
 
 use super::entrance::{ClientPort, Entrance};
+use super::http::HttpPorts;
 use super::peers::Peers;
 use super::port::Port;
 use super::tasks::Tasks;
@@ -24,6 +26,7 @@ pub(super) struct Running {
     catalog: Catalog,
     /// A front's, until it is opened.
     entrance: Option<Entrance>,
+    _http: Option<Thread>,
     observer: ObserverThread,
     _shards: Shards,
     /// Last, so that it stays locked until nothing can write to it.
@@ -33,6 +36,7 @@ pub(super) struct Running {
 impl Running {
     pub(super) fn start(node: &Node, cluster: Option<Cluster>) -> Result<Self, Error> {
         let (amqp, secure) = (ClientPort::plain(node)?, ClientPort::secure(node)?);
+        let http = HttpPorts::bind(node)?;
         let (link_listener, catalog_listener) = listen_to_peers(node, cluster.as_ref())?;
         let data = node.data.as_deref().map(|path| DataFolder::open(path, &node.name)).transpose()?;
 
@@ -71,6 +75,19 @@ impl Running {
             let warren_front::Config { routers, handshake_timeout, .. } = config;
             Entrance { plain, secure, handshake_timeout, acceptor, reachable, cursor, own: id, routers }
         });
+        let api = entrance.as_ref().filter(|_| !http.is_empty()).map(|Entrance { acceptor, .. }| {
+            Api::new(warren_management::Config {
+                node: node.name.clone(),
+                cluster: cluster.as_ref().and_then(|cluster| cluster.name.clone()),
+                catalog: wiring.client.clone(),
+                cursor: wiring.cursor.clone(),
+                observer: observer.observer().clone(),
+                logins: acceptor.logins(),
+                dialer: acceptor.dialer(),
+                tls: http.tls().or_else(|| entrance.as_ref()?.secure.as_ref()?.tls()),
+            })
+        });
+        let _http = http.open(observer.observer(), api)?;
         if let Some((cluster, listener)) = cluster.zip(link_listener) {
             let (directory, cursor) = (Peers::new(&node.name, &cluster), wiring.cursor);
             let (list, peers) = watch::channel(directory.list());
@@ -80,16 +97,16 @@ impl Running {
                 Mesh { name: node.name.clone(), cluster, peers, key, switchboard: wiring.switchboard, reachable };
             tasks.spawn("link service", 0, Phase::Stopped, |shard| mesh.run(shard, listener));
         }
-        Ok(Self { tasks, catalog, entrance, observer, _shards: shards, _data: data })
+        Ok(Self { tasks, catalog, entrance, _http, observer, _shards: shards, _data: data })
     }
 
     /// Opens a front's port when it can serve, and goes on until the node is removed or something fails.
     pub(super) async fn serve(&mut self, ready: impl FnOnce(SocketAddr)) -> Result<(), Error> {
-        let Self { tasks, catalog, entrance, .. } = self;
+        let Self { tasks, catalog, entrance, observer, .. } = self;
         let serving = async {
             if let Some(mut entrance) = entrance.take() {
                 tokio::select! {
-                    () = entrance.can_serve(catalog.client()) => ready(entrance.open(tasks)?),
+                    () = entrance.can_serve(catalog.client()) => ready(entrance.open(tasks, observer.observer())?),
                     failure = tasks.failure() => return Err(failure),
                 }
             }
@@ -132,7 +149,7 @@ impl Wiring {
             switchboard: self.switchboard.clone(),
             cursor: self.cursor.clone(),
             data: node.data.clone(),
-            is_asked: node.http.is_some(),
+            is_asked: node.http.is_some() || node.security.https.is_some(),
         };
         ObserverThread::start(config).context("cannot start the observer")
     }

@@ -7,8 +7,15 @@ use super::table::Table;
 use crate::Security;
 
 /// Those that a cluster may set for all of its nodes.
-pub(super) const SHARED_KEYS: &[&str] =
-    &["tls_certificate", "tls_key", "tls_client_ca", "tls_client_certificates", "tls_login_name", "proxy_protocol"];
+pub(super) const SHARED_KEYS: &[&str] = &[
+    "tls_certificate",
+    "tls_key",
+    "tls_client_ca",
+    "tls_client_certificates",
+    "tls_login_name",
+    "proxy_protocol",
+    "http_proxy_protocol",
+];
 
 /// Whether a key is one of those, or names a port with TLS.
 pub(super) fn is_key(key: &str) -> bool {
@@ -24,6 +31,7 @@ pub(super) fn shared(table: &mut Table, folder: &Path) -> Security {
         tls_client_certificates: word(table, "tls_client_certificates"),
         tls_login_name: word(table, "tls_login_name"),
         proxy_protocol: table.plain("proxy_protocol", "true or false, with no quotes"),
+        http_proxy_protocol: table.plain("http_proxy_protocol", "true or false, with no quotes"),
         ..Security::default()
     }
 }
