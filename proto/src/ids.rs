@@ -81,6 +81,8 @@ pub enum Port {
     Partition(PartitionId),
     /// The node's observer, which asks and answers questions about its state.
     Observer,
+    /// What sends and receives the node's datagrams.
+    Cast,
 }
 
 /// A message's place in one queue: a sub-queue in the top byte, then a number that counts up from zero.

@@ -38,6 +38,8 @@ impl Flags {
     pub const COPIES: Self = Self(1 << 2);
     /// Its `x-death` header is the broker's own, not a publisher's.
     pub const DEAD_LETTERED: Self = Self(1 << 3);
+    /// Its publisher awaits no confirm or commit. Only then, and unless it is persistent, may it travel as a datagram.
+    pub const UNCONFIRMED: Self = Self(1 << 4);
 
     /// Whether all of `other` is set.
     pub const fn has(self, other: Self) -> bool {

@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use warren_catalog::{Change, Update};
-use warren_proto::parcel::{Deferred, Parcel, Publish, Relay, Routed, Settled, Share, Stamp, Unwanted};
+use warren_proto::parcel::{Cast, Deferred, Parcel, Publish, Relay, Routed, Settled, Share, Stamp, Unwanted};
 use warren_proto::{Address, Leaders, NodeId, PartitionId, Port, Timestamp};
 use warren_runtime::Budget;
 use warren_transport::SendError;
 
 use crate::Outlet;
-use crate::flows::FlowState;
+use crate::flows::{FlowState, Past};
 use crate::matching::{Receiver, Scope};
 use crate::routes::Routes;
 use crate::sites::Sites;
@@ -23,7 +23,7 @@ pub(crate) struct Dispatcher {
     pub(crate) routes: Routes,
     pub(crate) leaders: Leaders,
     pub(crate) sites: Sites,
-    splitter: Splitter,
+    pub(crate) splitter: Splitter,
     pub(crate) tally: Tally,
 }
 
@@ -41,11 +41,14 @@ impl Dispatcher {
         self.routes.apply(update);
         if update.snapshot.is_some() {
             // The splitter remembers slots of the table that has just been replaced.
+            let ways = std::mem::take(&mut self.splitter.ways);
             (self.splitter, self.sites) = Default::default();
+            self.splitter.ways = ways;
         }
         let mut changed = Vec::new();
         for change in &update.changes {
             self.tally.apply(change);
+            self.splitter.ways.apply(self.node, change);
             match change {
                 Change::NodeSet(node) => self.sites.set(self.node, node.id, Some(node)),
                 Change::NodeRemoved(node) => self.sites.set(self.node, node.id, None),
@@ -90,9 +93,14 @@ impl Dispatcher {
             outlet.send(stamp.source, Parcel::Unwanted(unwanted))?;
         }
 
-        // The router keeps whatever it does not hand to a partition, and some of it if it has anything to report.
-        let partitions = splitter.parts.iter().filter(|part| matches!(part.receiver, Receiver::Partition(_))).count();
-        let mut shares = Share::WHOLE.split(partitions + usize::from(!verdict.unrouted.is_empty()));
+        // The router keeps whatever it does not hand on, and some of it if it has anything to report.
+        let answerers = splitter.parts.iter().filter(|part| !matches!(part.receiver, Receiver::Front(..))).count();
+        let mut shares = Share::WHOLE.split(answerers + usize::from(!verdict.unrouted.is_empty()));
+        // Datagrams go first, so that nothing can fail between noting that they have gone and their going.
+        let past = flow.note_routed(stamp);
+        if splitter.parts.iter().any(|part| matches!(part.receiver, Receiver::Cast(..))) {
+            splitter.parts.sort_by_key(|part| !matches!(part.receiver, Receiver::Cast(..)));
+        }
         for Part { receiver, spans, queues, positions, .. } in splitter.parts.drain(..) {
             let (share, dead_letters) = (Share(0), batch.death.is_some());
             let mut routed =
@@ -120,6 +128,13 @@ impl Dispatcher {
                         }
                         outlet.send(stamp.source, news)?;
                     }
+                }
+                Receiver::Cast(..) if past == Past::Routed => {}
+                Receiver::Cast(way, to) => {
+                    routed.share = shares.next().unwrap_or_default();
+                    verdict.share.0 -= routed.share.0;
+                    let cast = Cast { way, to, is_doubtful: past == Past::Unknown, routed };
+                    outlet.send(Address { node: *node, port: Port::Cast }, Parcel::Cast(Box::new(cast)))?;
                 }
                 // A direct reply arrives at most once, and its address is a client's word. So no verdict waits for it.
                 Receiver::Front(node, shard) => {

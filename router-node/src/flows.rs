@@ -18,6 +18,15 @@ pub const MAX_WAITING_BYTES: usize = 4 * 1024 * 1024;
 /// it, so the epoch fails and the source may try another router.
 pub const MAX_CATALOG_WAIT: Duration = Duration::from_secs(5);
 
+/// Whether a batch has been routed before. Streams of datagrams keep no marks, so a router must send each batch once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Past {
+    New,
+    Routed,
+    /// Another router may have had it.
+    Unknown,
+}
+
 pub(crate) struct FlowState {
     id: FlowId,
     pub(crate) source: Address,
@@ -25,6 +34,8 @@ pub(crate) struct FlowState {
     pub(crate) epoch: Epoch,
     /// The rest of this epoch is dropped.
     failed: bool,
+    /// The last batch that any router has routed, if this one has had every epoch since it knew.
+    routed: Option<BatchSeq>,
     /// The last batch that each receiver was sent in this epoch.
     pub(crate) last_sent: HashMap<Address, BatchSeq>,
     /// Partitions that missed a batch of this epoch, and so are sent no more of it.
@@ -45,6 +56,7 @@ impl FlowState {
             chain: Chain::default(),
             epoch: stamp.epoch,
             failed: false,
+            routed: (stamp.epoch.0 <= 1 && stamp.after.is_none()).then_some(BatchSeq(0)),
             last_sent: HashMap::default(),
             deferred: Vec::new(),
             ways: Vec::new(),
@@ -57,6 +69,7 @@ impl FlowState {
     pub(crate) fn admit(&mut self, stamp: &Stamp, waiting_bytes: &mut usize, outlet: &mut impl Outlet) -> bool {
         if stamp.epoch > self.epoch {
             self.drop_epoch(waiting_bytes);
+            self.routed = self.routed.filter(|_| stamp.epoch.0 - self.epoch.0 == 1);
             (self.epoch, self.source, self.failed) = (stamp.epoch, stamp.source, false);
         }
         match self.chain.admit(stamp) {
@@ -65,6 +78,17 @@ impl FlowState {
             Admission::Stale => {}
         }
         false
+    }
+
+    /// Notes that a batch is being routed, and says whether it has been before.
+    #[inline]
+    pub(crate) fn note_routed(&mut self, stamp: &Stamp) -> Past {
+        match self.routed {
+            Some(last) if stamp.batch <= last => return Past::Routed,
+            None if stamp.resent => return Past::Unknown,
+            _ => self.routed = Some(stamp.batch),
+        }
+        Past::New
     }
 
     /// Tells the source, once, to send again.

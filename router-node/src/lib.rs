@@ -18,12 +18,14 @@ mod sites;
 mod split;
 mod tally;
 mod unwanted;
+mod ways;
 
 pub use flows::{MAX_CATALOG_WAIT, MAX_WAITING_BYTES};
 pub use matching::explain::{Probe, Visit, Way};
 pub use router::{Outlet, Router};
 pub use service::run;
 pub use sites::RELAY_PAUSE;
+pub use ways::CastWay;
 
 #[cfg(test)]
 mod tests;

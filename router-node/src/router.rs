@@ -14,6 +14,7 @@ use warren_transport::SendError;
 use crate::dispatch::Dispatcher;
 use crate::flows::{FlowState, MAX_CATALOG_WAIT, MAX_WAITING_BYTES, waiting_size};
 use crate::relay::Relayed;
+use crate::ways::{CastWay, Ways};
 
 /// Where a router's parcels go. What it does next depends on whether a parcel was taken, so this answers at once.
 pub trait Outlet {
@@ -43,6 +44,12 @@ impl Router {
             relayed: Relayed::default(),
             next_tick: None,
         }
+    }
+
+    /// Has it send these exchanges' messages as datagrams, where they may go that way. It must know no definitions yet.
+    pub fn casting(mut self, ways: Vec<CastWay>) -> Self {
+        self.dispatcher.splitter.ways = Ways::new(ways);
+        self
     }
 
     /// Takes in the catalog's next update, and routes the batches that waited for it.

@@ -13,7 +13,7 @@ use warren_proto::{Address, Port};
 use warren_runtime::{Phase, Shard, Stage, now};
 use warren_transport::{Event, Inbox, Outbox, SendError};
 
-use crate::{Outlet, Router};
+use crate::{CastWay, Outlet, Router};
 
 /// Events, or updates, that are handled in a row. Then the shard's other services have their turn.
 const MAX_ROUND: usize = 64;
@@ -37,8 +37,8 @@ impl Outlet for ShardOutlet {
 }
 
 /// Routes on this shard until its node is stopping.
-pub async fn run(shard: Shard, inbox: Inbox, outbox: Outbox, catalog: Cursor) {
-    let router = Router::new(shard.node(), shard.budget().clone());
+pub async fn run(shard: Shard, inbox: Inbox, outbox: Outbox, catalog: Cursor, ways: Vec<CastWay>) {
+    let router = Router::new(shard.node(), shard.budget().clone()).casting(ways);
     let outlet = ShardOutlet { port: Port::Router(shard.index()), outbox };
     let mut service = Service { router, inbox, catalog, outlet };
     let mut stopping = pin!(shard.shutdown().reached(Phase::Stopping));

@@ -17,6 +17,7 @@ use crate::rewrite::copies::hide_blind_copies;
 use crate::rewrite::death::DeadLetter;
 use crate::routes::Routes;
 use crate::unwanted::Lesson;
+use crate::ways::Ways;
 
 /// What a first death adds to a message with short names. It only sizes a buffer.
 const USUAL_DEATH_BYTES: usize = 400;
@@ -37,6 +38,7 @@ pub(crate) struct Part {
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Class {
     persistent: bool,
+    unconfirmed: bool,
     priority: u8,
     expires: bool,
     rewritten: bool,
@@ -70,6 +72,11 @@ pub(crate) struct Splitter {
     pub(crate) routings: Vec<(Origin, Routings)>,
     /// What in it leads nowhere. The caller takes that.
     pub(crate) lesson: Lesson,
+    pub(crate) ways: Ways,
+    /// Its messages are dead letters, which are never sent as datagrams.
+    is_dead: bool,
+    /// A run's targets, if some may be behind a stream.
+    diverted: Vec<Target>,
     matcher: Matcher,
     part_of: HashMap<Receiver, usize>,
     runs: Vec<Run>,
@@ -85,6 +92,7 @@ impl Splitter {
     pub(crate) fn split(&mut self, routes: &Routes, scope: Scope, batch: &Batch, budget: &Budget) {
         self.matcher.begin(scope);
         self.matcher.confine(batch.death.as_ref().map_or(&[], |death| &death.only));
+        self.is_dead = batch.death.is_some();
         self.parts.clear();
         self.unrouted.clear();
         self.routings.clear();
@@ -149,7 +157,9 @@ impl Splitter {
     #[inline(always)]
     fn add(&mut self, routes: &Routes, record: &Record<'_>, position: u32, rewritten: bool, bytes: Range<usize>) {
         let persistent = record.flags.has(Flags::PERSISTENT);
-        let class = Class { persistent, priority: record.priority, expires: record.ttl_ms.is_some(), rewritten };
+        let unconfirmed = record.flags.has(Flags::UNCONFIRMED);
+        let class =
+            Class { persistent, unconfirmed, priority: record.priority, expires: record.ttl_ms.is_some(), rewritten };
         let turned = self.matcher.route(routes, record);
         match self.runs.last_mut() {
             Some(run) if !turned && run.class == class => {
@@ -157,7 +167,7 @@ impl Splitter {
             }
             _ => {
                 let (origin, is_routed) = (self.matcher.origin(), !self.matcher.targets().is_empty());
-                self.start_run(Run { class, origin, is_routed, positions: position..position + 1, bytes });
+                self.start_run(Run { class, origin, is_routed, positions: position..position + 1, bytes }, record);
             }
         }
         if self.lesson.is_wanted && self.matcher.targets().is_empty() {
@@ -171,12 +181,21 @@ impl Splitter {
         }
     }
 
-    fn start_run(&mut self, run: Run) {
+    fn start_run(&mut self, run: Run, record: &Record<'_>) {
         self.fans_out |= self.matcher.targets().len() > 1;
-        let Self { parts, matcher, part_of, runs, drafts, .. } = self;
+        let Self { parts, matcher, part_of, runs, drafts, ways, diverted, .. } = self;
+        let mut targets = matcher.targets();
+        if let Some(way) = ways.find(matcher.scope().vhost, || record.exchange_and_key().0)
+            && run.class.unconfirmed
+            && !run.class.persistent
+            && !self.is_dead
+        {
+            ways.divert(way, targets, diverted);
+            targets = diverted;
+        }
         let (index, adjoins) = (runs.len(), runs.last().is_some_and(|last| last.class == run.class));
         runs.push(run);
-        for targets in matcher.targets().chunk_by(|this, next| this.receiver == next.receiver) {
+        for targets in targets.chunk_by(|this, next| this.receiver == next.receiver) {
             let receiver = targets[0].receiver;
             let part_index = *part_of.entry(receiver).or_insert_with(|| {
                 let (spans, queues, positions) = Default::default();

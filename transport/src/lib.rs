@@ -3,8 +3,9 @@
 //! It must never know what a batch means. All that it asks of a parcel is [`warren_proto::wire::Wire`].
 //!
 //! A node has one [`Switchboard`]. Each service opens its [`Inbox`] and [`Outbox`] there, on its own shard. A
-//! [`Mesh`] joins it to the switchboards of other nodes.
+//! [`Mesh`] joins it to the switchboards of other nodes. Beside that, [`datagram`] has streams that may lose data.
 
+pub mod datagram;
 mod gauges;
 mod line;
 mod link;

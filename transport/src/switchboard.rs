@@ -22,6 +22,8 @@ pub enum Service {
     Queue,
     /// Behind [`Port::Observer`].
     Observer,
+    /// Behind [`Port::Cast`].
+    Cast,
 }
 
 /// The shard that serves `port` on a node with this many `shards`.
@@ -29,7 +31,7 @@ pub fn shard_of(port: Port, shards: u16) -> u16 {
     match port {
         Port::Front(number) | Port::Router(number) => number % shards,
         Port::Partition(partition) => (partition.0 % 256) as u16 % shards,
-        Port::Observer => 0,
+        Port::Observer | Port::Cast => 0,
     }
 }
 
@@ -73,7 +75,7 @@ struct Board<P> {
     shards: u16,
     only_routes: bool,
     /// By service, then by shard. Empty for a service that the node does not run.
-    mailboxes: [Vec<Arc<Mailbox<Mail<P>>>>; 4],
+    mailboxes: [Vec<Arc<Mailbox<Mail<P>>>>; 5],
     peers: Mutex<Peers<P>>,
 }
 
@@ -86,9 +88,15 @@ impl<P> Clone for Switchboard<P> {
 impl<P: Wire> Switchboard<P> {
     /// A switchboard for a node that runs `services` on each of its `shards`, of which there is at least one.
     pub fn new(node: NodeId, shards: u16, services: &[Service]) -> Self {
-        let only_routes = services.iter().filter(|&&service| service != Service::Observer).eq([&Service::Router]);
-        let kinds =
-            [(Service::Front, shards), (Service::Router, shards), (Service::Queue, shards), (Service::Observer, 1)];
+        let only_routes =
+            services.iter().filter(|it| !matches!(it, Service::Observer | Service::Cast)).eq([&Service::Router]);
+        let kinds = [
+            (Service::Front, shards),
+            (Service::Router, shards),
+            (Service::Queue, shards),
+            (Service::Observer, 1),
+            (Service::Cast, 1),
+        ];
         let mailboxes = kinds.map(|(service, count)| {
             (0..count).filter(|_| services.contains(&service)).map(|_| mailbox(only_routes, Arc::default())).collect()
         });
@@ -136,6 +144,7 @@ impl<P: Wire> Switchboard<P> {
             Port::Router(_) => Service::Router,
             Port::Partition(_) => Service::Queue,
             Port::Observer => Service::Observer,
+            Port::Cast => Service::Cast,
         };
         self.0.mailboxes[service as usize].get(usize::from(shard_of(port, self.0.shards))).map(Arc::as_ref)
     }

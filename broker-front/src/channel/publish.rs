@@ -59,8 +59,9 @@ impl Scope<'_> {
         }
         self.check_exchange(publish)?;
         let flag = |flag, is_set| if is_set { flag } else { Flags::NONE };
-        let mut record =
-            Record { flags: flag(Flags::MANDATORY, publish.mandatory), address: publish.address, ..Record::default() };
+        let is_plain = matches!(self.channel.mode, Mode::Plain);
+        let flags = flag(Flags::MANDATORY, publish.mandatory) | flag(Flags::UNCONFIRMED, is_plain);
+        let mut record = Record { flags, address: publish.address, ..Record::default() };
         if encoded != [0, 0] {
             let properties = Properties::parse(encoded).map_err(Fault::syntax)?;
             if properties.reply_to == Some(PSEUDO_QUEUE.as_bytes()) {

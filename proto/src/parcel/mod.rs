@@ -40,6 +40,8 @@ pub enum Parcel {
     Notice(ConsumerId, Notice),
     /// Router to a router at another site.
     Relay(Box<Relay>),
+    /// Router to its own node's datagram service.
+    Cast(Box<Cast>),
     /// Router to front: part of a batch has to wait.
     Deferred(Deferred),
     /// Partition to source: this batch, and so those behind it, wait for disk space.
@@ -92,7 +94,7 @@ impl Parcel {
         match self {
             Self::Publish(_) | Self::Routed(_) | Self::Deliveries(_) | Self::Reply(..) | Self::Notice(..) => Lane::Data,
             Self::Settled(_) | Self::EpochFailed(..) | Self::FlowEnded(_) | Self::Command(_) => Lane::Insight,
-            Self::Relay(_) | Self::Leading { .. } | Self::Committed(_) => Lane::Data,
+            Self::Relay(_) | Self::Cast(_) | Self::Leading { .. } | Self::Committed(_) => Lane::Data,
             Self::Deferred(_) | Self::DiskFull(..) | Self::Unwanted(_) | Self::WhoLeads | Self::Inquiry(_) => {
                 Lane::Insight
             }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::record::Records;
-use crate::{Address, BatchSeq, CatalogIndex, Epoch, FlowId, PartitionId, QueueId, Timestamp, VhostId};
+use crate::{Address, BatchSeq, CatalogIndex, Epoch, FlowId, NodeId, PartitionId, QueueId, Timestamp, VhostId};
 
 /// What names a batch, and lets its receiver notice a gap or a duplicate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,6 +123,19 @@ pub struct Relay {
     /// The partition.
     pub to: Address,
     /// Its part.
+    pub routed: Routed,
+}
+
+/// The part of a batch that goes to other nodes' queues in one stream of datagrams.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cast {
+    /// Which of the topology's transports it takes.
+    pub way: u8,
+    /// Where to, unless that is a multicast group.
+    pub to: Option<NodeId>,
+    /// Another router may have sent it already. So it is not sent, and its receivers count it as missed.
+    pub is_doubtful: bool,
+    /// The part. Its share is returned once it has left.
     pub routed: Routed,
 }
 

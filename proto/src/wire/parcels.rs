@@ -71,6 +71,7 @@ structs! {
     Death { reason, queue, at, exchange, routing_key, only }
     Routed { stamp, vhost, share, dead_letters, spans, queues, positions }
     Relay { to, routed }
+    Cast { way, to, is_doubtful, routed }
     Deferred { flow, epoch, batch, share, partition, positions, queues }
     Unwanted { vhost, catalog, addresses }
     Envelope { head, runs, lane }
@@ -102,6 +103,7 @@ enums! {
         16: Transfer(envelope),
         17: Inquiry(bytes),
         18: DiskFull(flow, batch),
+        19: Cast(cast),
     }
     Lane {
         0: Data,
@@ -112,6 +114,7 @@ enums! {
         1: Router(shard),
         2: Partition(partition),
         3: Observer,
+        4: Cast,
     }
     DeathReason {
         0: Rejected,

@@ -38,6 +38,8 @@ pub(crate) enum Receiver {
     Partition(PartitionId),
     /// The front on a node and shard, for direct replies.
     Front(NodeId, u16),
+    /// A stream of datagrams: its way, and its node unless it goes to a group.
+    Cast(u8, Option<NodeId>),
 }
 
 /// One place that a message goes to.

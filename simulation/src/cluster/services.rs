@@ -38,7 +38,7 @@ pub(super) async fn run(node: &Rc<Node>, cluster: &Rc<Cluster>) {
         }
         if router {
             let (inbox, outbox) = switchboard.open(Service::Router, shard.index());
-            others.spawn_local(warren_router::run(shard.clone(), inbox, outbox, cursor.clone()));
+            others.spawn_local(warren_router::run(shard.clone(), inbox, outbox, cursor.clone(), Vec::new()));
         }
         if front {
             let ((inbox, outbox), config) = (switchboard.open(Service::Front, shard.index()), cluster.front.clone());

@@ -23,6 +23,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::{Reloaded, SecureStream};
+use crate::datagram::Secrets;
 
 /// The shortest secret. Anyone who connects learns the public key and can try guesses at leisure, so it must be long.
 const MIN_SECRET_BYTES: usize = 32;
@@ -56,9 +57,13 @@ pub struct ClusterKey(Arc<Reloaded<Configs>>);
 struct Configs {
     client: Arc<ClientConfig>,
     server: Arc<ServerConfig>,
+    datagrams: Arc<Secrets>,
 }
 
-fn derive(secret: &[u8]) -> Result<CertifiedKey, KeyError> {
+/// A key, and the secret that it comes from.
+struct Derived(CertifiedKey, Vec<u8>);
+
+fn derive(secret: &[u8]) -> Result<Derived, KeyError> {
     if secret.len() < MIN_SECRET_BYTES {
         return Err(KeyError::TooShort(secret.len()));
     }
@@ -68,20 +73,21 @@ fn derive(secret: &[u8]) -> Result<CertifiedKey, KeyError> {
     let pair = Ed25519KeyPair::from_seed_unchecked(&seed).map_err(aws_lc_rs::error::Unspecified::from)?;
     let signer = sign::any_eddsa_type(&pair.to_pkcs8v1()?.as_ref().into())?;
     let public = CertificateDer::from(signer.public_key().ok_or(aws_lc_rs::error::Unspecified)?.to_vec());
-    Ok(CertifiedKey::new(vec![public], signer))
+    Ok(Derived(CertifiedKey::new(vec![public], signer), secret.into()))
 }
 
 /// White space around the secret does not count, so an editor's last newline is harmless.
-fn derive_from_file(path: &Path) -> Result<CertifiedKey, String> {
+fn derive_from_file(path: &Path) -> Result<Derived, String> {
     let secret = fs::read(path).map_err(|error| format!("cannot read the secret file {}: {error}", path.display()))?;
     derive(secret.trim_ascii()).map_err(|error| format!("{}: {error}", path.display()))
 }
 
 impl Configs {
-    fn new(key: CertifiedKey, also: Option<CertifiedKey>) -> Result<Self, KeyError> {
+    fn new(Derived(key, secret): Derived, also: Option<Derived>) -> Result<Self, KeyError> {
+        let datagrams = Arc::new(Secrets::new([&secret[..]].into_iter().chain(also.as_ref().map(|also| &also.1[..]))));
         let cipher_suites = vec![cipher_suite::TLS13_AES_128_GCM_SHA256];
         let provider = Arc::new(CryptoProvider { cipher_suites, ..default_provider() });
-        let accepted = key.cert.iter().cloned().chain(also.into_iter().flat_map(|also| also.cert)).collect();
+        let accepted = key.cert.iter().cloned().chain(also.into_iter().flat_map(|also| also.0.cert)).collect();
         let pin = Arc::new(Pin { accepted, algorithms: provider.signature_verification_algorithms });
         let key = Arc::new(key);
 
@@ -96,7 +102,7 @@ impl Configs {
             .with_client_cert_verifier(pin)
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(key)));
         server.send_tls13_tickets = 0;
-        Ok(Self { client: Arc::new(client), server: Arc::new(server) })
+        Ok(Self { client: Arc::new(client), server: Arc::new(server), datagrams })
     }
 }
 
@@ -115,6 +121,10 @@ impl ClusterKey {
             Configs::new(own, also).map_err(|error| error.to_string())
         });
         Ok(Self(Arc::new(reloaded?)))
+    }
+
+    pub(crate) fn datagram_secrets(&self) -> Arc<Secrets> {
+        self.0.current().datagrams.clone()
     }
 
     /// Connects to `HOST:PORT`, looking the host up afresh. A peer with another secret gives `PermissionDenied`.

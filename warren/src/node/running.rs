@@ -165,7 +165,7 @@ impl Wiring {
     fn start_router(self, tasks: &mut Tasks, index: u16) {
         tasks.spawn("router", index, Phase::Stopping, move |shard| {
             let (inbox, outbox) = self.switchboard.open(Service::Router, index);
-            warren_router::run(shard, inbox, outbox, self.cursor).map(Ok::<_, Infallible>)
+            warren_router::run(shard, inbox, outbox, self.cursor, Vec::new()).map(Ok::<_, Infallible>)
         });
     }
 
