@@ -34,7 +34,7 @@ pub use edit::{Edit, Limited, NewPassword};
 pub use feed::{Cursor, Feed};
 pub use import::{CheckedImport, Fault, Import, ImportError, ImportStep};
 pub use limits::{Limit, Limits};
-pub use order::{Order, Report, Survey};
+pub use order::{OperatorError, Order, Report, Survey};
 pub use password::{HashAlgorithm, PasswordHash};
 pub use pattern::{MAX_PATTERN_BYTES, Pattern};
 pub use permission::{Access, Permission, TopicPermission};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use warren_proto::{NodeId, PartitionId, QueueId};
 
-use crate::{Candidates, Definitions, Partition};
+use crate::{Candidates, Definitions, Partition, Queue};
 
 /// An operator's command. The catalog records it, and the cluster carries it out whether or not anyone watches.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +33,38 @@ pub enum Order {
     Rebalance,
     /// Starts no more moves for a rebalance.
     StopRebalancing,
+}
+
+impl Order {
+    /// Moves a queue within its placement `rule`: to the nodes `to`, or with none wherever there is room.
+    ///
+    /// So that no replica is dropped by accident, `to` must have a node for each. If not, this gives how many that is.
+    pub fn to_move(
+        definitions: &Definitions,
+        queue: &Queue,
+        rule: Candidates,
+        to: &[NodeId],
+        replicas: Option<u8>,
+    ) -> Result<Self, u8> {
+        let partition = definitions.partition(queue.moving.map_or(queue.partition, |moving| moving.to));
+        let wanted = replicas.unwrap_or(partition.map_or(1, |partition| partition.candidates.replicas.max(1)));
+        if !to.is_empty() && to.len() != usize::from(wanted) {
+            return Err(wanted);
+        }
+        let candidates = Candidates { replicas: replicas.unwrap_or(rule.replicas), ..rule };
+        Ok(Self::Move { queue: queue.id, candidates, to: to.into() })
+    }
+}
+
+/// Why an operator's call failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum OperatorError {
+    /// The catalog will not do it.
+    #[error("{0}")]
+    Refused(String),
+    /// No leader has given a sound answer. An order may have been recorded even so.
+    #[error("{0}")]
+    Unreachable(String),
 }
 
 /// A figure that a service has for operators. It reaches the leader with the next renewal, and is never logged.

@@ -14,7 +14,7 @@ use crate::codec::pb::catalog_client::CatalogClient;
 use crate::codec::pb::survey::Reported;
 use crate::codec::{Codec, from_records, nodes, numbers, optional, pb, to_records};
 use crate::grpc::{Dialer, MAX_MESSAGE_BYTES};
-use crate::{Command, Definitions, Node, Order, Survey, Update, Voter};
+use crate::{Command, Definitions, Node, OperatorError, Order, Survey, Update, Voter};
 
 /// How long a call looks for the leader before it fails, which is enough for a few elections.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -24,6 +24,7 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// Gives orders to a running cluster, and looks at it. Knowing its secret is the authority.
+#[derive(Clone)]
 pub struct Operator {
     voters: Vec<Voter>,
     key: ClusterKey,
@@ -40,21 +41,21 @@ impl Operator {
     }
 
     /// The cluster as it is, with the queues that are moving.
-    pub async fn survey(&mut self) -> Result<Survey, String> {
+    pub async fn survey(&mut self) -> Result<Survey, OperatorError> {
         self.call(None, false).await
     }
 
     /// The cluster as it is, with every queue.
-    pub async fn survey_queues(&mut self) -> Result<Survey, String> {
+    pub async fn survey_queues(&mut self) -> Result<Survey, OperatorError> {
         self.call(None, true).await
     }
 
     /// Has an order recorded, and shows the cluster after that.
-    pub async fn order(&mut self, order: &Order) -> Result<Survey, String> {
+    pub async fn order(&mut self, order: &Order) -> Result<Survey, OperatorError> {
         self.call(Some(order.to_record()), false).await
     }
 
-    async fn call(&mut self, order: Option<pb::Order>, all_queues: bool) -> Result<Survey, String> {
+    async fn call(&mut self, order: Option<pb::Order>, all_queues: bool) -> Result<Survey, OperatorError> {
         let call = pb::Call { version: VERSION, cluster: self.cluster.clone(), order, all_queues };
         let (deadline, mut troubles) = (Instant::now() + PATIENCE, BTreeMap::new());
         while Instant::now() < deadline {
@@ -65,9 +66,9 @@ impl Operator {
             let mut next = (self.asked + 1) % self.voters.len();
             let trouble = match answer.map(|answer| answer.map(|answer| answer.into_inner().kind)) {
                 Ok(Ok(Some(Kind::Survey(survey)))) => {
-                    return read(survey).ok_or("the catalog's answer is damaged".into());
+                    return read(survey).ok_or(OperatorError::Unreachable("the catalog's answer is damaged".into()));
                 }
-                Ok(Ok(Some(Kind::Refused(why)))) => return Err(why),
+                Ok(Ok(Some(Kind::Refused(why)))) => return Err(OperatorError::Refused(why)),
                 Ok(Ok(Some(Kind::Redirect(pb::Voter { name, address })))) => {
                     next = self.voters.iter().position(|voter| voter.name == name).unwrap_or(self.voters.len());
                     self.voters.extend((next == self.voters.len()).then(|| Voter { name: name.clone(), address }));
@@ -81,7 +82,8 @@ impl Operator {
             (self.asked, self.client) = (next, None);
             sleep(RETRY_PAUSE).await;
         }
-        Err(format!("cannot reach the catalog's leader ({})", troubles.into_values().collect::<Vec<_>>().join("; ")))
+        let troubles = troubles.into_values().collect::<Vec<_>>().join("; ");
+        Err(OperatorError::Unreachable(format!("cannot reach the catalog's leader ({troubles})")))
     }
 }
 

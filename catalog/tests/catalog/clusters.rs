@@ -96,7 +96,7 @@ async fn voters_join_and_leave_without_any_other_node_restarting() {
     }
     created(front.submit(queue("q")).await);
     let last = cluster.operator().order(&Order::Remove(NodeId::of("voter-2"))).await;
-    assert_eq!(last.unwrap_err(), "too few of the catalog's voters would be up without it");
+    assert_eq!(last.unwrap_err().to_string(), "too few of the catalog's voters would be up without it");
     assert!(in_time(cluster.voter(0).catalog.failed()).await.contains("has been removed from the cluster"));
 }
 

@@ -218,7 +218,7 @@ async fn a_node_of_another_cluster_is_told_so() {
     let stray = TestNode::start(Config { cluster: Some("west".into()), ..cluster.config("front", FRONT) });
     let why = in_time(stray.catalog.failed()).await;
     assert_eq!(why, "the running cluster has the name \"east\", and this topology gives it the name \"west\"");
-    assert!(cluster.operator().survey().await.unwrap_err().ends_with("gives it no name"));
+    assert!(cluster.operator().survey().await.unwrap_err().to_string().ends_with("gives it no name"));
 }
 
 #[tokio::test]

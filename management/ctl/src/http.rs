@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url, redirect};
 use serde::de::DeserializeOwned;
@@ -70,11 +70,18 @@ impl Api {
         if status.is_success() {
             return Ok(response);
         }
+        let path = response.url().path().to_owned();
         let body: Value = response.json().await.unwrap_or_default();
         let reason = body["reason"].as_str().map_or_else(|| status.to_string(), String::from);
         Err(match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 Exit::Denied.because(format_args!("access is denied to {:?}: {reason}", self.credentials.user))
+            }
+            // The API seldom says what it is that it has not found.
+            StatusCode::NOT_FOUND if !reason.starts_with("no ") => {
+                let parts = path.split('/').skip_while(|part| *part != "api").skip(1);
+                let parts = Vec::from_iter(parts.map(|part| percent_decode_str(part).decode_utf8_lossy()));
+                Exit::NotFound.because(format_args!("not found: {}", parts.join(" ")))
             }
             StatusCode::NOT_FOUND => Exit::NotFound.because(reason),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Exit::Degraded.because(reason),

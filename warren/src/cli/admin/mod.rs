@@ -47,11 +47,11 @@ pub(super) struct Admin {
 
 impl Admin {
     async fn survey(&mut self) -> Result<Survey, Error> {
-        self.operator.survey().await.map_err(Error)
+        self.operator.survey().await.map_err(|error| Error(error.to_string()))
     }
 
     async fn survey_queues(&mut self) -> Result<Survey, Error> {
-        self.operator.survey_queues().await.map_err(Error)
+        self.operator.survey_queues().await.map_err(|error| Error(error.to_string()))
     }
 
     async fn order(&mut self, order: Order, doing: &str) -> Result<Survey, Error> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use warren_catalog::{Candidates, MAX_MOVES, Order, Partition, Queue, Survey};
+use warren_catalog::{MAX_MOVES, Order, Partition, Queue, Survey};
 use warren_proto::{NodeId, PartitionId, QueueId};
 
 use super::{Admin, Progress, counted, find_node, names, queue_name};
@@ -87,17 +87,11 @@ impl Move {
     }
 
     fn order_for(&self, queue: &Queue, to: &[NodeId], survey: &Survey, admin: &Admin) -> Result<Order, Error> {
-        let partition = survey.definitions.partition(queue.moving.map_or(queue.partition, |moving| moving.to));
-        let replicas = self.replicas.unwrap_or(partition.map_or(1, |partition| partition.candidates.replicas.max(1)));
-        if !to.is_empty() && to.len() != usize::from(replicas) {
+        let rule = admin.topology.placement.candidates(self.vhost.as_bytes(), &queue.name).clone();
+        Order::to_move(&survey.definitions, queue, rule, to, self.replicas).map_err(|replicas| {
             let (queue, wanted) = (queue_name(&survey.definitions, queue), counted(replicas.into(), "replica"));
-            return Err(Error(format!(
-                "{queue} is to have {wanted}: give --to as many nodes, or change that with --replicas"
-            )));
-        }
-        let rule = admin.topology.placement.candidates(self.vhost.as_bytes(), &queue.name);
-        let candidates = Candidates { replicas: self.replicas.unwrap_or(rule.replicas), ..rule.clone() };
-        Ok(Order::Move { queue: queue.id, candidates, to: to.into() })
+            Error(format!("{queue} is to have {wanted}: give --to as many nodes, or change that with --replicas"))
+        })
     }
 }
 
