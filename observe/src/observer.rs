@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use foldhash::HashMap;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior};
-use warren_catalog::{ExchangeId, Node, Roles};
+use warren_catalog::{Definitions, ExchangeId, Node, Roles};
 use warren_proto::{NodeId, QueueId};
 use warren_runtime::now;
 
@@ -100,6 +100,12 @@ impl Observer {
     pub fn members(&self) -> Vec<Arc<Node>> {
         let known = self.known();
         known.nodes.with(|_| true).into_iter().filter_map(|id| known.nodes.get(id).cloned()).collect()
+    }
+
+    /// Reads this node's copy of the definitions, which has no queues or bindings, and of the table of queues.
+    pub fn look_up<T>(&self, read: impl FnOnce(&Definitions, &QueueTable) -> T) -> T {
+        let known = self.known();
+        read(&known.directory, &known.queues)
     }
 
     /// Every node, with the bottleneck among them.
@@ -249,14 +255,19 @@ impl Observer {
 
     /// The counts and rates of every exchange that has been published to. A silent router counts as last heard.
     pub async fn exchanges(&self) -> Gathered<HashMap<ExchangeId, (Routings, Routings<f64>)>> {
-        let Gathered { found, silent } =
-            self.gather(self.ask(self.nodes_with(|roles| roles.router), Question::Exchanges).await);
+        let Gathered { found, silent } = self.exchanges_of(self.nodes_with(|roles| roles.router)).await;
+        Gathered { found: self.known().note_routings(found.into_iter(), now()), silent }
+    }
+
+    /// What each of these routers has counted, by the number of each exchange's id.
+    pub async fn exchanges_of(&self, routers: Vec<NodeId>) -> Gathered<HashMap<NodeId, Vec<(u64, Routings)>>> {
+        let Gathered { found, silent } = self.gather(self.ask(routers, Question::Exchanges).await);
         let mut by_router = HashMap::<_, Vec<_>>::default();
         for (node, finding) in found {
             let Finding::Exchanges(exchanges) = finding else { continue };
             by_router.entry(node).or_default().extend(exchanges);
         }
-        Gathered { found: self.known().note_routings(by_router.into_iter(), now()), silent }
+        Gathered { found: by_router, silent }
     }
 
     /// The cluster over the last [`HISTORY`], oldest first. It is empty on a node that does not sample.

@@ -43,7 +43,7 @@ impl ObserverThread {
     pub fn start(config: Config) -> io::Result<Self> {
         let Config { name, roles, shard, switchboard, cursor, data, is_asked } = config;
         let own = Node { id: shard.node(), name, roles, session: shard.session(), live: true, ..Node::default() };
-        let known = Known::new(own, cursor, is_asked && (roles.front || roles.queue));
+        let known = Known::new(own, cursor, is_asked);
         let ((calls, called), (announce, listeners)) = (mpsc::channel(MAX_QUESTIONS), watch::channel(Vec::new()));
         let observer = Observer::new(shard.node(), known, calls, announce);
         let local = Local { shard, switchboard, roles, data, machine: Machine::this(), started_at: now(), listeners };

@@ -20,6 +20,7 @@ mod framing;
 mod load_generator;
 mod logins;
 mod membership;
+mod monitoring;
 mod moves;
 mod operations;
 mod outages;

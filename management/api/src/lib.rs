@@ -9,6 +9,7 @@
 //! | `ops` | The operations, which enforce access, and the views that they give |
 //! | `list` | Searching, sorting and paging |
 //! | `http` | The server, and thin handlers over the operations |
+//! | `metrics` | Prometheus metrics, liveness and readiness, which nodes of every role serve |
 
 mod api;
 mod caller;
@@ -17,6 +18,7 @@ mod http;
 pub mod json;
 mod list;
 mod loose;
+mod metrics;
 mod ops;
 mod view;
 
@@ -25,5 +27,6 @@ pub use caller::{Caller, Tag};
 pub use error::{Error, Result};
 pub use http::{Listener, Upload, is_cross_site, router, serve};
 pub use list::{DEFAULT_PAGE_SIZE, ListQuery, Listing, MAX_PAGE_SIZE, Paging};
+pub use metrics::Monitor;
 pub use ops::*;
 pub use view::View;

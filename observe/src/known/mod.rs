@@ -8,7 +8,7 @@ mod queues;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use warren_catalog::{Change, Cursor, ExchangeId, Update};
+use warren_catalog::{Change, Cursor, Definitions, ExchangeId, Update};
 use warren_proto::{FlowId, NodeId, Timestamp};
 
 pub use self::history::{HISTORY, MAX_QUEUE_HISTORIES, QueueSample, SAMPLE_INTERVAL, Sample};
@@ -23,7 +23,10 @@ pub(crate) struct Known {
     pub(crate) nodes: NodeTable,
     pub(crate) queues: QueueTable,
     pub(crate) history: History,
+    /// All but queues and bindings, of which there may be very many.
+    pub(crate) directory: Definitions,
     /// Without this, it follows only the catalog's nodes.
+    is_asked: bool,
     follows_queues: bool,
     routings: BTreeMap<NodeId, Vec<(u64, Routings)>>,
     exchanges: Paces<ExchangeId, Routings>,
@@ -32,10 +35,23 @@ pub(crate) struct Known {
 }
 
 impl Known {
-    pub(crate) fn new(own: warren_catalog::Node, cursor: Cursor, follows_queues: bool) -> Self {
-        let (queues, history, routings, exchanges, connections, channels) = Default::default();
+    pub(crate) fn new(own: warren_catalog::Node, cursor: Cursor, is_asked: bool) -> Self {
+        let (queues, history, directory, routings, exchanges, connections, channels) = Default::default();
+        let follows_queues = is_asked && (own.roles.front || own.roles.queue);
         let nodes = NodeTable::new(own);
-        Self { cursor, nodes, queues, history, follows_queues, routings, exchanges, connections, channels }
+        Self {
+            cursor,
+            nodes,
+            queues,
+            history,
+            directory,
+            is_asked,
+            follows_queues,
+            routings,
+            exchanges,
+            connections,
+            channels,
+        }
     }
 
     pub(crate) fn catch_up(&mut self) {
@@ -46,6 +62,15 @@ impl Known {
 
     fn apply(&mut self, update: &Update) {
         self.nodes.apply(update);
+        if self.is_asked {
+            let is_of_queue = |it: &Change| {
+                matches!(it, Change::QueueAdded(_) | Change::QueueChanged { .. } | Change::QueueRemoved(_))
+            };
+            let is_kept =
+                |it: &&Change| !is_of_queue(it) && !matches!(it, Change::BindingAdded(_) | Change::BindingRemoved(_));
+            let changes = update.changes.iter().filter(is_kept).cloned().collect();
+            self.directory.apply(&Update { index: update.index, changes, snapshot: update.snapshot.clone() });
+        }
         if self.follows_queues {
             self.queues.apply(update);
         }

@@ -67,6 +67,8 @@ struct Source {
     heard_at: Option<Timestamp>,
     is_silent: bool,
     edition: Option<Edition>,
+    /// The partition was there before this node followed the catalog, so its queues have a past.
+    is_from_snapshot: bool,
     /// Queues that came here after `edition`, as far as this node knew. Their reports may have been passed over.
     newcomers: HashSet<QueueId>,
 }
@@ -173,7 +175,9 @@ impl QueueTable {
         for change in &update.changes {
             match change {
                 Change::PartitionSet(partition) => {
-                    self.sources.entry(partition.id).or_default().partition = partition.clone()
+                    let source = self.sources.entry(partition.id).or_default();
+                    source.partition = partition.clone();
+                    source.is_from_snapshot |= update.snapshot.is_some();
                 }
                 Change::QueueAdded(queue) | Change::QueueChanged { after: queue, .. } => {
                     self.place(queue);
@@ -260,7 +264,7 @@ impl QueueTable {
             let Some(source) = self.sources.get_mut(&partition) else { continue };
             if servers.get(&partition) == Some(&(term, node)) {
                 // What a queue did before its server was first heard is not a rate.
-                let is_first = source.edition.is_none() && self.periods[0].began == Timestamp(0);
+                let is_first = source.edition.is_none() && source.is_from_snapshot;
                 queues.into_iter().for_each(|report| self.take(partition, report, survey.number, is_first));
                 let source = self.sources.entry(partition).or_default();
                 source.edition = edition.or(source.edition);

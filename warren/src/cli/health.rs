@@ -17,6 +17,9 @@ use crate::{HostPort, Topology};
 /// How long a node may take to answer, which is less than a container's health check allows. Then it is unhealthy.
 const PATIENCE: Duration = Duration::from_secs(4);
 
+/// Far more than a readiness check says. The rest is not read.
+const MAX_REPLY_BYTES: u64 = 4096;
+
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The node of the topology to ask; it must run on this machine
@@ -41,6 +44,9 @@ pub(super) fn run(Args { name, topology, amqp, proxy_protocol }: Args) -> Result
             let address = reachable(&member.bind);
             promptly(cluster.key.connect(&address)).await.context(format_args!("no node answers at {address}"))?;
         }
+        if let Some(http) = node.http.as_ref().filter(|http| http.port != 0) {
+            is_ready(http, node.security.http_proxy_protocol == Some(true)).await?;
+        }
         match &node.amqp {
             Some(amqp) if amqp.port != 0 => greets_clients(amqp, node.security.expects_proxy()).await,
             _ => Ok(()),
@@ -51,10 +57,7 @@ pub(super) fn run(Args { name, topology, amqp, proxy_protocol }: Args) -> Result
 async fn greets_clients(amqp: &HostPort, expects_proxy: bool) -> Result<(), Error> {
     let address = reachable(amqp);
     let greet = async {
-        let mut socket = TcpStream::connect(&address).await?;
-        if expects_proxy {
-            socket.write_all(b"PROXY UNKNOWN\r\n").await?;
-        }
+        let mut socket = connect(&address, expects_proxy).await?;
         socket.write_all(&PROTOCOL_HEADER).await?;
         let mut start = [0; 11];
         socket.read_exact(&mut start).await?;
@@ -63,6 +66,31 @@ async fn greets_clients(amqp: &HostPort, expects_proxy: bool) -> Result<(), Erro
         if is_start { Ok(()) } else { Err(io::Error::other("it does not speak AMQP 0-9-1")) }
     };
     promptly(greet).await.context(format_args!("no broker answers at {address}"))
+}
+
+/// Asks the node's own readiness check, which knows more than its ports show.
+async fn is_ready(http: &HostPort, expects_proxy: bool) -> Result<(), Error> {
+    let address = reachable(http);
+    let ask = async {
+        let (mut socket, mut reply) = (connect(&address, expects_proxy).await?, String::new());
+        socket.write_all(b"GET /health/ready HTTP/1.0\r\n\r\n").await?;
+        socket.take(MAX_REPLY_BYTES).read_to_string(&mut reply).await.map(|_| reply)
+    };
+    let reply = promptly(ask).await.context(format_args!("no node answers at http://{address}"))?;
+    let (status, body) = (reply.split(' ').nth(1), reply.split_once("\r\n\r\n").unwrap_or_default().1);
+    if status == Some("200") {
+        Ok(())
+    } else {
+        Err(Error(format!("the node is not ready: {}", body.replace(char::is_control, " "))))
+    }
+}
+
+async fn connect(address: &str, expects_proxy: bool) -> io::Result<TcpStream> {
+    let mut socket = TcpStream::connect(address).await?;
+    if expects_proxy {
+        socket.write_all(b"PROXY UNKNOWN\r\n").await?;
+    }
+    Ok(socket)
 }
 
 async fn promptly<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {

@@ -1,9 +1,7 @@
 //! A node's HTTP ports, and what is served on them.
 
-use axum::Router;
 use warren_access::{Reception, Tls};
-use warren_management::{Api, Listener};
-use warren_observe::Observer;
+use warren_management::{Api, Listener, Monitor};
 use warren_runtime::Thread;
 
 use super::Node;
@@ -35,7 +33,7 @@ impl HttpPorts {
     }
 
     /// Serves on a thread of its own, if there is any port. Only a front has an API.
-    pub(super) fn open(self, observer: &Observer, api: Option<Api>) -> Result<Option<Thread>, Error> {
+    pub(super) fn open(self, monitor: Monitor, api: Option<Api>) -> Result<Option<Thread>, Error> {
         if self.is_empty() {
             return Ok(None);
         }
@@ -45,10 +43,10 @@ impl HttpPorts {
             let address = socket.local_addr().context("cannot tell the HTTP port's address")?;
             let served = if api.is_some() { "the console, the API and metrics" } else { "metrics and health" };
             tracing::info!("serving {served} at {scheme}://{address}");
-            observer.add_listener(scheme, address);
+            monitor.observer.add_listener(scheme, address);
             listeners.push(Listener { socket, reception });
         }
-        let mut routes = Router::new();
+        let mut routes = monitor.router();
         if let Some(api) = &api {
             routes = routes.merge(warren_management::router(api.clone()));
         }

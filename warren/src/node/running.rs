@@ -5,8 +5,9 @@ use std::net::{SocketAddr, TcpListener};
 
 use futures_util::FutureExt;
 use tokio::sync::watch;
+use warren_access::Logins;
 use warren_catalog::{Catalog, Client, Cursor, Profile, Roles, Voter};
-use warren_management::Api;
+use warren_management::{Api, Monitor};
 use warren_observe::ObserverThread;
 use warren_proto::NodeId;
 use warren_runtime::{Phase, Shard, Shards, Thread};
@@ -87,7 +88,13 @@ impl Running {
                 tls: http.tls().or_else(|| entrance.as_ref()?.secure.as_ref()?.tls()),
             })
         });
-        let _http = http.open(observer.observer(), api)?;
+        let monitor = Monitor {
+            observer: observer.observer().clone(),
+            logins: entrance.as_ref().map_or_else(|| Logins::new(shard.clone()), |entrance| entrance.acceptor.logins()),
+            catalog: wiring.client.clone(),
+            shutdown: shard.shutdown().clone(),
+        };
+        let _http = http.open(monitor, api)?;
         if let Some((cluster, listener)) = cluster.zip(link_listener) {
             let (directory, cursor) = (Peers::new(&node.name, &cluster), wiring.cursor);
             let (list, peers) = watch::channel(directory.list());

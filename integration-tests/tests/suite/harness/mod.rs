@@ -5,6 +5,7 @@ mod certificates;
 mod client;
 mod cluster;
 mod http;
+mod metrics;
 mod process;
 mod raw;
 mod shape;

@@ -30,14 +30,28 @@ impl FromRequestParts<Api> for Call {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self> {
+        let Credentials { name, password, origin } = Credentials::of(parts)?;
+        Ok(Self(api.clone(), api.login(&name, &password, origin).await?))
+    }
+}
+
+/// Who a request says that it is from.
+pub(crate) struct Credentials<'a> {
+    pub(crate) name: Vec<u8>,
+    pub(crate) password: Vec<u8>,
+    pub(crate) origin: &'a Origin,
+}
+
+impl<'a> Credentials<'a> {
+    pub(crate) fn of(parts: &'a Parts) -> Result<Self> {
         if is_cross_site(&parts.headers) {
             return Err(Error::new(StatusCode::FORBIDDEN, "forbidden", "another site's page may not call this API"));
         }
         let (credentials, origin) =
             credentials(&parts.headers).zip(parts.extensions.get::<Origin>()).ok_or_else(Error::not_authenticated)?;
-        let mut halves = credentials.splitn(2, |&byte| byte == b':');
+        let mut halves = credentials.splitn(2, |&byte| byte == b':').map(<[u8]>::to_vec);
         let (name, password) = halves.next().zip(halves.next()).ok_or_else(Error::not_authenticated)?;
-        Ok(Self(api.clone(), api.login(name, password, origin).await?))
+        Ok(Self { name, password, origin })
     }
 }
 

@@ -6,7 +6,7 @@ mod reply;
 mod routes;
 mod server;
 
-pub(crate) use extract::{Body, Call};
+pub(crate) use extract::{Body, Call, Credentials};
 pub use extract::{Upload, is_cross_site};
 pub(crate) use reply::{Shape, done};
 pub(crate) use routes::Routes;

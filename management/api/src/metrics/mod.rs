@@ -86,7 +86,8 @@ impl Monitor {
 
     async fn scene(&self) -> Result<Arc<Scene>> {
         let (own, report) = self.read().await?;
-        let cluster_name = self.observer.look_up(|definitions, _| definitions.cluster_name().to_string());
+        let cluster_name =
+            self.observer.look_up(|definitions, _| definitions.cluster_name().unwrap_or("warren").to_owned());
         let (members, is_ready) = (self.observer.members(), self.obstacle(&report).is_none());
         Ok(Arc::new(Scene { own, report, members, cluster_name, is_ready }))
     }
