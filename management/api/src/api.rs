@@ -7,11 +7,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use warren_access::{Attempt, Dialer, Logins, Origin, Session, Tls};
 use warren_amqp::protocol::AMQPClass;
-use warren_catalog::{Client, Cursor, Edit, Setting, SettingKey};
+use warren_catalog::{Client, Cursor, Edit, Operator, Setting, SettingKey};
 use warren_observe::Observer;
 
 use crate::view::Mirror;
-use crate::{Caller, Error, Result, View};
+use crate::{Caller, Error, Importer, Result, View};
 
 /// Requests that may hold a large body at once. Another waits its turn, for as long as a body may take.
 const MAX_LARGE_UPLOADS: usize = 2;
@@ -38,6 +38,10 @@ pub struct Config {
     pub dialer: Dialer,
     /// The node's certificate.
     pub tls: Option<Tls>,
+    /// Imports definitions.
+    pub importer: Importer,
+    /// Gives orders to the cluster, if the node is in one.
+    pub operator: Option<Operator>,
 }
 
 /// The operations on a cluster. Each takes its [`Caller`], and refuses what that user may not do. Cheap to clone.
@@ -50,6 +54,8 @@ pub(crate) struct Shared {
     pub(crate) catalog: Client,
     pub(crate) logins: Logins,
     pub(crate) tls: Option<Tls>,
+    pub(crate) importer: Importer,
+    pub(crate) operator: Option<Operator>,
     observer: Observer,
     dialer: Dialer,
     mirror: Mirror,
@@ -74,10 +80,25 @@ impl Put {
 
 impl Api {
     /// The API of a front. [`Self::follow_catalog`] must run beside it.
-    pub fn new(Config { node, cluster, catalog, cursor, observer, logins, dialer, tls }: Config) -> Self {
+    pub fn new(
+        Config { node, cluster, catalog, cursor, observer, logins, dialer, tls, importer, operator }: Config,
+    ) -> Self {
         let [uploads, long_lists] = [MAX_LARGE_UPLOADS, MAX_LONG_LISTS].map(Semaphore::new).map(Arc::new);
         let mirror = Mirror::new(cursor);
-        Self(Arc::new(Shared { node, cluster, catalog, logins, tls, observer, dialer, mirror, uploads, long_lists }))
+        Self(Arc::new(Shared {
+            node,
+            cluster,
+            catalog,
+            logins,
+            tls,
+            importer,
+            operator,
+            observer,
+            dialer,
+            mirror,
+            uploads,
+            long_lists,
+        }))
     }
 
     /// Keeps up with the catalog for as long as it is polled.

@@ -76,6 +76,12 @@ impl Error {
     }
 }
 
+impl From<crate::json::Misfit> for Error {
+    fn from(misfit: crate::json::Misfit) -> Self {
+        Self::bad_request(misfit)
+    }
+}
+
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         Self::of_reply(refusal.code, &refusal.text)

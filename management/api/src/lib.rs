@@ -8,14 +8,17 @@
 //! | `api`, `view`, `caller` | What operations share: the handles, the definitions, and who is asking |
 //! | `ops` | The operations, which enforce access, and the views that they give |
 //! | `list` | Searching, sorting and paging |
+//! | `definitions` | Export and import, also at start-up |
+//! | `cluster` | Warren's own: topology, stages, moves, drains, and the way of a message |
 //! | `http` | The server, and thin handlers over the operations |
 //! | `metrics` | Prometheus metrics, liveness and readiness, which nodes of every role serve |
 
 mod api;
 mod caller;
+mod cluster;
+mod definitions;
 mod error;
 mod http;
-pub mod json;
 mod list;
 mod loose;
 mod metrics;
@@ -24,9 +27,12 @@ mod view;
 
 pub use api::{Api, Config, Put};
 pub use caller::{Caller, Tag};
+pub use cluster::{MoveView, NodePlace, PartitionPlace, Topology};
+pub use definitions::{DefinitionFiles, Imported, Importer, MAX_DEFINITIONS_BYTES, Placement};
 pub use error::{Error, Result};
 pub use http::{Listener, Upload, is_cross_site, router, serve};
 pub use list::{DEFAULT_PAGE_SIZE, ListQuery, Listing, MAX_PAGE_SIZE, Paging};
 pub use metrics::Monitor;
 pub use ops::*;
 pub use view::View;
+pub use warren_show::json;

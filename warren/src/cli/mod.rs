@@ -15,7 +15,7 @@ mod topology;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::{Context, Error};
 
@@ -38,9 +38,11 @@ enum Command {
     /// Work with all the nodes of a topology
     #[command(subcommand)]
     Cluster(cluster::Command),
-    /// Move queues between nodes
+    /// List, create, purge, delete and move queues
     #[command(subcommand)]
     Queue(queue::Command),
+    #[command(flatten)]
+    Daily(warren_ctl::Command),
     /// Write, check or convert a topology file
     #[command(subcommand)]
     Topology(topology::Command),
@@ -64,7 +66,9 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Node(args) => node::run(args),
         Command::Cluster(command) => cluster::run(command, log),
-        Command::Queue(command) => queue::run(command),
+        Command::Queue(queue::Command::Daily(command)) => return command.run(),
+        Command::Queue(queue::Command::Move(args)) => queue::run_move(args),
+        Command::Daily(command) => return command.run(Arguments::command),
         Command::Topology(command) => topology::run(command),
         Command::Health(args) => health::run(args),
         Command::Provision(args) => provision::run(args),

@@ -24,17 +24,29 @@ pub(super) struct Args {
     /// Where definitions and messages are kept
     #[arg(long, value_name = "DIR", default_value = "warren-data")]
     data: PathBuf,
+    /// A file of definitions in RabbitMQ's format, or a folder of them, to import before clients are let in
+    #[arg(long, env = "WARREN_DEFINITIONS", value_name = "PATH")]
+    definitions: Option<PathBuf>,
     #[command(flatten)]
     security: Security,
     #[command(flatten)]
     tuning: Tuning,
 }
 
-pub(super) fn run(Args { amqp, http, data, security, tuning }: Args) -> Result<(), Error> {
+pub(super) fn run(Args { amqp, http, data, definitions, security, tuning }: Args) -> Result<(), Error> {
     let http = http.unwrap_or_else(|| http_beside(&amqp));
     let (amqp, http, data) = (Some(amqp), Some(http), Some(data));
-    let node =
-        Node { name: NAME.into(), roles: Role::ALL.into(), amqp, http, data, first_user: None, security, tuning };
+    let node = Node {
+        name: NAME.into(),
+        roles: Role::ALL.into(),
+        amqp,
+        http,
+        data,
+        definitions,
+        first_user: None,
+        security,
+        tuning,
+    };
     process::run_node(node, None, false)
 }
 

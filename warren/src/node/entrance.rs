@@ -6,6 +6,7 @@ use tokio::sync::watch;
 use warren_access::{Reception, Tls};
 use warren_catalog::{Client, Cursor, Definitions};
 use warren_front::Acceptor;
+use warren_management::{DefinitionFiles, Importer};
 use warren_observe::Observer;
 use warren_proto::NodeId;
 use warren_runtime::Phase;
@@ -29,11 +30,20 @@ pub(super) struct Entrance {
     pub(super) own: NodeId,
     /// The only routers that it may use, if there are any.
     pub(super) routers: Vec<NodeId>,
+    /// What is to be imported first, and a place at the start of the feed.
+    pub(super) definitions: Option<(DefinitionFiles, Importer, Cursor)>,
 }
 
 impl Entrance {
+    /// Waits until it can serve, and has imported its definitions.
+    pub(super) async fn prepare(&mut self, catalog: Client) -> Result<(), Error> {
+        self.can_serve(catalog).await;
+        let Some((files, importer, cursor)) = self.definitions.take() else { return Ok(()) };
+        files.import(&importer, cursor).await.context("the definitions are refused")
+    }
+
     /// Waits for the node's lease, and for a router and a queue node that are linked and that the catalog knows to be up.
-    pub(super) async fn can_serve(&mut self, catalog: Client) {
+    async fn can_serve(&mut self, catalog: Client) {
         let mut definitions = Definitions::default();
         loop {
             catalog.lease().held().await;

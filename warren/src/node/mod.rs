@@ -36,6 +36,8 @@ pub struct Node {
     pub http: Option<HostPort>,
     /// Where its queues and catalog keep their files.
     pub data: Option<PathBuf>,
+    /// A file or a folder of definitions, which its front imports before it lets clients in.
+    pub definitions: Option<PathBuf>,
     /// Who takes the place of `guest`, if this node comes to found the catalog.
     pub first_user: Option<FirstUser>,
     /// Its ports with TLS, and what stands in front of it.

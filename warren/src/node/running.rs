@@ -2,12 +2,13 @@
 
 use std::convert::Infallible;
 use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use tokio::sync::watch;
 use warren_access::Logins;
-use warren_catalog::{Catalog, Client, Cursor, Profile, Roles, Voter};
-use warren_management::{Api, Monitor};
+use warren_catalog::{Catalog, Client, Cursor, Operator, Profile, Roles, Voter};
+use warren_management::{Api, DefinitionFiles, Importer, Monitor};
 use warren_observe::ObserverThread;
 use warren_proto::NodeId;
 use warren_runtime::{Phase, Shard, Shards, Thread};
@@ -38,6 +39,12 @@ impl Running {
     pub(super) fn start(node: &Node, cluster: Option<Cluster>) -> Result<Self, Error> {
         let (amqp, secure) = (ClientPort::plain(node)?, ClientPort::secure(node)?);
         let http = HttpPorts::bind(node)?;
+        let files = node
+            .definitions
+            .as_deref()
+            .map(DefinitionFiles::read)
+            .transpose()
+            .context("cannot read the definitions")?;
         let (link_listener, catalog_listener) = listen_to_peers(node, cluster.as_ref())?;
         let data = node.data.as_deref().map(|path| DataFolder::open(path, &node.name)).transpose()?;
 
@@ -65,7 +72,7 @@ impl Running {
                 wiring.clone().start_router(&mut tasks, index);
             }
         }
-        let reachable = watch::Sender::default();
+        let (reachable, importer) = (watch::Sender::default(), importer(cluster.as_ref(), &wiring.client, shard));
         let entrance = amqp.map(|plain| {
             let config = front_config(node, cluster.as_ref());
             let (acceptor, doors) = warren_front::entrance(shard);
@@ -74,7 +81,17 @@ impl Running {
             }
             let (reachable, cursor) = (reachable.subscribe(), wiring.cursor.clone());
             let warren_front::Config { routers, handshake_timeout, .. } = config;
-            Entrance { plain, secure, handshake_timeout, acceptor, reachable, cursor, own: id, routers }
+            Entrance {
+                plain,
+                secure,
+                handshake_timeout,
+                acceptor,
+                reachable,
+                cursor,
+                own: id,
+                routers,
+                definitions: files.map(|files| (files, importer.clone(), wiring.cursor.clone())),
+            }
         });
         let api = entrance.as_ref().filter(|_| !http.is_empty()).map(|Entrance { acceptor, .. }| {
             Api::new(warren_management::Config {
@@ -85,6 +102,10 @@ impl Running {
                 observer: observer.observer().clone(),
                 logins: acceptor.logins(),
                 dialer: acceptor.dialer(),
+                importer,
+                operator: cluster
+                    .as_ref()
+                    .map(|it| Operator::new(voters_among(&it.members), it.key.clone(), it.name.clone())),
                 tls: http.tls().or_else(|| entrance.as_ref()?.secure.as_ref()?.tls()),
             })
         });
@@ -113,7 +134,7 @@ impl Running {
         let serving = async {
             if let Some(mut entrance) = entrance.take() {
                 tokio::select! {
-                    () = entrance.can_serve(catalog.client()) => ready(entrance.open(tasks, observer.observer())?),
+                    prepared = entrance.prepare(catalog.client()) => ready(prepared.and_then(|()| entrance.open(tasks, observer.observer()))?),
                     failure = tasks.failure() => return Err(failure),
                 }
             }
@@ -186,6 +207,12 @@ impl Wiring {
 
 fn data_roles(node: &Node) -> Roles {
     Roles { front: node.has(Role::Front), router: node.has(Role::Router), queue: node.has(Role::Queue) }
+}
+
+fn importer(cluster: Option<&Cluster>, catalog: &Client, shard: &Shard) -> Importer {
+    let rules = cluster.map(|cluster| cluster.placement.clone()).unwrap_or_default();
+    let placement = Arc::new(move |vhost: &[u8], queue: &[u8]| rules.candidates(vhost, queue).clone());
+    Importer { catalog: catalog.clone(), placement, shards: shard.count() }
 }
 
 fn front_config(node: &Node, cluster: Option<&Cluster>) -> warren_front::Config {

@@ -42,6 +42,7 @@ pub(super) fn topology(text: &str, folder: &Path) -> Result<Topology, Vec<String
         members: Vec::new(),
     };
     let (mut defaults, mut replicas, mut replicas_at) = (Defaults::default(), None, 0);
+    let mut definitions = None;
     if let Some(mut table) = Table::open(&table::CLUSTER, cluster, mistakes) {
         table.require("secret_file", "\"cluster.secret\" under [cluster]");
         topology.name = table.text("name");
@@ -49,10 +50,14 @@ pub(super) fn topology(text: &str, folder: &Path) -> Result<Topology, Vec<String
         topology.queue_node_wait = table.value("queue_node_wait").map_or(QUEUE_NODE_WAIT, |Period(time)| time);
         defaults.security = security::shared(&mut table, folder);
         (defaults.tuning, replicas) = (tuning(&mut table, defaults.tuning), replica_count(&mut table));
+        definitions = table.path("definitions", folder);
         replicas_at = table.place.of("replicas");
     }
 
-    let (members, places) = members(nodes, folder, &defaults, mistakes);
+    let (mut members, places) = members(nodes, folder, &defaults, mistakes);
+    for front in members.iter_mut().filter(|member| member.has(Role::Front)) {
+        front.node.definitions.clone_from(&definitions);
+    }
     check::members(&members, &places, mistakes);
     clashes::find(&members, &places, mistakes);
 
@@ -121,7 +126,7 @@ fn member(name: String, table: &mut Table, folder: &Path, defaults: &Defaults) -
     let (http, data, tuning) = (table.value("http"), table.path("data", folder), tuning(table, defaults.tuning));
     let security = security::of_node(table, folder, &defaults.security);
     Member {
-        node: Node { name, roles, amqp, http, data, first_user: None, security, tuning },
+        node: Node { name, roles, amqp, http, data, definitions: None, first_user: None, security, tuning },
         bind: peer_address(table, "bind").unwrap_or_else(|| address.clone()),
         address,
         site: table.text("site"),

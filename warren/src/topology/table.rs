@@ -33,7 +33,7 @@ const TUNING: &[&str] = &[
 pub(super) const FILE: Kind = Kind { title: "the top of the file", keys: &[&["cluster", "nodes", "placement"]] };
 pub(super) const CLUSTER: Kind = Kind {
     title: "[cluster]",
-    keys: &[&["name", "secret_file", "replicas", "queue_node_wait"], security::SHARED_KEYS, TUNING],
+    keys: &[&["name", "secret_file", "replicas", "queue_node_wait", "definitions"], security::SHARED_KEYS, TUNING],
 };
 pub(super) const NODE: Kind = Kind {
     title: "[nodes.NAME]",

@@ -19,6 +19,8 @@ const STALE: &str = "warren-definitions";
 /// Everything under `/api`.
 pub fn router(api: Api) -> Router {
     let modules = [
+        crate::cluster::routes,
+        crate::definitions::routes,
         handlers::access::routes,
         handlers::clients::routes,
         handlers::health::routes,

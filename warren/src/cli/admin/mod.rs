@@ -15,6 +15,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use warren_catalog::{Definitions, Node, Operator, Order, Queue, Survey};
 use warren_proto::NodeId;
+use warren_show::text::counted;
 
 use super::process::block_on;
 use crate::error::{Context, Error};
@@ -120,8 +121,4 @@ fn names(definitions: &Definitions, nodes: impl IntoIterator<Item = NodeId>) -> 
 fn queue_name(definitions: &Definitions, queue: &Queue) -> String {
     let vhost = definitions.vhost_name(queue.vhost).map_or(&[][..], |name| name);
     format!("queue '{}' in vhost '{}'", queue.name.escape_ascii(), vhost.escape_ascii())
-}
-
-fn counted(count: u64, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }

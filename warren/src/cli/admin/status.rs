@@ -143,18 +143,7 @@ fn those(words: &[(&str, bool)], between: &str) -> String {
     words.iter().filter(|(_, applies)| *applies).map(|(word, _)| *word).collect::<Vec<_>>().join(between)
 }
 
-/// Nothing, if there are no rows. An empty cell is a dash, so that scripts can split a row at its spaces.
-fn table<const COLUMNS: usize>(headings: [&str; COLUMNS], mut rows: Vec<[String; COLUMNS]>) -> String {
-    if rows.is_empty() {
-        return String::new();
-    }
-    rows.insert(0, headings.map(String::from));
-    let widths: [usize; COLUMNS] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    let line = |row: &[String; COLUMNS]| {
-        let cells =
-            row.iter().zip(widths).map(|(cell, width)| format!("{:width$}", if cell.is_empty() { "-" } else { cell }));
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+/// Nothing, if there are no rows.
+fn table<const COLUMNS: usize>(headings: [&str; COLUMNS], rows: Vec<[String; COLUMNS]>) -> String {
+    if rows.is_empty() { String::new() } else { warren_ctl::table(&headings, rows) }
 }
