@@ -79,7 +79,12 @@ impl Client {
     /// that it concerns. Once accepted, it gets there even if this node dies.
     pub async fn edit(&self, edit: Edit) -> Result<(), Refusal> {
         edit.check()?;
-        let outcome = self.submit(Request::Edit(Box::new(edit), now())).await?;
+        let at = now();
+        let outcome = self.submit(Request::Edit(Box::new(edit), at)).await?;
+        // A message that comes in the very millisecond of a change of policy keeps the earlier time to live.
+        if now() == at {
+            sleep(Duration::from_millis(1)).await;
+        }
         self.follow(outcome, Request::Progress).await.map(drop)
     }
 

@@ -1,10 +1,12 @@
 //! How one queue behaves.
 
 use bytes::Bytes;
-use warren_catalog::Move;
+use warren_catalog::{FormerTtls, Move};
 use warren_proto::VhostId;
 
 /// A queue's settings. The default is a plain, transient queue.
+///
+/// Policies may change its times, its limits and its dead-letter route at any moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rules {
     /// Classic or quorum.
@@ -19,6 +21,8 @@ pub struct Rules {
     pub expires_ms: Option<u64>,
     /// How long a message may wait.
     pub message_ttl_ms: Option<u64>,
+    /// How long those may that came under earlier rules.
+    pub former_ttls: FormerTtls,
     /// The most ready messages that it may hold.
     pub max_length: Option<u64>,
     /// The most that the bodies of its ready messages may add up to.
@@ -27,7 +31,7 @@ pub struct Rules {
     pub overflow: Overflow,
     /// Where messages go that leave it unconsumed. Without a route they are dropped.
     pub dead_letters: Option<Box<DeadLetterRoute>>,
-    /// Its way to or from the partition, while it is on one. Only this ever changes.
+    /// Its way to or from the partition, while it is on one.
     pub moving: Option<Box<Move>>,
 }
 
@@ -98,6 +102,11 @@ impl Rules {
     /// Whether it uses the sub-queue [`REFUSED`].
     pub(crate) fn keeps_refused(&self) -> bool {
         self.overflow == Overflow::RejectPublishDlx && self.dead_letters.is_some() && !self.is_quorum()
+    }
+
+    /// Whether what is in [`REFUSED`] was refused, under these rules or earlier ones.
+    pub(crate) fn may_have_refused(&self) -> bool {
+        self.keeps_refused() || self.kind != Kind::Classic { max_priority: REFUSED }
     }
 
     pub(crate) fn sub_queue(&self, priority: u8) -> u8 {

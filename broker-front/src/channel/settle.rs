@@ -101,6 +101,15 @@ impl Scope<'_> {
         self.answer(nowait, method!(basic::RecoverOk {}, Basic))
     }
 
+    /// Puts what has been delivered under the timeouts that its queues have now.
+    pub fn follow_consumer_timeouts(&mut self) {
+        let (consumers, default) = (&self.hub.consumers, self.hub.config.consumer_timeout);
+        self.channel.unacked.retime(|id| Some(consumers.get(id.0)?.queue.settings.consumer_timeout.unwrap_or(default)));
+        if let Some(oldest) = self.channel.unacked.oldest() {
+            self.client.wake_by(self.hub, oldest.due());
+        }
+    }
+
     /// As in RabbitMQ, only the oldest delivery is looked at. It is not held against a client whose acks may be
     /// waiting unread.
     pub(super) fn check_consumer_timeout(&mut self, paused: bool) {

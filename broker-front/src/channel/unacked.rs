@@ -62,6 +62,10 @@ impl Unacked {
         self.runs.is_empty()
     }
 
+    pub fn retime(&mut self, timeout_of: impl Fn(ConsumerId) -> Option<Duration>) {
+        self.runs.values_mut().for_each(|run| run.timeout = timeout_of(run.consumer).unwrap_or(run.timeout));
+    }
+
     pub fn contains(&self, tag: u64) -> bool {
         self.runs.range(tag..).next().is_some_and(|(_, run)| run.tags.start <= tag)
     }

@@ -1,6 +1,6 @@
 //! What a front does when links, leaders, or the places of queues change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use warren_catalog::{Change, Queue, Update};
@@ -8,6 +8,7 @@ use warren_proto::parcel::{Command, Parcel};
 use warren_proto::{Address, ConsumerId, NodeId, Port};
 
 use super::Front;
+use crate::ConnectionId;
 use crate::drain::Drain;
 use crate::hub::Place;
 
@@ -42,7 +43,11 @@ impl Front {
                 _ => {}
             }
         }
-        moving.into_iter().for_each(|(queue, has_switched)| self.follow_queue(queue, has_switched));
+        let mut retimed = BTreeSet::new();
+        moving.into_iter().for_each(|(queue, has_switched)| self.follow_queue(queue, has_switched, &mut retimed));
+        for (connection, channel) in retimed {
+            self.with_channel(Place { connection, channel }, |scope| scope.follow_consumer_timeouts());
+        }
         if concerns_nodes {
             self.review(None);
             let is_draining = self.hub.definitions.node(self.hub.seat.node).is_some_and(|node| node.draining);
@@ -88,13 +93,22 @@ impl Front {
         }
     }
 
-    /// Takes a queue's consumers along with a step of its move.
-    fn follow_queue(&mut self, queue: &Arc<Queue>, mut has_switched: bool) {
+    /// Takes a queue's consumers along with a step of its move, or a change of its policies. Adds their channels to
+    /// `retimed` if it has another consumer timeout.
+    fn follow_queue(
+        &mut self,
+        queue: &Arc<Queue>,
+        mut has_switched: bool,
+        retimed: &mut BTreeSet<(ConnectionId, u16)>,
+    ) {
         let hub = &mut self.hub;
         let (may_shift, mut by_channel) = (hub.may_shift(queue), BTreeMap::<_, Vec<_>>::new());
         for &(_, id) in hub.consumers_by_queue.range((queue.id, ConsumerId(0))..=(queue.id, ConsumerId(u64::MAX))) {
             let Some(consumer) = hub.consumers.get_mut(id.0) else { continue };
             has_switched |= consumer.queue.partition != queue.partition;
+            if consumer.queue.settings.consumer_timeout != queue.settings.consumer_timeout {
+                retimed.insert((consumer.place.connection, consumer.place.channel));
+            }
             (consumer.queue, consumer.may_shift) = (queue.clone(), may_shift);
             by_channel.entry((consumer.place.connection, consumer.place.channel)).or_default().push(id);
         }

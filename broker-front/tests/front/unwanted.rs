@@ -61,3 +61,13 @@ fn what_was_learned_holds_until_a_change_that_could_matter() {
     teach(&mut rig, 2, "\x01x\x02no");
     assert!(passes(&mut rig, ("x", "no")));
 }
+
+#[test]
+fn what_was_learned_is_forgotten_when_a_policy_gives_the_exchange_an_alternate() {
+    let mut rig = Rig::new();
+    teach(&mut rig, 1, "\x01x\x02no");
+    assert!(!passes(&mut rig, ("x", "no")));
+    let after = warren_catalog::Exchange { alternate: Some("spare".into()), ..Arc::unwrap_or_clone(exchange("x")) };
+    rig.update(vec![Change::ExchangeChanged { before: exchange("x"), after: after.into() }]);
+    assert!(passes(&mut rig, ("x", "no")));
+}

@@ -7,6 +7,8 @@ mod conversation;
 mod offline;
 mod operator;
 mod storage;
+#[cfg(test)]
+mod storage_tests;
 mod voter;
 
 use std::collections::BTreeMap;

@@ -142,6 +142,20 @@ impl Machine {
         }
     }
 
+    /// Makes an edit, and sees it through.
+    pub fn edit(&mut self, change: Edit) -> Result<(), Refusal> {
+        self.ask(edit(change)).map(|_| _ = self.finish_chores())
+    }
+
+    pub fn edits(&mut self, edits: impl IntoIterator<Item = Edit>) {
+        edits.into_iter().for_each(|edit| self.edit(edit).expect("the edit should be accepted"));
+    }
+
+    /// Does what a leader would, and gives the number of steps.
+    pub fn finish_chores(&mut self) -> usize {
+        std::iter::from_fn(|| self.state.has_chores().then(|| self.apply(&Command::Proceed))).count()
+    }
+
     /// The names of the queues and of the declared exchanges, oldest first, and the number of bindings.
     pub fn contents(&self) -> String {
         let (mut names, mut bindings) = (Vec::new(), 0);

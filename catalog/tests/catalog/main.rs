@@ -1,13 +1,17 @@
 //! The catalog, through its public interface.
 
+mod access;
 mod clusters;
 mod feed;
+mod imports;
 mod leases;
 mod lifetimes;
 mod machine;
 mod moves;
 mod nodes;
 mod placement;
+mod policies;
 mod rules;
 mod running;
 mod support;
+mod vhosts;

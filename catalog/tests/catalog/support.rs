@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use warren_catalog::*;
 use warren_proto::table::{TableWriter, Value};
-use warren_proto::{NodeId, VhostId};
+use warren_proto::{NodeId, Timestamp, VhostId};
 
 pub const VHOST: VhostId = VhostId(1);
 pub const ALL_ROLES: Roles = Roles { front: true, router: true, queue: true };
@@ -64,6 +64,31 @@ pub fn to_exchange(source: &str, exchange: &str) -> Bind {
 
 pub fn delete_exchange(name: &str, if_unused: bool) -> Request {
     Request::DeleteExchange { vhost: VHOST, name: bytes(name), if_unused }
+}
+
+pub fn edit(edit: Edit) -> Request {
+    Request::Edit(Box::new(edit), Timestamp(0))
+}
+
+pub fn vhost(name: &str) -> Edit {
+    Edit::SetVhost { name: name.into(), description: None, tags: None, default_queue_type: None, creator: None }
+}
+
+pub fn user(name: &str) -> Edit {
+    Edit::SetUser { name: name.into(), password: NewPassword::Keep, tags: Vec::new() }
+}
+
+/// The queue `q{number}`, and a binding to it.
+pub fn bound_queue(vhost: &str, number: usize) -> [Edit; 2] {
+    let name = format!("q{number}");
+    let (queue, binding) = (durable_queue(&name), to_queue("amq.direct", &name, &name));
+    [Edit::DeclareQueue { vhost: vhost.into(), queue }, Edit::Bind { vhost: vhost.into(), binding }]
+}
+
+pub fn import_of(edits: impl IntoIterator<Item = Edit>) -> Import {
+    let mut import = Import::default();
+    edits.into_iter().for_each(|edit| import.push(edit));
+    import
 }
 
 /// The queue that a declare created.

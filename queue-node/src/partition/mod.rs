@@ -147,11 +147,13 @@ impl<S: Store> Partition<S> {
         &mut self.cx.store
     }
 
-    /// The catalog has a queue in this partition, or on its way to or from it. It says so again when its move changes.
+    /// The catalog has a queue in this partition, or on its way to or from it. It says so again at each change.
     pub fn handle_declared(&mut self, id: QueueId, mut rules: Rules, now: Timestamp) {
         self.cx.now = now;
         let plan = rules.moving.take().map(|plan| *plan);
-        if self.roster.touch(id).is_none() {
+        if let Some(entry) = self.roster.touch(id) {
+            entry.queue.amend(rules, now);
+        } else {
             self.cx.store.create(id, rules.durable);
             self.roster.insert(id, Queue::new(id, rules, now));
         }

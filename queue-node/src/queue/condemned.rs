@@ -12,6 +12,7 @@ use warren_store::Store;
 
 use super::{Mode, Queue};
 use crate::context::Context;
+use crate::rules::DeadLetterRoute;
 
 /// Short runs are gathered into one batch until it has this size. The message that reaches it is the last.
 const BATCH_BYTES: usize = 64 * 1024;
@@ -60,6 +61,8 @@ pub(crate) struct Condemned {
     bounced: VecDeque<Letters>,
     retry_at: Option<Timestamp>,
     pause: Duration,
+    /// The route that a policy has taken away, for those that died before that.
+    last_route: Option<Box<DeadLetterRoute>>,
 }
 
 fn append(line: &mut VecDeque<Letters>, next: Letters) {
@@ -116,6 +119,16 @@ impl Queue {
         !condemned.waiting.is_empty() && matches!(self.mode, Mode::Serving | Mode::Gathering) && !self.is_weighing()
     }
 
+    /// Follows a change of rules, of which `former` was the route.
+    pub(super) fn reroute_dead_letters(&mut self, former: Option<Box<DeadLetterRoute>>) {
+        if self.rules.dead_letters == former {
+            return;
+        }
+        let condemned = self.condemned.get_or_insert_default();
+        condemned.last_route = former;
+        self.retry_dead_letters();
+    }
+
     /// Ends a pause, since a destination may have come back.
     pub fn retry_dead_letters(&mut self) {
         if let Some(condemned) = &mut self.condemned {
@@ -129,7 +142,8 @@ impl Queue {
         if !self.is_mourning(cx.now) {
             return None;
         }
-        let (condemned, route) = (self.condemned.as_mut()?, self.rules.dead_letters.as_ref()?);
+        let condemned = self.condemned.as_mut()?;
+        let route = self.rules.dead_letters.as_ref().or(condemned.last_route.as_ref())?;
         let mut letters = condemned.waiting.front()?.clone();
         let rest = &mut condemned.waiting.front_mut()?.ids;
         let mut read = |size: usize| {

@@ -20,7 +20,8 @@ pub(super) enum Occasion {
 impl Queue {
     /// The first moment at which a message is too old. Clocks round down, so its last millisecond is waited out.
     fn expiry(&self, arrived: Timestamp, own_ttl_ms: Option<u64>, occasion: Occasion) -> Option<Timestamp> {
-        let ttl_ms = own_ttl_ms.into_iter().chain(self.rules.message_ttl_ms).min()?;
+        let queue_ttl_ms = self.rules.former_ttls.as_of(arrived, self.rules.message_ttl_ms);
+        let ttl_ms = own_ttl_ms.into_iter().chain(queue_ttl_ms).min()?;
         let grace = match (ttl_ms, occasion) {
             (0, Occasion::Other) => 0,
             (0, Occasion::Offer) if !self.grants.is_empty() => PATIENCE_MS,

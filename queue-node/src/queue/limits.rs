@@ -5,13 +5,16 @@ use warren_proto::record::Records;
 use warren_proto::{IdRange, IdSet};
 use warren_store::Store;
 
-use super::Queue;
 use super::range_map::RangeMap;
+use super::{Mode, Queue};
 use crate::context::{Context, Stall};
 use crate::rules::Overflow;
 
 /// A full quorum queue takes messages again at this percentage of its limits.
 const QUORUM_RESUME_PERCENT: u128 = 80;
+
+/// Runs of a backlog that are counted at a go. The queue serves its clients between goes.
+const RUNS_COUNTED_PER_GO: usize = 32;
 
 /// Body sizes, for a byte limit.
 #[derive(Debug, Default)]
@@ -20,9 +23,13 @@ pub(super) struct Scale {
     /// The sizes of held messages, so that a requeue needs no read.
     held: RangeMap,
     /// Messages that were taken back unread, and so are still counted as ready.
-    pub unweighed: IdSet,
+    unweighed: IdSet,
     /// Those of them that nobody holds.
-    pub dead: IdSet,
+    dead: IdSet,
+    /// Ready messages that came before the limit and have not been read since, and so are missing from `ready_bytes`.
+    uncounted: IdSet,
+    /// Held messages of that kind.
+    held_uncounted: IdSet,
 }
 
 fn body_sizes(records: &Records) -> impl Iterator<Item = u64> {
@@ -30,6 +37,52 @@ fn body_sizes(records: &Records) -> impl Iterator<Item = u64> {
 }
 
 impl Scale {
+    /// For a queue that has messages, and does not know their sizes.
+    pub fn for_backlog(ready: IdSet, held: IdSet) -> Self {
+        Self { uncounted: ready, held_uncounted: held, ..Self::default() }
+    }
+
+    /// Adds those of `ids` that are uncounted. `records` starts with them.
+    #[inline]
+    fn count(&mut self, ids: IdRange, records: &Records) {
+        if self.uncounted.is_empty() {
+            return;
+        }
+        let ids = ids.intersect(IdRange::new(ids.start, records.count().into()));
+        let (mut sizes, mut next) = (body_sizes(records), ids.start);
+        for part in self.uncounted.within(ids) {
+            let skipped = IdRange { start: next, end: part.start }.len();
+            self.ready_bytes += sizes.by_ref().skip(skipped as usize).take(part.len() as usize).sum::<u64>();
+            next = part.end;
+        }
+        self.uncounted.remove(ids);
+    }
+
+    /// Notes that ready messages have been taken out unread.
+    pub fn take_back(&mut self, ids: IdRange) {
+        self.unweighed.insert(ids);
+        for part in self.uncounted.within(ids) {
+            self.unweighed.remove(part);
+            self.held_uncounted.insert(part);
+        }
+        self.uncounted.remove(ids);
+    }
+
+    /// Notes that nobody is going to hold messages that were taken back.
+    pub fn bury(&mut self, ids: IdRange) {
+        self.dead.extend(self.unweighed.within(ids));
+        self.held_uncounted.remove(ids);
+    }
+
+    pub fn requeue(&mut self, ids: IdRange) {
+        self.uncounted.extend(self.held_uncounted.within(ids));
+        self.ready_bytes += self.let_go(ids);
+    }
+
+    pub fn purge(&mut self) {
+        (self.ready_bytes, self.uncounted) = (0, IdSet::default());
+    }
+
     pub fn add(&mut self, records: &Records) {
         self.ready_bytes += body_sizes(records).sum::<u64>();
     }
@@ -45,11 +98,14 @@ impl Scale {
         let size = self.held.sum(ids);
         self.held.clear(ids);
         self.unweighed.remove(ids);
+        self.held_uncounted.remove(ids);
         size
     }
 
-    pub fn ready_and_held_bytes(&self) -> u64 {
-        self.ready_bytes + self.held.iter().map(|(ids, size)| ids.len() * u64::from(size)).sum::<u64>()
+    /// `None` while some are uncounted.
+    pub fn ready_and_held_bytes(&self) -> Option<u64> {
+        let held = self.held.iter().map(|(ids, size)| ids.len() * u64::from(size));
+        (self.uncounted.is_empty() && self.held_uncounted.is_empty()).then(|| self.ready_bytes + held.sum::<u64>())
     }
 }
 
@@ -59,6 +115,7 @@ impl Queue {
     pub(super) fn pop(&mut self, ids: IdRange, records: &Records) {
         self.ready.pop(ids);
         if let Some(scale) = &mut self.scale {
+            scale.count(ids, records);
             let size = body_sizes(records).take(ids.len() as usize).sum();
             scale.ready_bytes = if self.ready.is_empty() { 0 } else { scale.ready_bytes.saturating_sub(size) };
         }
@@ -86,12 +143,28 @@ impl Queue {
         Ok(())
     }
 
+    /// Reads some of the messages that were there before the byte limit. Until all have been, the queue takes itself for
+    /// smaller than it is, so it never drops or refuses too much.
+    #[inline]
+    pub(super) fn count_backlog<S: Store>(&mut self, cx: &mut Context<S>) -> Result<(), Stall> {
+        let Some(scale) = self.scale.as_mut().filter(|_| self.mode == Mode::Serving) else { return Ok(()) };
+        // Whatever is counted may call for a trim, and so for another run.
+        let mut progress = Ok(());
+        for _ in 0..RUNS_COUNTED_PER_GO {
+            let Some(ids) = scale.uncounted.first() else { break };
+            let Some(run) = cx.store.read(self.id, ids.start) else { return progress.and(Err(Stall::Loading)) };
+            scale.count(ids, &run.records);
+            progress = Err(Stall::Yielded);
+        }
+        progress
+    }
+
     /// The number and the size of the ready messages.
-    fn load(&self) -> (u64, u64) {
+    pub(super) fn load(&self) -> (u64, u64) {
         (self.ready.len(), self.scale.as_ref().map_or(0, |scale| scale.ready_bytes))
     }
 
-    fn is_over(&self, (length, bytes): (u64, u64)) -> bool {
+    pub(super) fn is_over(&self, (length, bytes): (u64, u64)) -> bool {
         self.rules.max_length.is_some_and(|max| length > max) || self.rules.max_bytes.is_some_and(|max| bytes > max)
     }
 
@@ -143,9 +216,10 @@ impl Queue {
             && self.is_over(self.load())
             && let Some(head) = self.ready.head()
         {
-            let (mut length, mut bytes) = self.load();
-            let (records, surplus) = if self.scale.is_some() {
+            let (records, surplus) = if let Some(scale) = &mut self.scale {
                 let records = cx.read(self.id, head.start)?.records;
+                scale.count(head, &records);
+                let (mut length, mut bytes) = self.load();
                 let is_surplus = |size: &u64| {
                     let over = self.is_over((length, bytes));
                     (length, bytes) = (length - 1, bytes.saturating_sub(*size));
@@ -155,6 +229,7 @@ impl Queue {
                 (records, surplus as u64)
             } else {
                 cx.step()?;
+                let length = self.ready.len();
                 (Records::default(), length - self.rules.max_length.unwrap_or(length))
             };
             let ids = IdRange::new(head.start, surplus.min(head.len()));

@@ -4,6 +4,7 @@
 //! store through all three. Arrivals and commands only change state; [`Queue::run`] then does what has become
 //! possible, so a round's worth of them costs one pass.
 
+mod amending;
 mod arrivals;
 mod condemned;
 mod consumers;
@@ -83,7 +84,7 @@ pub(crate) struct Queue {
     returns: RangeMap,
     /// Body sizes, in a queue with a byte limit.
     scale: Option<Box<Scale>>,
-    /// Dead letters, in a queue with a route for them.
+    /// Dead letters, in a queue that has or had a route for them.
     condemned: Option<Box<Condemned>>,
     /// Some message may have a time to live.
     timed: bool,
@@ -147,7 +148,7 @@ impl Queue {
         }
         self.close_grants(progress.is_ok(), cx);
         self.ask_for_grants(cx);
-        progress
+        progress.and_then(|()| self.count_backlog(cx))
     }
 
     fn work<S: Store>(&mut self, cx: &mut Context<S>) -> Result<(), Stall> {
@@ -288,7 +289,9 @@ impl Queue {
 
     /// Dead-letters messages that are neither ready nor held any more, or drops them if there is no route.
     fn kill<S: Store>(&mut self, ids: IdRange, reason: DeathReason, cx: &mut Context<S>) {
-        let Some(condemned) = &mut self.condemned else { return self.discard(ids, cx) };
+        let Some(condemned) = self.condemned.as_mut().filter(|_| self.rules.dead_letters.is_some()) else {
+            return self.discard(ids, cx);
+        };
         condemned.push(ids, reason);
         self.returns.clear(ids);
         if cx.replicated {

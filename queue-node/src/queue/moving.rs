@@ -86,9 +86,9 @@ impl Fact {
 pub(crate) struct Handover {
     #[prost(message, required, tag = 1)]
     memo: Memo,
-    /// The size of the bodies that are ready or held, under a byte limit.
-    #[prost(uint64, tag = 2)]
-    body_bytes: u64,
+    /// The size of the bodies that are ready or held, if a byte limit has made it known.
+    #[prost(uint64, optional, tag = 2)]
+    body_bytes: Option<u64>,
     /// Where a quorum queue is in the turns of its priorities.
     #[prost(uint64, tag = 3)]
     turn: u64,
@@ -161,7 +161,7 @@ impl Queue {
             doomed: self.life == Life::Doomed,
             active: self.active_name(),
         };
-        let body_bytes = self.scale.as_ref().map_or(0, |scale| scale.ready_and_held_bytes());
+        let body_bytes = self.scale.as_ref().and_then(|scale| scale.ready_and_held_bytes());
         let fronts = keys.into_iter().map(ConsumerName::from).collect();
         Some((facts, Handover { memo, body_bytes, turn, full: self.full, fronts }))
     }
@@ -202,7 +202,7 @@ impl Queue {
             }
         }
         let next: Vec<_> = handover.memo.next.iter().copied().map(MessageId).collect();
-        let body_bytes = Some(handover.body_bytes);
+        let body_bytes = handover.body_bytes;
         self.recover(&QueueContents { live, next, body_bytes, ..QueueContents::default() }, cx);
         let returned = about(Topic::Returned).map(Fact::ids);
         let alternations = about(Topic::Alternation).map(|fact| (fact.ids().start, fact.ids().end));

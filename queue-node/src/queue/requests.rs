@@ -184,7 +184,7 @@ impl Queue {
             self.discard(ids, cx);
         }
         if let Some(scale) = &mut self.scale {
-            scale.ready_bytes = 0;
+            scale.purge();
         }
     }
 }

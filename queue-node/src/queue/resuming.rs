@@ -7,6 +7,7 @@ use warren_proto::{Address, IdRange, IdSet, MessageId, Timestamp};
 use warren_store::{QueueContents, Store};
 
 use super::condemned::cause_of_death;
+use super::limits::Scale;
 use super::memo::Memo;
 use super::{Mode, Queue};
 use crate::context::{ConsumerKey, Context, Response};
@@ -18,7 +19,10 @@ impl Queue {
         self.ready.recover(contents);
         self.timed |= !contents.live.is_empty();
         if let Some(scale) = &mut self.scale {
-            scale.ready_bytes = contents.body_bytes.unwrap_or(0);
+            match contents.body_bytes {
+                Some(bytes) => scale.ready_bytes = bytes,
+                None => **scale = Scale::for_backlog(contents.live.clone(), IdSet::default()),
+            }
         }
         if let Some(memo) = Memo::decode(&contents.memo[..]).ok().filter(|_| !contents.memo.is_empty()) {
             // An unreplicated queue has not kept the rest up to date.
@@ -31,7 +35,7 @@ impl Queue {
                 None => self.returns.set(ids, returns),
             }
         }
-        if self.rules.keeps_refused() {
+        if self.rules.may_have_refused() {
             let refused = IdRange { start: MessageId::first_in(REFUSED), end: MessageId(u64::MAX) };
             self.bury(refused, DeathReason::MaxLength, cx);
         }
@@ -51,7 +55,7 @@ impl Queue {
 
     fn bury<S: Store>(&mut self, ids: IdRange, reason: DeathReason, cx: &mut Context<S>) {
         for ids in self.take_back(IdSet::from_iter([ids])).ranges() {
-            self.scale.iter_mut().for_each(|scale| scale.dead.insert(ids));
+            self.scale.iter_mut().for_each(|scale| scale.bury(ids));
             self.kill(ids, reason, cx);
         }
     }
@@ -114,7 +118,7 @@ impl Queue {
     fn take_back(&mut self, ids: IdSet) -> IdSet {
         let taken = self.ready.take_back(ids, |ids| self.returns.sum(ids) > 0);
         if let Some(scale) = &mut self.scale {
-            scale.unweighed.extend(taken.ranges());
+            taken.ranges().for_each(|ids| scale.take_back(ids));
         }
         taken
     }

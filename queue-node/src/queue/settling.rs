@@ -100,7 +100,7 @@ impl Queue {
     fn requeue(&mut self, ids: IdRange) {
         self.ready.requeue(ids);
         if let Some(scale) = &mut self.scale {
-            scale.ready_bytes += scale.let_go(ids);
+            scale.requeue(ids);
         }
     }
 

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use warren_catalog::{self as catalog, Change, ClusterId, QueueKind, Update};
+use warren_catalog::{self as catalog, Change, ClusterId, QueueKind, QueueSettings, Update};
 use warren_proto::{Address, PartitionId, Port, Timestamp};
 use warren_transport::shard_of;
 
 use super::Service;
 use super::host::{Host, Round};
 use crate::replica::{Replica, Surroundings};
+use crate::rules::REFUSED;
 use crate::{DeadLetterRoute, Identity, Kind, Overflow, Rules};
 
 impl Service {
@@ -112,6 +113,15 @@ fn keepers(queue: &catalog::Queue) -> impl Iterator<Item = PartitionId> {
     std::iter::once(queue.moving.map_or(queue.partition, |plan| plan.from)).chain(queue.moving.map(|plan| plan.to))
 }
 
+/// A queue with 255 priorities uses every sub-queue, unless it was declared to keep one for refused messages. A policy
+/// cannot take one away, since there may be messages in it.
+fn lacks_room_for_refused(queue: &catalog::Queue) -> bool {
+    queue.settings.max_priority == REFUSED && {
+        let declared = QueueSettings::new(&queue.arguments, None);
+        declared.overflow != catalog::Overflow::RejectPublishDlx || declared.dead_letter_exchange.is_none()
+    }
+}
+
 impl From<&catalog::Queue> for Rules {
     fn from(queue: &catalog::Queue) -> Self {
         let settings = &queue.settings;
@@ -132,10 +142,12 @@ impl From<&catalog::Queue> for Rules {
             single_active_consumer: settings.single_active_consumer,
             expires_ms: settings.expires.map(milliseconds),
             message_ttl_ms: settings.message_ttl.map(milliseconds),
+            former_ttls: queue.former_ttls.clone(),
             max_length: settings.max_length,
             max_bytes: settings.max_length_bytes,
             overflow: match (settings.overflow, settings.kind) {
                 (catalog::Overflow::RejectPublish, _) => Overflow::RejectPublish,
+                (catalog::Overflow::RejectPublishDlx, _) if lacks_room_for_refused(queue) => Overflow::RejectPublish,
                 (catalog::Overflow::RejectPublishDlx, QueueKind::Classic) => Overflow::RejectPublishDlx,
                 // RabbitMQ's quorum queues lack the third mode, and fall back to the default.
                 (catalog::Overflow::DropHead | catalog::Overflow::RejectPublishDlx, _) => Overflow::DropHead,

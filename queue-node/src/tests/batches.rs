@@ -57,7 +57,7 @@ fn a_gap_fails_the_epoch_and_takes_nothing() {
     let mut rig = Rig::new(durable());
     rig.batch(&plain(0..1), &[QUEUE]);
     assert_eq!(rig.publish(&plain(1..2)).finish().0, [Parcel::EpochFailed(FLOW, Epoch(1))]);
-    assert_eq!(rig.stored(), []);
+    assert!(rig.stored().is_empty());
 }
 
 #[test]

@@ -114,7 +114,7 @@ fn a_destination_that_is_down_holds_up_no_other_and_is_the_only_one_to_get_the_r
     let retry = rig.answer(&sent.batches()[0], None).pass(1000).finish().batches().remove(0);
     assert_eq!((numbers(&retry.batch.records), &retry.batch.death.as_ref().unwrap().only), (vec![0, 1], &vec![DOWN]));
     rig.answer(&retry, None).finish();
-    assert_eq!(rig.stored(), []);
+    assert!(rig.stored().is_empty());
 }
 
 #[test]

@@ -67,7 +67,7 @@ fn expiring_a_long_backlog_is_spread_over_rounds() {
     rig.pass(11).flush();
     assert!((1000..2000).contains(&rig.stored().len()));
     rig.finish();
-    assert_eq!(rig.stored(), []);
+    assert!(rig.stored().is_empty());
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod lifetimes;
 mod model;
 mod moves;
 mod moves_under_faults;
+mod policies;
 mod properties;
 mod replication;
 mod rig;

@@ -47,6 +47,29 @@ fn an_alternate_takes_only_what_matches_no_binding() {
 }
 
 #[test]
+fn a_batch_goes_by_the_alternate_of_its_own_index_until_the_horizon_passes() {
+    let mut rig = Rig::new();
+    let (mut main, mut indexes) = (rig.exchange("main", Direct), Vec::new());
+    for name in ["first", "second"] {
+        let spare = rig.exchange(name, Fanout);
+        rig.bound_queue(name, &spare, "");
+    }
+    for alternate in [Some("first"), Some("second"), None] {
+        indexes.push(rig.index);
+        let after = Arc::new(Exchange { alternate: alternate.map(text), ..Exchange::clone(&main) });
+        rig.update(vec![Change::ExchangeChanged { before: std::mem::replace(&mut main, after.clone()), after }]);
+    }
+    let route = |rig: &mut Rig, at| {
+        let sent = rig.send_as_of(at, batch(&[message("main", "k")]));
+        rig.names(&sent)
+    };
+    indexes.push(rig.index);
+    assert_eq!(indexes.iter().map(|&at| route(&mut rig, at)).collect::<Vec<_>>(), ["", "first", "second", ""]);
+    rig.update(vec![Change::Horizon(indexes[2])]);
+    assert_eq!([2, 3].map(|step| route(&mut rig, indexes[step])), ["second", ""]);
+}
+
+#[test]
 fn each_match_mode_counts_its_own_headers() {
     let mut rig = Rig::new();
     let exchange = rig.exchange("h", Headers);
