@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use warren_observe::{Deaths, Delay};
 use warren_proto::parcel::{Refusal, Reply};
 use warren_proto::{Address, ConsumerId, MessageId, QueueId, RequestId, Timestamp};
 use warren_store::{Run, Store};
@@ -37,6 +38,28 @@ pub(crate) enum Stall {
     Yielded,
 }
 
+/// What a partition counts over all its queues.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tally {
+    pub enqueued: u64,
+    pub deaths: Deaths,
+    pub queueing: Delay,
+    /// Flows that had to wait for room.
+    pub stalls: u64,
+    /// Messages that a limit kept out.
+    pub refusals: u64,
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.enqueued += other.enqueued;
+        self.deaths += other.deaths;
+        self.queueing += other.queueing;
+        self.stalls += other.stalls;
+        self.refusals += other.refusals;
+    }
+}
+
 /// A queue's inputs and effects.
 pub(crate) struct Context<S> {
     pub store: S,
@@ -52,6 +75,7 @@ pub(crate) struct Context<S> {
     pub unrequested: Vec<QueueId>,
     /// How many more runs or ranges the running queue may handle.
     pub steps: u64,
+    pub tally: Tally,
 }
 
 impl<S: Store> Context<S> {
@@ -65,6 +89,7 @@ impl<S: Store> Context<S> {
             deleting: BTreeMap::new(),
             unrequested: Vec::new(),
             steps: 0,
+            tally: Tally::default(),
         }
     }
 

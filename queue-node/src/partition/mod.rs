@@ -1,6 +1,7 @@
 //! A set of queues over one store. Events go in through `handle_*`, and [`Partition::flush`] ends the round.
 
 mod batches;
+mod census;
 mod commands;
 mod dead_letters;
 mod dues;
@@ -18,6 +19,7 @@ use warren_proto::{Address, CatalogIndex, FlowId, NodeId, PartitionId, QueueId, 
 use warren_store::{Contents, Store};
 
 use self::batches::Inflows;
+use self::census::Census;
 use self::dead_letters::Outflow;
 use self::dues::{Due, Dues};
 use self::gathering::{Cause, Gatherings};
@@ -77,6 +79,7 @@ pub struct Partition<S> {
     neighbours: Arc<Neighbours>,
     cx: Context<S>,
     roster: Roster,
+    census: Census,
     inflows: Inflows,
     outflow: Outflow,
     moves: Moves,
@@ -104,6 +107,7 @@ impl<S: Store> Partition<S> {
             neighbours: Arc::default(),
             cx: Context::new(store, identity.replicated, now),
             roster: Roster::default(),
+            census: Census::default(),
             inflows: Inflows::default(),
             outflow: Outflow::new(identity),
             moves: Moves::default(),
@@ -291,6 +295,7 @@ impl<S: Store> Partition<S> {
         if entry.queue.is_mourning(self.cx.now) && entry.list(Listing::Mourning) {
             self.roster.mourning.push_back(id);
         }
+        self.census.note(id, &entry.queue, &mut entry.record, self.cx.now);
         // A timer is only ever moved forward. One that fires early costs a run that finds nothing to do.
         let finished = entry.queue.is_finished();
         let deadline = entry.queue.deadline().filter(|_| !finished);

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use warren_proto::{QueueId, Timestamp};
 
+use super::census::Record;
 use crate::queue::Queue;
 
 /// The lists of a [`Roster`]. A queue is on each at most once.
@@ -19,6 +20,7 @@ pub(super) struct Entry {
     pub queue: Queue,
     /// When its timer fires.
     pub timer: Option<Timestamp>,
+    pub record: Box<Record>,
     listed: [bool; 3],
 }
 
@@ -50,7 +52,7 @@ impl Entry {
 
 impl Roster {
     pub fn insert(&mut self, id: QueueId, queue: Queue) {
-        self.entries.insert(id, Box::new(Entry { queue, timer: None, listed: [false; 3] }));
+        self.entries.insert(id, Box::new(Entry { queue, timer: None, record: Box::default(), listed: [false; 3] }));
         self.touch(id);
     }
 

@@ -36,7 +36,12 @@ impl Queue {
         if self.rules.is_limited() && self.admissible(records) < records.count() {
             return None;
         }
+        let present = self.ready.len() + self.consumers.held();
         let ids = self.ready.push(sub_queue, records.count().into());
+        let tally = self.tally();
+        tally.weigh(records, first.head_size(), present);
+        tally.traffic.published += ids.len();
+        cx.tally.enqueued += ids.len();
         self.arrivals += ids.len();
         self.arrivals_in = sub_queue;
         self.timed |= first.ttl_ms.is_some();
@@ -80,6 +85,7 @@ impl Queue {
                 continue;
             }
             refused.push(positions);
+            cx.tally.refusals += u64::from(count);
             if self.rules.keeps_refused() {
                 let ids = self.ready.push(REFUSED, count.into());
                 self.ready.pop_from_lane(ids);

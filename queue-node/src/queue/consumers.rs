@@ -73,6 +73,7 @@ pub(super) struct Consumers {
     table: Slab<Consumer>,
     lines: [BTreeSet<Place>; 3],
     subscribed: u32,
+    held: u64,
     turns: u64,
     sharing: Sharing,
     active: Option<Slot>,
@@ -121,6 +122,12 @@ impl Consumers {
         self.subscribed
     }
 
+    /// How many messages they hold.
+    #[inline]
+    pub fn held(&self) -> u64 {
+        self.held
+    }
+
     #[inline]
     pub fn get(&self, slot: Slot) -> &Consumer {
         &self.table[slot]
@@ -152,7 +159,10 @@ impl Consumers {
     /// Changes a consumer, and moves it to the line where it then belongs.
     #[inline]
     pub fn update<T>(&mut self, slot: Slot, change: impl FnOnce(&mut Consumer) -> T) -> T {
-        let result = change(&mut self.table[slot]);
+        let consumer = &mut self.table[slot];
+        let others = self.held - consumer.held.len();
+        let result = change(consumer);
+        self.held = others + consumer.held.len();
         self.file(slot);
         if self.sharing != Sharing::Everyone {
             self.elect();
@@ -218,6 +228,7 @@ impl Consumers {
     /// Removes a consumer that is not subscribed.
     pub fn remove(&mut self, slot: Slot) -> Consumer {
         let consumer = self.table.remove(slot);
+        self.held -= consumer.held.len();
         if self.table.is_empty() {
             *self = Self { sharing: self.sharing, ..Self::default() };
         }

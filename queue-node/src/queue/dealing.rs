@@ -1,5 +1,6 @@
 //! Handing ready messages to consumers.
 
+use warren_observe::Handout;
 use warren_proto::parcel::Delivery;
 use warren_proto::{ConsumerId, IdRange};
 use warren_store::Store;
@@ -127,6 +128,10 @@ impl Queue {
             let delivery = Delivery { consumer: appetite.consumer, first: head.start, redelivered, returns, records };
             let ids = ids_of(&delivery);
             self.pop(ids, &delivery.records);
+            let (tally, is_get) = (self.tally(), !matches!(appetite.occasion, Occasion::Offer));
+            tally.weigh_if_unknown(&delivery.records);
+            tally.traffic.hand_out(ids.len(), Handout { is_get, no_ack: appetite.no_ack, redelivered });
+            cx.tally.queueing.add(ids.len(), cx.now.since(run.at));
             if let Some(scale) = self.scale.as_mut().filter(|_| !appetite.no_ack) {
                 scale.hold(ids, &delivery.records);
             }

@@ -16,6 +16,7 @@ mod metering;
 mod moving;
 mod range_map;
 mod ready;
+mod reporting;
 mod requests;
 mod resuming;
 mod settling;
@@ -36,6 +37,7 @@ use self::moving::Trail;
 pub(crate) use self::moving::{Fact, Handover, Topic};
 use self::range_map::RangeMap;
 use self::ready::Ready;
+use self::reporting::Tally;
 use self::requests::Waiting;
 use crate::context::{Asker, Context, Slot, Stall};
 use crate::rules::Rules;
@@ -99,6 +101,7 @@ pub(crate) struct Queue {
     is_departing: bool,
     trail: Option<Box<Trail>>,
     memo: Option<Box<Memo>>,
+    tally: Option<Box<Tally>>,
     /// Messages that came since the last run, and the sub-queue of the last of them.
     arrivals: u64,
     arrivals_in: u8,
@@ -130,6 +133,7 @@ impl Queue {
             is_departing: false,
             trail: None,
             memo: None,
+            tally: None,
             arrivals: 0,
             arrivals_in: 0,
             overfilled: false,
@@ -289,6 +293,12 @@ impl Queue {
 
     /// Dead-letters messages that are neither ready nor held any more, or drops them if there is no route.
     fn kill<S: Store>(&mut self, ids: IdRange, reason: DeathReason, cx: &mut Context<S>) {
+        *match reason {
+            DeathReason::Rejected => &mut cx.tally.deaths.rejected,
+            DeathReason::Expired => &mut cx.tally.deaths.expired,
+            DeathReason::MaxLength => &mut cx.tally.deaths.max_length,
+            DeathReason::DeliveryLimit => &mut cx.tally.deaths.delivery_limit,
+        } += ids.len();
         let Some(condemned) = self.condemned.as_mut().filter(|_| self.rules.dead_letters.is_some()) else {
             return self.discard(ids, cx);
         };

@@ -270,6 +270,19 @@ impl Ready {
         returned.chain(lanes).filter(|ids| !ids.is_empty())
     }
 
+    /// A copy that has at least the `count` messages that leave next, and little else.
+    pub fn preview(&self, count: u64) -> Self {
+        let most = usize::try_from(count).unwrap_or(usize::MAX);
+        let lane = |lane: &Lane| Lane { older: lane.older.ranges().take(most).collect(), ..*lane };
+        let order = |order: &QuorumOrder| QuorumOrder {
+            returned: order.returned.iter().take(most).copied().collect(),
+            turn: order.turn,
+            alternations: order.alternations.clone(),
+        };
+        let (lanes, quorum) = (self.lanes.iter().map(lane).collect(), self.quorum_order().map(order).map(Box::new));
+        Self { lanes, quorum, doubtful: self.doubtful.clone(), ..*self }
+    }
+
     /// Takes out everything.
     pub fn clear(&mut self) -> Vec<IdRange> {
         let all = self.ranges().collect();

@@ -172,7 +172,10 @@ impl Queue {
                 let _ = self.expire(cx);
                 Reply::Got { delivery, remaining: self.ready.len() }
             }
-            None => Reply::Empty,
+            None => {
+                self.tally().traffic.got_empty += 1;
+                Reply::Empty
+            }
         };
         self.consumers.update(holder, |consumer| consumer.gets -= 1);
         self.forget_if_spent(holder, cx);

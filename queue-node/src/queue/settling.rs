@@ -66,6 +66,7 @@ impl Queue {
     pub(super) fn conclude<S: Store>(&mut self, ids: IdRange, outcome: Outcome, cx: &mut Context<S>) {
         match (outcome, self.rules.kind) {
             (Outcome::Ack, _) => {
+                self.tally().traffic.acked += ids.len();
                 self.let_go(ids);
                 self.discard(ids, cx);
             }

@@ -35,14 +35,16 @@ use std::task::{Context, Poll};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use openraft::async_runtime::WatchReceiver;
 use prost::Message;
 use tokio::task::coop::unconstrained;
 use tokio::task::{JoinHandle, JoinSet};
 use warren_catalog::Partition;
+use warren_observe::FollowerReport;
 use warren_proto::parcel::{Envelope, Lane, Parcel};
 use warren_proto::{Address, CatalogIndex, NodeId, PartitionId, Port, QueueId};
 use warren_runtime::unblock;
-use warren_store::{Contents, Store, StoreError};
+use warren_store::{Contents, Gauges, Store, StoreError};
 use warren_transport::Outbox;
 
 use self::bell::Bell;
@@ -104,6 +106,28 @@ impl Replica {
     /// On a leader, the nodes whose replicas are not voters that have caught up.
     pub fn behind(&self) -> Vec<NodeId> {
         self.group.behind.borrow().clone()
+    }
+
+    pub fn should_lead(&self) -> bool {
+        self.group.plan().node == self.group.around.node
+    }
+
+    /// How its store is doing, if it has one on this node.
+    pub fn gauges(&self) -> Option<Gauges> {
+        Some(self.group.member()?.log.lock().store().ok()?.gauges())
+    }
+
+    /// On a leader, how far each of the other replicas lags.
+    pub fn followers(&self) -> Vec<FollowerReport> {
+        let Some(member) = self.group.member() else { return Vec::new() };
+        let membership = member.raft.metrics().borrow_watched().membership_config.clone();
+        let state = member.log.lock();
+        let follower = |node| {
+            let replicas = membership.nodes().filter(|(_, at)| **at == node);
+            let matched = replicas.map(|(id, _)| state.matched(*id).index).max().unwrap_or(0);
+            FollowerReport { node, lag_entries: state.last().index.saturating_sub(matched) }
+        };
+        self.group.plan().hosts().filter(|node| *node != self.group.around.node).map(follower).collect()
     }
 
     pub fn handle(&mut self, from: Address, Envelope { head, runs, .. }: Envelope) {

@@ -27,6 +27,7 @@ impl Service {
                 None => {}
             }
             update.changes.iter().for_each(|change| self.apply(change, now));
+            update.changes.iter().filter(|_| update.snapshot.is_none()).for_each(|change| self.count(change));
         }
         let Some(index) = self.index else { return };
         let round =
@@ -36,6 +37,17 @@ impl Service {
             host.advance(&round);
             host.running().into_iter().for_each(|partition| partition.set_neighbours(neighbours));
         }
+    }
+
+    /// A replicated queue counts on the node that should lead it.
+    fn count(&mut self, change: &Change) {
+        let (queue, count) = match change {
+            Change::QueueAdded(queue) => (queue, &mut self.churn.queues_created),
+            Change::QueueRemoved(queue) => (queue, &mut self.churn.queues_deleted),
+            _ => return,
+        };
+        let host = self.hosts.get_mut(&queue.partition);
+        *count += u64::from(host.is_some_and(|host| host.replica().is_none_or(|replica| replica.should_lead())));
     }
 
     /// Stops every partition and keeps its messages, because the catalog that defined them has been replaced.

@@ -10,13 +10,15 @@ use std::task::{Context, Poll, ready};
 use foldhash::HashSet;
 use tokio::task::JoinHandle;
 use warren_catalog::{ClusterId, Report};
+use warren_observe::{PartitionReport, PartitionState, StageCounts};
 use warren_proto::parcel::{Command, Parcel, Refusal, Routed};
 use warren_proto::{Address, CatalogIndex, NodeId, PartitionId, Port, QueueId, Timestamp};
 use warren_runtime::{Shard, unblock};
-use warren_store::{Contents, LogStore, StoreError};
+use warren_store::{Contents, Gauges, LogStore, StoreError};
 
 use super::backing::Backing;
 use super::{Volume, VolumeError};
+use crate::context::Tally;
 use crate::replica::{Office, Replica};
 use crate::{Identity, Partition, Rules, refuse};
 
@@ -33,6 +35,8 @@ pub(super) struct Host {
     last_words: Vec<(Address, Parcel)>,
     /// Each start and end of serving that is yet to be announced.
     news: Vec<Parcel>,
+    /// What the partitions that have ended counted.
+    earlier: Tally,
 }
 
 enum State {
@@ -59,7 +63,8 @@ pub(super) struct Round<'a> {
 impl Host {
     pub fn new(id: PartitionId, identity: Identity, replica: Option<Replica>) -> Self {
         let state = if replica.is_some() { State::Following } else { State::Announced };
-        Self { id, identity, queues: BTreeMap::new(), state, replica, office: None, last_words: vec![], news: vec![] }
+        let (queues, office, last_words, news, earlier) = Default::default();
+        Self { id, identity, queues, state, replica, office, last_words, news, earlier }
     }
 
     pub fn is_opening(&self) -> bool {
@@ -85,6 +90,34 @@ impl Host {
             term: self.announced_term()?,
             behind: self.replica.as_ref()?.behind(),
         })
+    }
+
+    pub fn tally(&self) -> Tally {
+        let mut tally = self.earlier;
+        if let State::Running(partition) = &self.state {
+            tally += partition.tally();
+        }
+        tally
+    }
+
+    pub fn gauges(&mut self) -> Gauges {
+        match self.running().map(Partition::store) {
+            Some(Backing::Local(store)) => store.gauges(),
+            _ => self.replica.as_ref().and_then(Replica::gauges).unwrap_or_default(),
+        }
+    }
+
+    /// What this node does for the partition, if anything.
+    pub fn describe(&self, disk: StageCounts) -> Option<PartitionReport> {
+        let (state, backlog) = match &self.state {
+            State::Announced | State::Reading(_) | State::Read(_) => (PartitionState::Opening, None),
+            State::Running(partition) => (PartitionState::Serving, Some(partition.backlog())),
+            State::Following => self.replica.as_ref()?.gauges().map(|_| (PartitionState::Following, None))?,
+            State::Stopped => (PartitionState::Stopped, None),
+        };
+        let term = self.office.as_ref().map(Office::term);
+        let followers = self.replica.iter().filter(|_| term.is_some()).flat_map(Replica::followers).collect();
+        Some(PartitionReport { id: self.id, state, term, followers, backlog: backlog.unwrap_or_default(), disk })
     }
 
     pub fn move_reports(&self) -> &[Report] {
@@ -206,6 +239,7 @@ impl Host {
     /// Ends its partition, if one runs.
     fn end(&mut self, next: State) {
         let State::Running(partition) = std::mem::replace(&mut self.state, next) else { return };
+        self.earlier += partition.tally();
         let mut last = partition.abort().1;
         if let Some(office) = self.office.take() {
             self.news.push(Parcel::Leading { term: office.term(), serving: false });

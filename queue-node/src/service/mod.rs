@@ -3,6 +3,7 @@
 mod backing;
 mod definitions;
 mod host;
+mod inquiry;
 mod neighbourhood;
 mod ownership;
 mod volume;
@@ -17,9 +18,12 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep};
 use warren_catalog::{Client, ClusterId, Cursor, HorizonPin, Report, Reporter, Request};
+use warren_observe::Churn;
+use warren_observe::inquiry::Inquiry;
 use warren_proto::parcel::{Command, Parcel};
+use warren_proto::wire::Wire;
 use warren_proto::{Address, CatalogIndex, Epoch, FlowId, PartitionId, Port, QueueId, Timestamp};
-use warren_runtime::{Phase, Shard, now};
+use warren_runtime::{Phase, Shard, Stage, now};
 use warren_store::StoreError;
 use warren_transport::{Event, Inbox, Outbox};
 
@@ -62,7 +66,7 @@ pub async fn run(
 ) -> Result<(), CloseError> {
     let stopping = shard.shutdown().reached(Phase::Stopping);
     let mut service = Service {
-        shard,
+        shard: shard.clone(),
         inbox,
         outbox,
         pin: catalog.pin(),
@@ -84,8 +88,10 @@ pub async fn run(
         move_requests: JoinSet::new(),
         alarm: Box::pin(tokio::time::sleep(Duration::ZERO)),
         alarm_at: None,
+        inquiries: Vec::new(),
+        churn: Churn::default(),
     };
-    service.serve(stopping, |_| false).await;
+    shard.meter(Stage::Queue).time_polls(service.serve(stopping, |_| false)).await;
     service.hosts.values_mut().filter_map(Host::replica).for_each(|replica| replica.retire());
     let has_retired =
         |service: &mut Service| service.hosts.values_mut().filter_map(Host::replica).all(|it| it.has_retired());
@@ -124,6 +130,9 @@ struct Service {
     alarm: Pin<Box<Sleep>>,
     /// When the alarm rings, if it is set.
     alarm_at: Option<Timestamp>,
+    /// They are answered after the round's flush, so that the answer has what came before them.
+    inquiries: Vec<(Address, Inquiry)>,
+    churn: Churn,
 }
 
 impl Service {
@@ -179,6 +188,10 @@ impl Service {
             events += 1;
         }
         self.flush(now);
+        while let Some((from, inquiry)) = self.inquiries.pop() {
+            let answer = self.answer(&inquiry);
+            let _ = self.outbox.send(Port::Partition(PartitionId(self.shard.index().into())), from, answer);
+        }
         events == EVENTS_PER_ROUND
     }
 
@@ -196,7 +209,13 @@ impl Service {
                     let _ = self.outbox.send(Port::Partition(id), from, Parcel::Leading { term, serving: true });
                 }
             }
+            Event::Parcel { from, parcel: Parcel::Inquiry(bytes), .. } => {
+                self.inquiries.extend(Inquiry::open(&bytes).map(|inquiry| (from, inquiry)));
+            }
             Event::Parcel { from, to: Port::Partition(id), parcel } => {
+                if let (Parcel::Routed(_), Some((_, count))) = (&parcel, parcel.messages()) {
+                    self.shard.meter(Stage::Queue).batch(count.into());
+                }
                 if !self.early.contains_key(&(id, from)) && self.is_ready_for(id, &parcel) {
                     self.dispatch(id, from, parcel, now);
                 } else {
