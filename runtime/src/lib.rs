@@ -1,5 +1,6 @@
 //! Shards, the memory budget, the clock and stage statistics. It knows nothing of messaging.
 
+mod balancer;
 mod budget;
 mod clock;
 mod gate;
@@ -11,11 +12,12 @@ mod shutdown;
 mod stage;
 mod threads;
 
+pub use balancer::Balancer;
 pub use budget::{Budget, Charge};
 pub use clock::{now, simulate_this_thread, unblock};
 pub use gate::WriteGate;
 pub use load::Overflow;
-pub use machine::{DEFAULT_BUDGET_BYTES, Idleness, Machine};
+pub use machine::{DEFAULT_BUDGET_BYTES, Machine};
 pub use preference::Preference;
 pub use shard::{Settings, Shard, Stopped};
 pub use shutdown::{Phase, Shutdown};

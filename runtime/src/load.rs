@@ -74,7 +74,14 @@ pub struct Overflow {
     /// The part of the giver's work that would even them out.
     pub part: f32,
     /// How many cores must be idle for that to help.
-    pub idle_cores: f32,
+    pub(crate) idle_cores: f32,
+}
+
+impl Overflow {
+    /// Whether to move something that is this `part` of the work. Moving much more than is wanted only moves the problem.
+    pub fn takes(&self, part: f32) -> bool {
+        part <= 1.5 * self.part
+    }
 }
 
 pub(crate) fn overflow(own: f32, shares: impl Iterator<Item = f32>) -> Option<Overflow> {

@@ -70,7 +70,7 @@ fn memory_limit(root: &Path) -> usize {
 
 /// How long the cores that the process may use had been idle at one moment.
 #[derive(Clone, Copy, Debug)]
-pub struct Idleness {
+pub(crate) struct Idleness {
     at: Instant,
     seconds: f64,
 }

@@ -176,7 +176,7 @@ impl Shard {
     }
 
     /// What this shard should give away, if it is saturated and another has room.
-    pub fn overflow(&self) -> Option<Overflow> {
+    pub(crate) fn overflow(&self) -> Option<Overflow> {
         overflow(self.share_of(self.index), self.shares())
     }
 

@@ -7,16 +7,13 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use tokio::task::spawn_local;
-use warren_runtime::{Idleness, Shard, unblock};
+use warren_runtime::{Balancer, Shard};
 
 use super::entrance::Socket;
 use super::{Shared, act, socket};
 use crate::{ConnectionId, Migrant};
 
-/// How often a shard that has work looks at its load. The shards' averages need this long to show the last moves.
-const PERIOD: Duration = Duration::from_millis(300);
-
-/// The same for a front that is [restless](crate::Config::is_restless).
+/// How often a front that is [restless](crate::Config::is_restless) moves its connections.
 const RESTLESS_PERIOD: Duration = Duration::from_millis(50);
 
 /// Connections that begin to move in one period.
@@ -66,9 +63,9 @@ async fn next_period(shared: &Shared, length: Duration) -> Vec<(ConnectionId, (u
 }
 
 pub(super) async fn run(shared: Shared, shard: Shard, is_restless: bool) {
-    let (own, mut idleness) = (shard.index(), None);
+    let (own, mut balancer) = (shard.index(), Balancer::new(shard.clone()));
     loop {
-        let costs = next_period(&shared, if is_restless { RESTLESS_PERIOD } else { PERIOD }).await;
+        let costs = next_period(&shared, if is_restless { RESTLESS_PERIOD } else { Balancer::PERIOD }).await;
         let mut moves = 0;
         let mut try_move = |id, to| {
             let has_begun = moves < MAX_MOVES && act(&shared, |front| front.move_connection(id, to));
@@ -77,20 +74,14 @@ pub(super) async fn run(shared: Shared, shard: Shard, is_restless: bool) {
         };
         if is_restless {
             costs.into_iter().for_each(|(id, _)| _ = try_move(id, (own + 1) % shard.count()));
-        } else if let Some(overflow) = shard.overflow() {
-            let before = std::mem::replace(&mut idleness, unblock(Idleness::read).await.ok().flatten());
-            if idleness.is_some_and(|now| before.is_none_or(|before| now.cores_since(before) < overflow.idle_cores)) {
-                continue;
-            }
-            let mut wanted = (costs.iter().map(|(_, (cost, _))| *cost as f32).sum::<f32>() * overflow.part) as usize;
-            for (id, (cost, _)) in costs {
-                // Moving one that costs much more than is wanted would only move the problem.
-                if cost <= wanted + wanted / 2 && try_move(id, overflow.to) {
-                    wanted = wanted.saturating_sub(cost);
+        } else if let Some(mut overflow) = balancer.overflow().await {
+            let total: usize = costs.iter().map(|(_, (cost, _))| cost).sum();
+            for (id, part) in costs.into_iter().map(|(id, (cost, _))| (id, cost as f32 / total as f32)) {
+                if overflow.takes(part) && try_move(id, overflow.to) {
+                    overflow.part -= part;
                 }
             }
         } else {
-            idleness = None;
             let guests = costs.into_iter().filter(|&(_, (_, home))| home != own && shard.would_fit_on(home));
             guests.for_each(|(id, (_, home))| _ = try_move(id, home));
         }

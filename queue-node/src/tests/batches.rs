@@ -132,6 +132,17 @@ fn without_room_batches_wait_in_order_while_consumers_and_dead_letters_go_on() {
 }
 
 #[test]
+fn a_full_disk_is_announced_once_and_a_source_that_starts_to_consume_gets_past_it() {
+    let mut rig = Rig::new(durable());
+    rig.store().no_room = true;
+    let [first, second, mut third] = [0..1, 1..2, 2..3].map(|numbers| rig.batch(&plain(numbers), &[QUEUE]));
+    assert_eq!(rig.route(first).finish().0, [Parcel::DiskFull(FLOW, BatchSeq(1))]);
+    assert!(rig.route(second).finish().0.is_empty());
+    third.stamp.from_consumer = true;
+    assert_eq!(rig.route(third).finish().verdicts(), [1, 2, 3].map(|batch| (batch, vec![])));
+}
+
+#[test]
 fn a_fan_out_is_stored_once_and_leaves_as_one_parcel_of_identical_slices() {
     let queues = [1, 2, 3].map(QueueId);
     let mut rig = Rig::with_queues(queues.map(|id| (id, durable())).into());

@@ -1,7 +1,7 @@
 //! Sharing among consumers, metering, and requests that wait for the disk.
 
-use warren_proto::ConsumerId;
 use warren_proto::parcel::*;
+use warren_proto::{Address, ConsumerId, Port, RequestId};
 
 use super::rig::*;
 use crate::{Kind, Rules};
@@ -129,4 +129,19 @@ fn a_requeue_does_not_trim_a_burst_of_the_same_round_that_a_consumer_can_take() 
     let seen = rig.subscribe(terms(1)).publish(&plain(0..1)).finish().seen();
     let sent = rig.publish(&plain(1..5)).settle(Outcome::Requeue, &seen).publish(&plain(5..9)).flush();
     assert_eq!(sent.numbers_for(1), [1, 2, 3, 4, 0, 5, 6, 7, 8]);
+}
+
+#[test]
+fn a_consumer_that_resumes_from_another_shard_keeps_its_messages_and_stays_the_active_one() {
+    let mut rig = Rig::new(Rules { single_active_consumer: true, ..durable() });
+    let held = rig.subscribe(terms(1)).subscribe(terms(2)).publish(&plain(0..1)).finish().seen();
+    assert!(rig.request(Operation::Suspend(ConsumerId(1))).publish(&plain(1..2)).finish().seen().is_empty());
+
+    let (shard, consumer) = (Address { port: Port::Front(1), ..FRONT }, ConsumerId(7));
+    let operation = Operation::Resume { consumer, old_shard: 0, old_id: ConsumerId(1) };
+    let resume = Parcel::Command(Command::Request { id: RequestId(0), catalog: INDEX, queue: QUEUE, operation });
+    let sent = rig.give(shard, resume.clone()).give(shard, resume).finish();
+    assert_eq!((sent.replies(), sent.numbers_for(7)), (vec![Ok(Reply::Done), Err(Refusal::Unavailable)], vec![1]));
+    rig.give(shard, Parcel::Command(Command::Settle { consumer, outcome: Outcome::Ack, ids: ids_of(&held) })).finish();
+    assert_eq!(rig.stored(), [1]);
 }

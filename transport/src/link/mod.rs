@@ -1,5 +1,6 @@
 //! TCP links: one connection for each pair of nodes, dialled by whichever knows where the other is.
 
+mod carrier;
 mod hello;
 mod peer;
 mod pump;

@@ -3,19 +3,18 @@
 //! Both may dial. The one whose name sorts first picks the connection that becomes the link, by sending a byte on it.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 use warren_proto::NodeId;
 use warren_proto::wire::Wire;
 use warren_runtime::{Phase, Shard};
 
+use super::carrier::{Seat, carry};
 use super::{Mesh, pump};
 use crate::SecureStream;
 use crate::secure::HANDSHAKE_TIMEOUT;
@@ -55,13 +54,16 @@ pub(super) async fn keep_linked<P: Wire>(
         tracing::info!("linked to {peer}");
 
         let (replace, replaced) = oneshot::channel::<()>();
-        let (switchboard, carried) = (mesh.switchboard.clone(), link.clone());
-        let mut carrying = pin!(shard.run_on(shard.place_connection(), move |shard| async move {
+        let seat = Seat::new(pump::with_room_for_frames(stream), shard.clone());
+        let (stream, switchboard, carried, node) =
+            (seat.clone(), mesh.switchboard.clone(), link.clone(), shard.clone());
+        let pump = async move {
             tokio::select! {
-                ended = pump::run(adopt(stream)?, &carried, &switchboard, &shard) => ended,
+                ended = pump::run(stream, &carried, &switchboard, &node) => ended,
                 _ = replaced => Err(io::Error::other("it has connected anew")),
             }
-        }));
+        };
+        let mut carrying = pin!(carry(&shard, seat, Box::pin(pump)));
         let ended = tokio::select! {
             ended = &mut carrying => ended,
             // The peer dials only when its end is dead, as after a restart that this node has not yet noticed.
@@ -74,7 +76,7 @@ pub(super) async fn keep_linked<P: Wire>(
 
         mesh.switchboard.link_down(&link);
         mesh.reachable.send_modify(|reachable| _ = reachable.remove(&id));
-        match ended.map_err(io::Error::other).flatten() {
+        match ended {
             _ if shard.shutdown().phase() == Phase::Stopped => return,
             Ok(()) => tracing::info!("{peer} has stopped"),
             Err(error) => tracing::warn!("lost the link to {peer}: {error}"),
@@ -133,11 +135,4 @@ async fn dial<P: Wire>(mesh: &Mesh<P>, peer: &str, picks: bool) -> SecureStream 
             Err(_) => {}
         }
     }
-}
-
-/// Moves the socket to this thread's poller, so that the thread which made the connection is never woken for it.
-fn adopt(mut stream: SecureStream) -> io::Result<SecureStream> {
-    let socket = stream.get_mut().0.get_mut();
-    *socket = TcpStream::from_std(socket.as_fd().try_clone_to_owned()?.into())?;
-    Ok(stream)
 }

@@ -1,18 +1,19 @@
 //! Moves frames over one connection, in both directions at once.
 
-use std::cell::Cell;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
 use std::pin::pin;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use warren_proto::wire::{Decoder, Encoder, Field, FrameSize, Malformed, Payloads, Wire};
 use warren_proto::{Address, Port};
-use warren_runtime::{Budget, Meter, Phase, Shard, Stage};
+use warren_runtime::{Budget, Phase, Shard};
 
+use super::carrier::Seat;
 use crate::gauges::Tally;
 use crate::mailbox::Receiver;
 use crate::switchboard::{Link, Mail, Outgoing, postage};
@@ -37,24 +38,27 @@ const SWAMPED_PAUSE: Duration = Duration::from_millis(1);
 /// How long a stopping node waits for a peer to take its last frames. Then it closes the link anyway.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Runs until the link ends, which is `Ok` if either node closed it in order to stop.
-pub(super) async fn run<P: Wire>(
-    mut stream: SecureStream,
-    link: &Link<P>,
-    switchboard: &Switchboard<P>,
-    shard: &Shard,
-) -> io::Result<()> {
-    // Room for a whole frame and what TLS adds to it, so that it leaves in one system call.
+/// Gives a stream room for a whole frame and what TLS adds to it, so that it leaves in one system call.
+pub(super) fn with_room_for_frames(mut stream: SecureStream) -> SecureStream {
     match &mut stream {
         SecureStream::Client(stream) => stream.get_mut().1.set_buffer_limit(Some(2 * FRAME_BYTES)),
         SecureStream::Server(stream) => stream.get_mut().1.set_buffer_limit(Some(2 * FRAME_BYTES)),
     }
-    let (reader, writer) = tokio::io::split(stream);
-    let silence = Cell::new(0);
-    let reader = Reader { stream: reader, silence: &silence, budget: shard.budget() };
+    stream
+}
+
+/// Runs until the link ends, which is `Ok` if either node closed it in order to stop. `shard` is any of the node's.
+pub(super) async fn run<P: Wire>(
+    stream: Seat,
+    link: &Link<P>,
+    switchboard: &Switchboard<P>,
+    shard: &Shard,
+) -> io::Result<()> {
+    let silence = AtomicU32::new(0);
+    let reader = Reader { stream: stream.clone(), silence: &silence, budget: shard.budget() };
     let watch = async {
         let mut ticks = keep_alives();
-        while silence.replace(silence.get() + 1) < MAX_SILENT_KEEP_ALIVES {
+        while silence.fetch_add(1, Relaxed) < MAX_SILENT_KEEP_ALIVES {
             ticks.tick().await;
         }
     };
@@ -62,18 +66,14 @@ pub(super) async fn run<P: Wire>(
         shard.shutdown().reached(Phase::Stopped).await;
         tokio::time::sleep(CLOSE_TIMEOUT).await;
     };
-    let meter = shard.meter(Stage::Link);
-    let carry = async {
-        tokio::select! {
-            biased;
-            // Having closed its half, it waits for the peer to close: unread input would turn the close into a reset.
-            Err(error) = send(writer, link, switchboard.only_routes(), shard) => Err(error),
-            ended = reader.receive(link, switchboard, meter) => ended,
-            () = watch => Err(io::Error::new(ErrorKind::TimedOut, "it has gone silent")),
-            () = close => Ok(()),
-        }
-    };
-    meter.time_polls(carry).await
+    tokio::select! {
+        biased;
+        // Having closed its half, it waits for the peer to close: unread input would turn the close into a reset.
+        Err(error) = send(stream, link, switchboard.only_routes(), shard) => Err(error),
+        ended = reader.receive(link, switchboard) => ended,
+        () = watch => Err(io::Error::new(ErrorKind::TimedOut, "it has gone silent")),
+        () = close => Ok(()),
+    }
 }
 
 /// Ticks that were missed are not made up, so a node that was itself stalled does not blame its peer.
@@ -83,12 +83,7 @@ fn keep_alives() -> Interval {
     ticks
 }
 
-async fn send<P: Wire>(
-    mut stream: impl AsyncWrite + Unpin,
-    link: &Link<P>,
-    only_routes: bool,
-    shard: &Shard,
-) -> io::Result<()> {
+async fn send<P: Wire>(mut stream: Seat, link: &Link<P>, only_routes: bool, shard: &Shard) -> io::Result<()> {
     let (mut frame, mut ticks, mut turn) = (Encoder::default(), keep_alives(), Turn::default());
     let (mut waiting, mut was_idle) = (Receiver::new(link.mailbox.clone()), false);
     let mut stopped = pin!(shard.shutdown().reached(Phase::Stopped));
@@ -135,15 +130,15 @@ async fn send<P: Wire>(
             .await?;
         }
         frame.clear();
-        count(&link.meters.sent, shard.meter(Stage::Link), messages, size);
+        count(&link.meters.sent, &stream, messages, size);
         turn.spend(size).await;
     }
 }
 
-fn count(tally: &Tally, meter: &Meter, messages: u64, frame: FrameSize) {
+fn count(tally: &Tally, seat: &Seat, messages: u64, frame: FrameSize) {
     tally.add_frame(frame);
     if messages > 0 {
-        meter.batch(messages);
+        seat.count(messages);
     }
 }
 
@@ -176,16 +171,16 @@ impl Turn {
     }
 }
 
-struct Reader<'a, R> {
-    stream: R,
+struct Reader<'a> {
+    stream: Seat,
     /// Keep-alive periods since anything came.
-    silence: &'a Cell<u32>,
+    silence: &'a AtomicU32,
     budget: &'a Budget,
 }
 
-impl<R: AsyncRead + Unpin> Reader<'_, R> {
+impl Reader<'_> {
     /// Never waits for a service that waits for anything, so a link always drains.
-    async fn receive<P: Wire>(mut self, link: &Link<P>, switchboard: &Switchboard<P>, meter: &Meter) -> io::Result<()> {
+    async fn receive<P: Wire>(mut self, link: &Link<P>, switchboard: &Switchboard<P>) -> io::Result<()> {
         let (mut head, mut earlier, mut turn) = (Vec::new(), Payloads::default(), Turn::default());
         while let Some(size) = self.read_size().await? {
             let mut payload = Vec::new();
@@ -197,7 +192,7 @@ impl<R: AsyncRead + Unpin> Reader<'_, R> {
             let share = |joined| self.budget.share(joined);
             let messages = deliver(Decoder::new(&payload, &head).after(&earlier, &share), link, switchboard)
                 .map_err(io::Error::other)?;
-            count(&link.meters.received, meter, messages, size);
+            count(&link.meters.received, &self.stream, messages, size);
             earlier.keep(payload, size.kept_payloads);
             turn.spend(size).await;
             while switchboard.is_swamped() {
@@ -214,7 +209,7 @@ impl<R: AsyncRead + Unpin> Reader<'_, R> {
         if first == 0 {
             return Ok(None);
         }
-        self.silence.set(0);
+        self.silence.store(0, Relaxed);
         self.stream.read_exact(&mut size[first..]).await.map_err(plainly)?;
         Ok(Some(FrameSize::from_bytes(size)))
     }
@@ -228,7 +223,7 @@ impl<R: AsyncRead + Unpin> Reader<'_, R> {
             if self.stream.read_buf(&mut room).await.map_err(plainly)? == 0 {
                 return Err(plainly(ErrorKind::UnexpectedEof.into()));
             }
-            self.silence.set(0);
+            self.silence.store(0, Relaxed);
         }
         Ok(())
     }

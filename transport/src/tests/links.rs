@@ -12,11 +12,11 @@ use crate::{ClusterKey, Inbox, Mesh, Outbox, Peer, SecureListener, SecureStream,
 /// An address that no attempt is made to reach, since it does not parse.
 const NOWHERE: &str = "";
 
-fn key(secret: u8) -> ClusterKey {
+pub(crate) fn key(secret: u8) -> ClusterKey {
     ClusterKey::from_secret(&[secret; 32]).unwrap()
 }
 
-fn listen() -> (TcpListener, String) {
+pub(crate) fn listen() -> (TcpListener, String) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     (listener, address)

@@ -1,6 +1,6 @@
 //! The transport's promises, checked with a parcel that means nothing.
 
-mod links;
+pub(crate) mod links;
 mod mailboxes;
 
 use bytes::Bytes;
