@@ -10,11 +10,13 @@ mod harness;
 
 mod administration;
 mod bandwidth;
+mod commands;
 mod connections;
 mod consuming;
 mod crash_load;
 mod dead_letters;
 mod declaring;
+mod definitions;
 mod durability;
 mod framing;
 mod load_generator;

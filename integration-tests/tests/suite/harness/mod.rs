@@ -9,6 +9,7 @@ mod metrics;
 mod process;
 mod raw;
 mod shape;
+mod shell;
 mod sockets;
 mod traffic;
 mod users;
