@@ -79,6 +79,10 @@ impl Running {
             for (index, door) in (0..).zip(doors) {
                 wiring.clone().start_front(&mut tasks, index, door, config.clone());
             }
+            if cluster.is_some() {
+                let (census, observer) = (acceptor.census(), observer.observer().clone());
+                tasks.spawn("count of clients", 0, Phase::Draining, |shard| census.follow(shard, observer));
+            }
             let (reachable, cursor) = (reachable.subscribe(), wiring.cursor.clone());
             let warren_front::Config { routers, handshake_timeout, .. } = config;
             Entrance {
