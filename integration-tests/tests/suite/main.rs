@@ -28,6 +28,7 @@ mod operations;
 mod outages;
 mod permissions;
 mod placement;
+mod policies;
 mod publishing;
 mod queue_rules;
 mod races;
