@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Imports 100,000 queues and a million bindings, changes their policy and deletes their vhost, beside a quiet client."""
+"""Imports a million bindings, changes the policy of their queues and deletes their vhost, beside a quiet client."""
 
 import argparse
 import contextlib

@@ -202,4 +202,8 @@ async fn a_folder_of_format_1_opens_whole() {
         fs::copy(path, copy).unwrap();
     }
     assert_holds_what_the_fixture_does(&mut cluster).await;
+    cluster.restart().await;
+    assert_eq!(cluster.api().get("/api/users/guest").await["tags"], json!(["administrator"]));
+    let full = json!([{"user": "guest", "vhost": "/", "configure": ".*", "write": ".*", "read": ".*"}]);
+    assert_eq!(cluster.api().get("/api/permissions").await, full);
 }
