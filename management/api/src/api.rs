@@ -155,13 +155,18 @@ impl Api {
             )));
         }
         let whole = async {
-            let (session, outcome) = work(self.0.dialer.open(&caller.name(), vhost).await?).await?;
+            let (session, outcome) = work(self.dial(caller, vhost).await?).await?;
             session.close().await?;
             Ok(outcome)
         };
         timeout(SESSION_TIMEOUT, whole).await.unwrap_or_else(|_| {
             Err(Error::unavailable(format_args!("no answer came within {SESSION_TIMEOUT:?}; it may yet take effect")))
         })
+    }
+
+    /// A session as the caller. Only work that is within [`Self::in_session`] has a limit on its time.
+    pub(crate) async fn dial(&self, caller: &Caller, vhost: &str) -> Result<Session> {
+        Ok(self.0.dialer.open(&caller.name(), vhost).await?)
     }
 
     /// Sends one AMQP method for the caller, with these arguments, and gives the answer.

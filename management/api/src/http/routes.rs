@@ -24,6 +24,7 @@ pub fn router(api: Api) -> Router {
         handlers::access::routes,
         handlers::clients::routes,
         handlers::health::routes,
+        handlers::inspect::routes,
         handlers::nodes::routes,
         handlers::resources::routes,
         handlers::settings::routes,

@@ -3,6 +3,7 @@
 pub(super) mod access;
 pub(super) mod clients;
 pub(super) mod health;
+pub(super) mod inspect;
 pub(super) mod nodes;
 pub(super) mod resources;
 pub(super) mod settings;
