@@ -5,10 +5,8 @@
 //! sealed, paced or repaired is the transport's affair.
 
 mod inbound;
-mod ledger;
 mod outbound;
 mod service;
 mod unit;
 
-pub use ledger::Ledger;
 pub use service::{Config, run};

@@ -15,10 +15,9 @@ use warren_catalog::{Change, Cursor, Node, Update};
 use warren_proto::parcel::Parcel;
 use warren_proto::{NodeId, Port};
 use warren_runtime::{Phase, Shard, Stage};
-use warren_transport::datagram::{Intake, Medium, Neighbour, Sockets, Station, StreamKey, Terms};
-use warren_transport::{ClusterKey, Event, Inbox, Outbox};
+use warren_transport::datagram::{Medium, Neighbour, Sockets, Station, StreamKey, Terms};
+use warren_transport::{ClusterKey, Event, Inbox, Outbox, Switchboard};
 
-use crate::Ledger;
 use crate::inbound::Inbound;
 use crate::outbound::Outbound;
 
@@ -42,8 +41,6 @@ pub struct Config {
     pub key: ClusterKey,
     /// Whether the node has a router, and so sends.
     pub sends: bool,
-    /// Where it counts.
-    pub ledger: Ledger,
 }
 
 struct Service {
@@ -56,16 +53,17 @@ struct Service {
     inbound: Inbound,
     nodes: BTreeMap<NodeId, Arc<Node>>,
     lookups: JoinSet<(Arc<Node>, Option<SocketAddr>)>,
-    ledger: Ledger,
+    switchboard: Switchboard,
     /// The losses that have been logged, and when.
-    logged: (BTreeMap<NodeId, Intake>, Instant),
+    logged: (BTreeMap<NodeId, u64>, Instant),
     has_sent: bool,
     alarm: Pin<Box<Sleep>>,
 }
 
 /// Sends and receives this node's datagrams until it is stopping.
-pub async fn run(shard: Shard, inbox: Inbox, outbox: Outbox, catalog: Cursor, config: Config) -> io::Result<()> {
-    let (Config { terms, sockets, key, sends, ledger }, now) = (config, Instant::now());
+pub async fn run(shard: Shard, switchboard: Switchboard, catalog: Cursor, config: Config) -> io::Result<()> {
+    let (Config { terms, sockets, key, sends }, now) = (config, Instant::now());
+    let (inbox, outbox) = switchboard.open(warren_transport::Service::Cast, 0);
     let mut station = Station::new(sockets, terms.clone(), key, shard.session(), now)?;
     // A group's stream beats from the start, so that a node which joins knows its place before the first message.
     for (terms, _) in terms.iter().enumerate().filter(|(_, it)| sends && matches!(it.medium, Medium::Multicast(_))) {
@@ -82,7 +80,7 @@ pub async fn run(shard: Shard, inbox: Inbox, outbox: Outbox, catalog: Cursor, co
         outbound: Outbound::default(),
         nodes: BTreeMap::new(),
         lookups: JoinSet::new(),
-        ledger,
+        switchboard,
         logged: (BTreeMap::new(), now),
         has_sent: false,
         alarm: Box::pin(sleep(Duration::ZERO)),
@@ -108,7 +106,7 @@ impl Service {
     fn round(&mut self, context: &mut Context<'_>) {
         let now = Instant::now();
         let mut is_busy = self.take_events(context, now);
-        let Self { station, inbound, outbound, outbox, ledger, .. } = self;
+        let Self { station, inbound, outbound, outbox, switchboard, .. } = self;
         outbound.pack(station, now, |to, verdict| _ = outbox.send(Port::Cast, to, Parcel::Settled(verdict)));
         station.flush(now);
         // Sending may have made room.
@@ -117,10 +115,9 @@ impl Service {
         let has_room = inbound.has_room();
         is_busy |= station.poll_receive(context, has_room, now, &mut |unit| inbound.add(unit)).is_ready();
         if has_room {
-            station.ask(now, &mut |unit| inbound.add(unit), |from, intake| ledger.add(from, intake));
+            station.ask(now, &mut |unit| inbound.add(unit), |from, intake| switchboard.note_datagrams(from, intake));
         }
         inbound.flush(now, outbox);
-        ledger.add(self.shard.node(), Intake { missed: std::mem::take(&mut inbound.dropped), ..Intake::default() });
 
         let due = inbound.deadline().into_iter().fold(station.deadline(has_room), Instant::min);
         if now >= self.logged.1 + PATIENCE {
@@ -211,17 +208,22 @@ impl Service {
 
     fn set_neighbour(&mut self, node: NodeId, neighbour: Option<Neighbour>, now: Instant) {
         let last = self.station.set_neighbour(node, neighbour, now, &mut |unit| self.inbound.add(unit));
-        self.ledger.add(node, last);
+        self.switchboard.note_datagrams(node, last);
     }
 
     fn log_losses(&mut self) {
-        for (from, intake) in self.ledger.read() {
-            let missed = intake.missed - self.logged.0.insert(from, intake).map_or(0, |before| before.missed);
-            match self.nodes.get(&from) {
-                _ if missed == 0 => {}
-                Some(node) => tracing::warn!("missed {missed} messages that {} sent as datagrams", node.name),
-                None => tracing::warn!("missed {missed} messages that were sent as datagrams"),
+        for link in self.switchboard.read_links() {
+            let missed = link.datagrams.missed - self.logged.0.insert(link.peer, link.datagrams.missed).unwrap_or(0);
+            if missed > 0 {
+                let sender = self.nodes.get(&link.peer).map_or("a node that has left", |node| &node.name);
+                tracing::warn!("missed {missed} messages that {sender} sent as datagrams");
             }
+        }
+        if let dropped @ 1.. = std::mem::take(&mut self.inbound.dropped) {
+            self.shard.meter(Stage::Link).refuse(dropped);
+            tracing::warn!(
+                "dropped {dropped} messages that came as datagrams, because their partition did not take them"
+            );
         }
     }
 }

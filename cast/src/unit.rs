@@ -172,7 +172,7 @@ mod tests {
                 assert!((unit.len() <= 500 || count == 1) && catalog_of(&unit) == Some(CatalogIndex(300)));
                 let before = found.len();
                 unpack(unit, |queues, bytes| found.extend(messages(queues, &Records::parse(bytes).unwrap()))).unwrap();
-                assert_eq!(found.len() - before, count.into());
+                assert_eq!(found.len() - before, usize::from(count));
             }
             assert_eq!(found, runs.iter().flat_map(|(queues, run)| messages(queues, run)).collect::<Vec<_>>());
         }

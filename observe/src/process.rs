@@ -112,7 +112,7 @@ fn open_descriptors() -> u64 {
     if size > 0 { size } else { fs::read_dir(FOLDER).map_or(0, |entries| entries.count() as u64) }
 }
 
-fn link_report(&LinkReading { peer, is_up, sent, received, outbound }: &LinkReading) -> LinkReport {
+fn link_report(&LinkReading { peer, is_up, sent, received, datagrams, outbound }: &LinkReading) -> LinkReport {
     let crossed = Crossings {
         messages_sent: sent.messages.iter().sum(),
         messages_received: received.messages.iter().sum(),
@@ -125,5 +125,5 @@ fn link_report(&LinkReading { peer, is_up, sent, received, outbound }: &LinkRead
         bytes_sent: sent.bytes,
         bytes_received: received.bytes,
     };
-    LinkReport { peer, is_up, crossed, outbound }
+    LinkReport { peer, is_up, crossed, datagrams, outbound }
 }

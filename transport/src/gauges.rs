@@ -1,11 +1,13 @@
 //! What a node counts of its links.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use warren_proto::NodeId;
 use warren_proto::wire::{FrameSize, Wire};
 use warren_runtime::{Meter, StageCounts};
+
+use crate::datagram::Intake;
 
 /// What has crossed to and from one peer, over all the links to it.
 #[derive(Debug, Default)]
@@ -14,6 +16,7 @@ pub(crate) struct PeerMeters {
     pub(crate) outbound: Arc<Meter>,
     pub(crate) sent: Tally,
     pub(crate) received: Tally,
+    pub(crate) datagrams: Mutex<Intake>,
 }
 
 #[derive(Debug, Default)]
@@ -64,6 +67,8 @@ pub struct LinkReading {
     pub sent: Crossed,
     /// From the peer.
     pub received: Crossed,
+    /// What has come from it as datagrams, beside the link.
+    pub datagrams: Intake,
     /// What waits to be sent, for how long, and how long the socket took nothing.
     pub outbound: StageCounts,
 }

@@ -7,6 +7,7 @@ use warren_proto::wire::Wire;
 use warren_proto::{Address, NodeId, Port};
 use warren_runtime::{Meter, StageCounts};
 
+use crate::datagram::Intake;
 use crate::gauges::{LinkReading, PeerMeters};
 use crate::mailbox::Mailbox;
 use crate::{Inbox, MAX_ROUTER_WAITING_BYTES, MAX_WAITING_BYTES, Outbox};
@@ -117,9 +118,17 @@ impl<P: Wire> Switchboard<P> {
             let link = link.upgrade().filter(|link| !link.broken.load(Relaxed));
             let outbound = link.as_ref().map_or_else(|| meters.outbound.read(), |link| link.mailbox.read());
             let (sent, received) = (meters.sent.read(), meters.received.read());
-            LinkReading { peer, is_up: link.is_some(), sent, received, outbound }
+            let datagrams = *meters.datagrams.lock().unwrap_or_else(PoisonError::into_inner);
+            LinkReading { peer, is_up: link.is_some(), sent, received, datagrams, outbound }
         };
         self.peers().iter().map(read).collect()
+    }
+
+    /// Adds to what has come from `peer` as datagrams.
+    pub fn note_datagrams(&self, peer: NodeId, intake: Intake) {
+        if intake != Intake::default() {
+            *self.peers().entry(peer).or_default().0.datagrams.lock().unwrap_or_else(PoisonError::into_inner) += intake;
+        }
     }
 
     fn peers(&self) -> MutexGuard<'_, Peers<P>> {

@@ -14,6 +14,7 @@ mod commands;
 mod connections;
 mod consuming;
 mod crash_load;
+mod datagrams;
 mod dead_letters;
 mod declaring;
 mod definitions;

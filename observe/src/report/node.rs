@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use warren_proto::{NodeId, PartitionId, SessionId, Timestamp, VhostId};
 use warren_runtime::{Stage, StageCounts};
+use warren_transport::datagram::Intake;
 
 use crate::{Backlog, Churn, Crossings, Deaths, Delay, Traffic};
 
@@ -131,6 +132,8 @@ pub struct LinkReport {
     pub is_up: bool,
     /// What has crossed.
     pub crossed: Crossings,
+    /// What has come from it as datagrams, beside the link.
+    pub datagrams: Intake,
     /// What waits to be sent, for how long, and how long the socket took nothing.
     pub outbound: StageCounts,
 }

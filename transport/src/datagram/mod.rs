@@ -20,6 +20,8 @@ mod tests;
 use std::net::SocketAddrV4;
 use std::ops::AddAssign;
 
+use serde::{Deserialize, Serialize};
+
 pub(crate) use seal::Secrets;
 pub use sender::Sender;
 pub use sockets::Sockets;
@@ -40,7 +42,8 @@ pub enum Medium {
 }
 
 /// What a receiver does about a gap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Mode {
     /// It counts the loss and goes on.
     BestEffort,
@@ -74,7 +77,7 @@ impl Terms {
 }
 
 /// What has come from one sender.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Intake {
     /// Messages that were handed on.
     pub messages: u64,

@@ -1,5 +1,6 @@
 //! One node: what it is made of, and its life from start to stop.
 
+mod datagrams;
 mod entrance;
 mod http;
 mod peers;
@@ -18,7 +19,7 @@ use warren_transport::ClusterKey;
 use self::running::Running;
 pub(crate) use self::running::voters_among;
 use crate::values::is_name;
-use crate::{Error, HostPort, Member, Placement, Role, Security, Tuning};
+use crate::{Error, HostPort, Member, Placement, Role, Security, Transport, Tuning};
 
 /// The longest name of a node. It starts lines of the log, so a longer one is refused.
 const MAX_NAME_BYTES: usize = 64;
@@ -57,6 +58,8 @@ pub struct Cluster {
     pub queue_node_wait: Duration,
     /// Where queues go.
     pub placement: Placement,
+    /// The exchanges whose messages may travel as datagrams.
+    pub transports: Vec<Transport>,
     /// Its nodes, the joining one among them.
     pub members: Vec<Member>,
 }

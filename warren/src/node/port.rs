@@ -1,5 +1,5 @@
 use std::io;
-use std::net::{TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 
 use socket2::{Domain, Socket, Type};
 
@@ -15,11 +15,14 @@ pub(super) struct Port {
     failure: String,
 }
 
+pub(super) fn resolve(address: &HostPort) -> io::Result<SocketAddr> {
+    (address.host.as_str(), address.port).to_socket_addrs()?.next().ok_or(io::ErrorKind::AddrNotAvailable.into())
+}
+
 impl Port {
     pub(super) fn bind(address: &HostPort, callers: &str) -> Result<Self, Error> {
         let bind = || -> io::Result<Socket> {
-            let address = (address.host.as_str(), address.port).to_socket_addrs()?.next();
-            let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
+            let address = resolve(address)?;
             let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
             socket.set_reuse_address(true)?;
             socket.bind(&address.into())?;

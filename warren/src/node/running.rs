@@ -11,6 +11,7 @@ use warren_catalog::{Catalog, Client, Cursor, Operator, Profile, Roles, Voter};
 use warren_management::{Api, DefinitionFiles, Importer, Monitor};
 use warren_observe::ObserverThread;
 use warren_proto::NodeId;
+use warren_router::CastWay;
 use warren_runtime::{Phase, Shard, Shards, Thread};
 use warren_transport::{Mesh, Service, Switchboard};
 
@@ -19,7 +20,7 @@ use super::http::HttpPorts;
 use super::peers::Peers;
 use super::port::Port;
 use super::tasks::Tasks;
-use super::{Cluster, Node};
+use super::{Cluster, Node, datagrams};
 use crate::error::{Context, Error};
 use crate::{DataFolder, Member, Role};
 
@@ -46,6 +47,7 @@ impl Running {
             .transpose()
             .context("cannot read the definitions")?;
         let (link_listener, catalog_listener) = listen_to_peers(node, cluster.as_ref())?;
+        let datagrams = cluster.as_ref().map(|cluster| datagrams::bind(node, cluster)).transpose()?.flatten();
         let data = node.data.as_deref().map(|path| DataFolder::open(path, &node.name)).transpose()?;
 
         let id = NodeId::of(&node.name);
@@ -58,6 +60,7 @@ impl Running {
             .filter(|&(role, _)| node.has(role))
             .map(|(_, it)| it)
             .chain([Service::Observer])
+            .chain(datagrams.as_ref().map(|_| Service::Cast))
             .collect();
         let switchboard = Switchboard::new(id, shard.count(), &services);
         let wiring = Wiring { switchboard, client: catalog.client(), cursor };
@@ -69,8 +72,14 @@ impl Running {
                 wiring.clone().start_queues(&mut tasks, index, data);
             }
             if node.has(Role::Router) {
-                wiring.clone().start_router(&mut tasks, index);
+                wiring.clone().start_router(&mut tasks, index, datagrams::ways(cluster.as_ref()));
             }
+        }
+        if let Some(config) = datagrams {
+            let Wiring { switchboard, cursor, .. } = wiring.clone();
+            tasks.spawn("datagram service", 0, Phase::Stopping, |shard| {
+                warren_cast::run(shard, switchboard, cursor, config)
+            });
         }
         let (reachable, importer) = (watch::Sender::default(), importer(cluster.as_ref(), &wiring.client, shard));
         let entrance = amqp.map(|plain| {
@@ -194,10 +203,10 @@ impl Wiring {
         });
     }
 
-    fn start_router(self, tasks: &mut Tasks, index: u16) {
+    fn start_router(self, tasks: &mut Tasks, index: u16, ways: Vec<CastWay>) {
         tasks.spawn("router", index, Phase::Stopping, move |shard| {
             let (inbox, outbox) = self.switchboard.open(Service::Router, index);
-            warren_router::run(shard, inbox, outbox, self.cursor, Vec::new()).map(Ok::<_, Infallible>)
+            warren_router::run(shard, inbox, outbox, self.cursor, ways).map(Ok::<_, Infallible>)
         });
     }
 

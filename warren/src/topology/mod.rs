@@ -11,6 +11,7 @@ mod security;
 mod table;
 #[cfg(test)]
 mod tests;
+mod transports;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -23,6 +24,7 @@ use warren_proto::NodeId;
 
 pub(crate) use self::compose::Image;
 pub use self::placement::{Candidates, Placement};
+pub use self::transports::Transport;
 use crate::error::{Context, Error};
 use crate::{Cluster, HostPort, Node, secret};
 
@@ -82,6 +84,8 @@ pub struct Topology {
     pub queue_node_wait: Duration,
     /// Where queues go.
     pub placement: Placement,
+    /// The exchanges whose messages may travel as datagrams.
+    pub transports: Vec<Transport>,
     /// Its nodes, in order of name.
     pub members: Vec<Member>,
 }
@@ -154,7 +158,7 @@ impl Topology {
             return Err(Error(format!("the topology has no node {name:?}, only {}", names.join(", "))));
         };
         let (node, key) = (member.node.clone(), secret::read(&self.secret_file)?);
-        let Self { name, queue_node_wait, placement, members, .. } = self;
-        Ok((node, Cluster { name, key, queue_node_wait, placement, members }))
+        let Self { name, queue_node_wait, placement, transports, members, .. } = self;
+        Ok((node, Cluster { name, key, queue_node_wait, placement, transports, members }))
     }
 }

@@ -28,9 +28,9 @@ type Value<'text> = Spanned<DeValue<'text>>;
 pub(super) fn topology(text: &str, folder: &Path) -> Result<Topology, Vec<String>> {
     let mistakes = &mut Mistakes::default();
     let file = document(text)?;
-    let [cluster, nodes, rules] = match Table::open(&table::FILE, file, mistakes) {
-        Some(mut file) => ["cluster", "nodes", "placement"].map(|key| file.raw(key)),
-        None => [None, None, None],
+    let [cluster, nodes, rules, transports] = match Table::open(&table::FILE, file, mistakes) {
+        Some(mut file) => ["cluster", "nodes", "placement", "transport"].map(|key| file.raw(key)),
+        None => [None, None, None, None],
     };
 
     let cluster = cluster.unwrap_or_else(|| Spanned::new(0..0, DeValue::Table(DeTable::new())));
@@ -39,6 +39,7 @@ pub(super) fn topology(text: &str, folder: &Path) -> Result<Topology, Vec<String
         secret_file: folder.into(),
         queue_node_wait: QUEUE_NODE_WAIT,
         placement: Placement::default(),
+        transports: super::transports::read(transports, mistakes),
         members: Vec::new(),
     };
     let (mut defaults, mut replicas, mut replicas_at) = (Defaults::default(), None, 0);
@@ -179,15 +180,10 @@ fn replica_count(table: &mut Table) -> Option<u8> {
 }
 
 fn placement(rules: Option<Value>, members: &[Member], replicas: Option<u8>, mistakes: &mut Mistakes) -> Vec<Rule> {
-    let Some(rules) = rules else { return Vec::new() };
-    let Some(tables) = rules.get_ref().as_array().filter(|tables| tables.len() <= MAX_TABLES) else {
-        let mistake = format_args!("`placement` is up to {MAX_TABLES} rules; start each with [[placement]]");
-        mistakes.add(rules.span().start, mistake);
-        return Vec::new();
-    };
+    let tables = table::list_of(&table::RULE, rules, MAX_TABLES, mistakes);
     let mut rules = Vec::new();
     for value in tables {
-        let Some(mut table) = Table::open(&table::RULE, value.clone(), mistakes) else { continue };
+        let Some(mut table) = Table::open(&table::RULE, value, mistakes) else { continue };
         table.require("queues", "\"orders.*\"");
         let [names, labels] = ["nodes", "labels"].map(|key| {
             let list = table.list(key);

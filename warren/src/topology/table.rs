@@ -30,7 +30,8 @@ const TUNING: &[&str] = &[
     "handshake_timeout",
 ];
 
-pub(super) const FILE: Kind = Kind { title: "the top of the file", keys: &[&["cluster", "nodes", "placement"]] };
+pub(super) const FILE: Kind =
+    Kind { title: "the top of the file", keys: &[&["cluster", "nodes", "placement", "transport"]] };
 pub(super) const CLUSTER: Kind = Kind {
     title: "[cluster]",
     keys: &[&["name", "secret_file", "replicas", "queue_node_wait", "definitions"], security::SHARED_KEYS, TUNING],
@@ -45,6 +46,26 @@ pub(super) const NODE: Kind = Kind {
 };
 pub(super) const RULE: Kind =
     Kind { title: "[[placement]]", keys: &[&["vhost", "queues", "nodes", "labels", "replicas"]] };
+pub(super) const TRANSPORT: Kind = Kind {
+    title: "[[transport]]",
+    keys: &[&["vhost", "exchange", "via", "group", "mode", "rate", "mtu", "window", "hops"]],
+};
+
+/// The values of a key that stands for up to `most` tables of one kind.
+pub(super) fn list_of<'text>(
+    kind: &Kind,
+    value: Option<Spanned<DeValue<'text>>>,
+    most: usize,
+    mistakes: &mut Mistakes,
+) -> Vec<Spanned<DeValue<'text>>> {
+    let Some(value) = value else { return Vec::new() };
+    let tables = value.get_ref().as_array().filter(|tables| tables.len() <= most);
+    if tables.is_none() {
+        let key = kind.title.trim_matches(['[', ']']);
+        mistakes.add(value.span().start, format_args!("`{key}` is up to {most} rules; start each with {}", kind.title));
+    }
+    tables.into_iter().flatten().cloned().collect()
+}
 
 impl Kind {
     pub(super) fn keys(&self) -> impl Iterator<Item = &'static str> {
@@ -153,7 +174,7 @@ impl<'a, 'text> Table<'a, 'text> {
 
 /// Reports an unknown key, and gives the one that was probably meant.
 fn correct(kind: &Kind, name: &str, at: usize, mistakes: &mut Mistakes) -> Option<&'static str> {
-    let home = [&CLUSTER, &NODE, &RULE].into_iter().find(|other| other.key(name).is_some());
+    let home = [&CLUSTER, &NODE, &RULE, &TRANSPORT].into_iter().find(|other| other.key(name).is_some());
     let meant = mistakes.nearest(name, kind.keys()).filter(|_| home.is_none());
     let suggestion = match (home, meant) {
         (Some(home), _) => format!("it belongs under {}", home.title),

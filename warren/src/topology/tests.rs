@@ -272,3 +272,30 @@ fn the_manual_names_every_key() {
         assert!(manual.contains(&format!("| `{key}` |")), "{key}");
     }
 }
+
+#[test]
+fn a_transport_has_defaults_for_its_medium_and_each_of_its_mistakes_is_named() {
+    let with = |keys: &str| parse(&format!("{SPLIT}[[transport]]\nexchange = \"quotes\"\n{keys}"));
+    let text =
+        format!("{SPLIT}[[transport]]\nexchange = \"q\"\nvia = \"udp\"\nmode = \"best-effort\"\nrate = \"2MiB\"");
+    let terms = crate::Terms {
+        mode: crate::Mode::BestEffort,
+        bytes_per_second: 2 << 20,
+        ..crate::Terms::new(crate::Medium::Udp)
+    };
+    assert_eq!(carried_by(&compose(&text, None)).transports, [Transport { vhost: None, exchange: "q".into(), terms }]);
+    for (keys, mistake) in [
+        ("", "`via` is missing"),
+        ("via = \"tcp\"", "give \"unix\", \"udp\" or \"multicast\""),
+        ("via = \"multicast\"", "`group` is missing"),
+        ("via = \"multicast\"\ngroup = \"127.0.0.1:7400\"", "127.0.0.1:7400 is not a multicast group"),
+        ("via = \"udp\"\nhops = 2", "only via = \"multicast\" uses `hops`"),
+        ("via = \"udp\"\nmode = \"best-effort\"\nwindow = \"1MiB\"", "only repaired mode uses `window`"),
+        ("via = \"udp\"\nmtu = 100", "give `mtu` 576 to 65000 bytes"),
+        ("via = \"udp\"\nrate = 100", "`rate` is in bytes a second"),
+        ("via = \"udp\"\n[[transport]]\nexchange = \"quotes\"\nvia = \"unix\"", "already takes \"quotes\""),
+    ] {
+        let mistakes = with(keys).unwrap_err();
+        assert!(mistakes.len() == 1 && mistakes[0].contains(mistake), "{keys}: {mistakes:?}");
+    }
+}

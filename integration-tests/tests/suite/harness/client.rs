@@ -101,6 +101,11 @@ impl Client {
         self
     }
 
+    /// Another channel of this connection, without confirms.
+    pub async fn unconfirmed(&self) -> Self {
+        Self::open(self.connection.clone()).await
+    }
+
     /// Another channel of this connection.
     pub async fn channel(&self) -> Self {
         Self::open(self.connection.clone()).await.confirming().await

@@ -85,7 +85,7 @@ impl Cluster {
                 text += &format!("data = \"data/{name}\"\n");
             }
         }
-        text.extend(self.shape.rules.iter().map(|rule| format!("\n[[placement]]\n{rule}\n")));
+        text.extend(self.shape.rules.iter().map(|rule| format!("\n{rule}\n")));
         text
     }
 

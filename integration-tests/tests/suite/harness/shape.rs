@@ -23,7 +23,8 @@ pub struct Shape {
     pub(super) nodes: Vec<Node>,
     /// The keys of `[cluster]`, each with its value as TOML.
     pub(super) tuning: BTreeMap<&'static str, &'static str>,
-    pub(super) rules: Vec<&'static str>,
+    /// Whole tables, each with its title.
+    pub(super) rules: Vec<String>,
 }
 
 impl Shape {
@@ -93,7 +94,13 @@ impl Shape {
 
     /// With one more `[[placement]]`.
     pub fn rule(mut self, keys: &'static str) -> Self {
-        self.rules.push(keys);
+        self.rules.push(format!("[[placement]]\n{keys}"));
+        self
+    }
+
+    /// With one more `[[transport]]`.
+    pub fn transport(mut self, keys: &str) -> Self {
+        self.rules.push(format!("[[transport]]\n{keys}"));
         self
     }
 }

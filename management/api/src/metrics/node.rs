@@ -144,6 +144,10 @@ const LINKS: &[Family<LinkReport>] = families! { it:
     "warren_link_received_bytes_total" = it.crossed.bytes_received, "Bytes from the peer.";
     "warren_link_sent_messages_total" = it.crossed.messages_sent, "Messages to the peer.";
     "warren_link_received_messages_total" = it.crossed.messages_received, "Messages from the peer.";
+    "warren_datagram_messages_received_total" = it.datagrams.messages, "Messages that came from the peer as datagrams.";
+    "warren_datagram_messages_missed_total" = it.datagrams.missed, "Those that were lost for good.";
+    "warren_datagram_gaps_total" = it.datagrams.gaps, "The places at which they are missing.";
+    "warren_datagram_repairs_total" = it.datagrams.repairs, "Datagrams that came after they were asked for.";
     "warren_link_waiting_bytes" = it.outbound.depth, "Batches that wait to be sent.";
     "warren_link_stalled_seconds_total" = seconds(it.outbound.stalled_ns), "Time that its socket was full.";
 };
