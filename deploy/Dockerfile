@@ -24,7 +24,7 @@ COPY LICENSE /usr/share/doc/warren/LICENSE
 COPY --from=build --chown=65532:65532 /out/empty /etc/warren
 COPY --from=build --chown=65532:65532 /out/empty /var/lib/warren
 USER 65532:65532
-EXPOSE 5672
+EXPOSE 5672 15672
 HEALTHCHECK --interval=5s --timeout=5s --start-period=60s CMD ["warren", "health"]
 ENTRYPOINT ["warren"]
-CMD ["serve", "--amqp", "0.0.0.0:5672", "--data", "/var/lib/warren"]
+CMD ["serve", "--amqp", "0.0.0.0:5672", "--http", "0.0.0.0:15672", "--data", "/var/lib/warren"]

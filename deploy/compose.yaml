@@ -39,12 +39,14 @@ services:
         [nodes."front-1"]
         address = "front-1:7100"
         amqp = "0.0.0.0:5672"
+        http = "0.0.0.0:15672"
         bind = "0.0.0.0:7100"
         roles = ["front"]
 
         [nodes."front-2"]
         address = "front-2:7100"
         amqp = "0.0.0.0:5672"
+        http = "0.0.0.0:15672"
         bind = "0.0.0.0:7100"
         roles = ["front"]
 
@@ -81,7 +83,7 @@ services:
     command: [node, --topology, /etc/warren/topology.toml, --, "front-1"]
     healthcheck:
       test: [CMD, warren, health, --topology, /etc/warren/topology.toml, --, "front-1"]
-    ports: ["127.0.0.1:${WARREN_PORT_5672:-5672}:5672"]
+    ports: ["127.0.0.1:${WARREN_PORT_5672:-5672}:5672", "127.0.0.1:${WARREN_PORT_15672:-15672}:15672"]
     volumes: ["config:/etc/warren:ro"]
 
   front-2:
@@ -89,7 +91,7 @@ services:
     command: [node, --topology, /etc/warren/topology.toml, --, "front-2"]
     healthcheck:
       test: [CMD, warren, health, --topology, /etc/warren/topology.toml, --, "front-2"]
-    ports: ["127.0.0.1:${WARREN_PORT_5673:-5673}:5672"]
+    ports: ["127.0.0.1:${WARREN_PORT_5673:-5673}:5672", "127.0.0.1:${WARREN_PORT_15673:-15673}:15672"]
     volumes: ["config:/etc/warren:ro"]
 
   queue-1:

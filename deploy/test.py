@@ -42,7 +42,7 @@ def run(*command: str, **environment: str) -> str:
 class Project:
     def __init__(self, file: Path, environment: dict[str, str]) -> None:
         self.command = [*COMPOSE, "--project-name", f"warren-test-{os.getpid()}", "--file", str(file)]
-        free_ports = {f"WARREN_PORT_{port}": "0" for port in range(5672, 5680)}
+        free_ports = {f"WARREN_PORT_{port}": "0" for port in (*range(5672, 5680), *range(15672, 15680))}
         self.environment = free_ports | {"WARREN_DEFAULT_USER": "", "WARREN_DEFAULT_PASS": ""} | environment
 
     def compose(self, *arguments: str) -> str:

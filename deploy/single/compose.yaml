@@ -33,7 +33,7 @@ services:
     depends_on:
       setup:
         condition: service_completed_successfully
-    ports: ["127.0.0.1:${WARREN_PORT_5672:-5672}:5672"]
+    ports: ["127.0.0.1:${WARREN_PORT_5672:-5672}:5672", "127.0.0.1:${WARREN_PORT_15672:-15672}:15672"]
     environment:
       WARREN_DEFAULT_USER: ${WARREN_DEFAULT_USER:-warren}
       WARREN_DEFAULT_PASS_FILE: /etc/warren/password

@@ -119,19 +119,21 @@ def ready_url(process: "subprocess.Popen[str]") -> str:
     raise TrialError("the broker did not start")
 
 
-def serve_arguments(data: Path) -> list[str]:
-    return ["serve", "--log", "warn", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data", str(data)]
+def serve_arguments(data: Path, http: str = "127.0.0.1:0") -> list[str]:
+    return ["serve", "--log", "warn", "--amqp", "127.0.0.1:0", "--http", http, "--data", str(data)]
 
 
 class Broker(Target):
     """One `warren serve` on free ports."""
+
+    http = "127.0.0.1:0"
 
     def __init__(self, binary: Path, data: Path, flags: str) -> None:
         self.binary, self.data, self.flags = binary, data, flags
         self.start()
 
     def start(self) -> None:
-        command = [str(self.binary), *serve_arguments(self.data), *self.flags.split()]
+        command = [str(self.binary), *serve_arguments(self.data, self.http), *self.flags.split()]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         self.url = ready_url(self.process)
 

@@ -12,6 +12,7 @@ use super::{AMQP_PORT, Member, Role, Topology, security};
 
 /// In its own container every node can have the same port.
 const NODE_PORT: u16 = 7100;
+const HTTP_PORT: u16 = 15672;
 
 /// The longest stem of a service's name, which with a suffix must fit a DNS label of 63 bytes. The rest is cut.
 const MAX_STEM_BYTES: usize = 56;
@@ -81,8 +82,13 @@ services:
             _ = writeln!(yaml, "\n  {service}:\n    <<: *node\n    command: [node, {node}]");
             _ = writeln!(yaml, "    healthcheck:\n      test: [CMD, warren, health, {node}]");
             if let Some(amqp) = &member.node.amqp {
-                let port = free_port(amqp.port, &mut ports);
-                _ = writeln!(yaml, "    ports: [\"127.0.0.1:${{WARREN_PORT_{port}:-{port}}}:{AMQP_PORT}\"]");
+                let inner =
+                    [(amqp, AMQP_PORT)].into_iter().chain(member.node.http.iter().map(|http| (http, HTTP_PORT)));
+                let published = inner.map(|(address, inner)| {
+                    let port = free_port(if address.port == 0 { inner } else { address.port }, &mut ports);
+                    format!("\"127.0.0.1:${{WARREN_PORT_{port}:-{port}}}:{inner}\"")
+                });
+                _ = writeln!(yaml, "    ports: [{}]", Vec::from_iter(published).join(", "));
             }
             if member.has(Role::Catalog) {
                 yaml += "    environment:\n      WARREN_DEFAULT_USER: ${WARREN_DEFAULT_USER:-warren}\n";
@@ -97,8 +103,7 @@ services:
 }
 
 /// Fronts on different machines may have the same port, and here they all share one host.
-fn free_port(wanted: u16, taken: &mut BTreeSet<u16>) -> u16 {
-    let first = if wanted == 0 { AMQP_PORT } else { wanted };
+fn free_port(first: u16, taken: &mut BTreeSet<u16>) -> u16 {
     (first..=u16::MAX).chain(AMQP_PORT..first).find(|&port| taken.insert(port)).unwrap_or(first)
 }
 
@@ -133,7 +138,7 @@ fn for_containers(mut file: Table, members: &[Member], services: &[String]) -> S
             ("address", Some(format!("{service}:{NODE_PORT}"))),
             ("bind", Some(format!("0.0.0.0:{NODE_PORT}"))),
             ("amqp", member.node.amqp.as_ref().map(|_| format!("0.0.0.0:{AMQP_PORT}"))),
-            ("http", None),
+            ("http", member.node.http.as_ref().map(|_| format!("0.0.0.0:{HTTP_PORT}"))),
             ("data", member.node.data.as_ref().map(|_| "/var/lib/warren".into())),
         ];
         for (key, value) in changes {
