@@ -79,16 +79,15 @@ impl Machine for Storage {
     }
 
     fn restore(&mut self, rows: Rows) -> io::Result<()> {
-        let mut state = State::default();
-        for row in rows {
+        let mut state = State::restore(rows.map(|row| {
             let ((table, key), value) = row?;
-            state.restore(match table {
+            io::Result::Ok(match table {
                 HEAD => Stored::Head(Codec::decode(&value)?),
                 HISTORY => Stored::History(Codec::decode(&value)?),
                 IMPORT_PARTS => Stored::Part(key, value.into()),
                 _ => Stored::Thing(Codec::decode(&value)?),
-            });
-        }
+            })
+        }))?;
         (self.unsaved, self.unsaved_changes, self.migrated) = (Vec::new(), 0, state.migrate());
         self.saved_parts = state.parts().keys().copied().collect();
         self.saved_history = history_bounds(&state);

@@ -41,13 +41,27 @@ impl PartialEq for ByIdentity {
 
 impl Eq for ByIdentity {}
 
+/// Several times faster than adding them one by one, and half the size, since the trees' nodes come out full.
+impl<'a> FromIterator<&'a Change> for Bindings {
+    fn from_iter<I: IntoIterator<Item = &'a Change>>(snapshot: I) -> Self {
+        let added = |change: &'a Change| if let Change::BindingAdded(binding) = change { Some(binding) } else { None };
+        let with_ends = |binding: &Arc<Binding>| (binding.source, binding.destination, ByIdentity(binding.clone()));
+        // With its ends beside it, few comparisons have to fetch a binding from memory.
+        let mut sorted: Vec<_> = snapshot.into_iter().filter_map(added).map(with_ends).collect();
+        let by_destination = sorted.iter().map(|(_, end, it)| ((*end, it.0.id), it.0.clone())).collect();
+        sorted.sort_unstable();
+        Self { by_source: sorted.into_iter().map(|(.., it)| it).collect(), by_destination }
+    }
+}
+
 impl Bindings {
     /// Takes in the next update.
     pub fn apply(&mut self, update: &Update) {
         if update.snapshot.is_some() {
-            *self = Self::default();
+            *self = update.changes.iter().collect();
+        } else {
+            update.changes.iter().for_each(|change| self.change(change));
         }
-        update.changes.iter().for_each(|change| self.change(change));
     }
 
     pub(super) fn change(&mut self, change: &Change) {

@@ -296,14 +296,22 @@ impl State {
         &self.parts
     }
 
-    /// Takes back a part of a stored state. Things come in the order of a snapshot, and updates in their own.
-    pub(crate) fn restore(&mut self, part: Stored) {
-        match part {
-            Stored::Head(head) => self.head = head,
-            Stored::Thing(change) => self.index_change(&change),
-            Stored::History(update) => self.history.push_back(update),
-            Stored::Part(key, edits) => _ = self.parts.insert(key, edits),
+    /// Takes back a stored state. Things come in the order of a snapshot, and updates in their own.
+    pub(crate) fn restore<E>(parts: impl Iterator<Item = Result<Stored, E>>) -> Result<Self, E> {
+        let (mut state, mut bindings) = (Self::default(), Vec::new());
+        for part in parts {
+            match part? {
+                Stored::Head(head) => state.head = head,
+                Stored::Thing(change @ Change::BindingAdded(_)) => bindings.push((change.key(), change)),
+                Stored::Thing(change) => state.index_change(&change),
+                Stored::History(update) => state.history.push_back(update),
+                Stored::Part(key, edits) => _ = state.parts.insert(key, edits),
+            }
         }
+        // There may be millions, so their indexes are built in one go.
+        state.bindings = bindings.iter().map(|(_, change)| change).collect();
+        state.things.append(&mut bindings.into_iter().collect());
+        Ok(state)
     }
 }
 

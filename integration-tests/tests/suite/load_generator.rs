@@ -8,6 +8,7 @@ in_every_shape!(
     every_workload_passes_its_check,
     a_backlog_is_filled_kept_through_a_crash_and_drained,
     loss_fails_the_check,
+    crowds_of_connections_and_definitions_come_and_go,
 );
 // These are about the generator alone.
 in_shapes!([single]:
@@ -18,8 +19,8 @@ in_shapes!([single]:
 );
 
 fn start(cluster: &Cluster, login: &str, flags: &str) -> Process {
-    let mut command = warren(&["perf", "--json", "--url", &format!("amqp://{login}@{}", cluster.first_front())]);
-    command.args(flags.split(' '));
+    let mut command = warren(&["perf"]);
+    command.args(flags.split(' ')).args(["--json", "--url", &format!("amqp://{login}@{}", cluster.first_front())]);
     cluster.spawn(&format!("perf-{}", cluster.folder().read_dir().unwrap().count()), command)
 }
 
@@ -41,6 +42,7 @@ async fn every_workload_passes_its_check(cluster: &mut Cluster) {
         ("--exchange-type headers --queues 3 --priorities 4", 1000, 1000),
         ("--ttl 1ms --queue-type quorum", 500, 500),
         ("--transaction 30 --persistent", 100, 100),
+        ("--retry 1ms --acks --persistent --queues 2", 500, 500),
         ("--mode get --acks --queues 2", 30, 30),
         ("--mode reply --publishers 2 --priorities 2", 30, 30),
     ] {
@@ -53,8 +55,36 @@ async fn every_workload_passes_its_check(cluster: &mut Cluster) {
 async fn a_backlog_is_filled_kept_through_a_crash_and_drained(cluster: &mut Cluster) {
     perf(cluster, "--queue backlog --consumers 0 --count 5000 --size 100 --persistent --confirms", 0).await;
     cluster.crash().await;
-    assert_eq!(perf(cluster, "--queue backlog --publishers 0 --acks", 0).await["received"], 5000);
+    let forward = "--queue backlog --publishers 0 --acks --size 100 --forward copies";
+    assert_eq!(perf(cluster, forward, 0).await["received"], 5000);
+    assert_eq!(perf(cluster, "--queue copies --publishers 0", 0).await["received"], 5000);
     assert_eq!(cluster.client().await.ready("backlog").await, 0);
+}
+
+async fn crowds_of_connections_and_definitions_come_and_go(cluster: &mut Cluster) {
+    // That is enough bindings for routers to take them down in steps.
+    assert_eq!(
+        perf(cluster, "definitions --name crowd --queues 3 --bindings 1500 --at-once 50", 0).await["count"],
+        1504
+    );
+    let client = cluster.client().await;
+    let publish = async |key: &str| {
+        let publish = client.basic_publish("crowd".into(), key.into(), Default::default(), b"", persistent());
+        all_confirmed([publish.await.unwrap()]).await;
+    };
+    publish("key-1498").await;
+    assert_eq!(client.ready("crowd-1").await, 1);
+
+    assert_eq!(perf(cluster, "connections --count 20 --consume crowd-1 --consumers 30 --stall", 0).await["count"], 20);
+    client.await_ready("crowd-1", 1).await;
+
+    perf(cluster, "definitions --name crowd --queues 2 --delete queues", 0).await;
+    perf(cluster, "definitions --name crowd --queues 3", 0).await;
+    publish("key-1498").await;
+    publish("key-1499").await;
+    assert_eq!([client.ready("crowd-1").await, client.ready("crowd-2").await], [0, 1]);
+
+    assert!(perf(cluster, "churn --rate 100 --duration 200ms", 0).await["count"].as_u64() > Some(0));
 }
 
 async fn loss_fails_the_check(cluster: &mut Cluster) {

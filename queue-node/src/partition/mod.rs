@@ -37,6 +37,11 @@ const BUSY_QUEUES_PER_ROUND: usize = 8;
 /// How many timers fire in one round. The others wait for the next.
 const TIMERS_PER_ROUND: usize = 64;
 
+/// After a restart, a queue with messages must read the first to know when it expires. So many do that at once, and so
+/// many more each millisecond, which leaves the disk to the queues that clients ask for. Those never wait.
+pub(crate) const BACKLOGS_WOKEN_AT_ONCE: usize = 256;
+const BACKLOGS_WOKEN_PER_MS: u64 = 16;
+
 /// One run of a partition, as other stages know it.
 #[derive(Clone, Copy, Debug)]
 pub struct Identity {
@@ -133,9 +138,24 @@ impl<S: Store> Partition<S> {
             partition.gather(Cause::Failover, partition.roster.ids(), None);
         } else {
             partition.roster.entries.values_mut().for_each(|entry| entry.queue.renumber(now));
+            partition
+                .wake_gradually(contents.queues.iter().filter(|held| !held.live.is_empty()).map(|held| held.queue));
         }
         plans.into_iter().for_each(|(id, plan)| partition.follow_move(id, Some(plan)));
         partition
+    }
+
+    fn wake_gradually(&mut self, backlogs: impl Iterator<Item = QueueId>) {
+        for (position, id) in (0..).zip(backlogs.skip(BACKLOGS_WOKEN_AT_ONCE)) {
+            let Some(entry) = self.roster.entries.get_mut(&id) else { continue };
+            let at = Timestamp(self.cx.now.0 + 1 + position / BACKLOGS_WOKEN_PER_MS);
+            entry.unlist(Listing::Touched);
+            entry.timer = Some(at);
+            self.timers.insert((at, Timer::Queue(id)));
+            self.census.note(id, &entry.queue, &mut entry.record, self.cx.now);
+        }
+        let Roster { entries, touched, .. } = &mut self.roster;
+        touched.retain(|id| entries.get(id).is_some_and(|entry| entry.timer.is_none()));
     }
 
     /// Replaces what it knows of the cluster. Cheap when that has not changed.

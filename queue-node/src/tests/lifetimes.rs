@@ -1,10 +1,11 @@
 //! Deletion, and work that takes more than a round.
 
-use warren_proto::ConsumerId;
 use warren_proto::parcel::*;
+use warren_proto::{ConsumerId, QueueId};
 
 use super::rig::*;
 use crate::Rules;
+use crate::partition::BACKLOGS_WOKEN_AT_ONCE;
 
 #[test]
 fn a_delete_is_answered_once_the_catalog_has_done_it() {
@@ -75,4 +76,24 @@ fn purging_and_trimming_read_no_message() {
     let mut rig = Rig::new(Rules { max_length: Some(10), ..durable() });
     let replies = rig.publish(&plain(0..1000)).request(Operation::Purge).flush().replies();
     assert_eq!((replies, rig.store().reads, rig.stored()), (vec![Ok(Reply::Removed(10))], 0, vec![]));
+}
+
+#[test]
+fn after_a_restart_many_backlogs_are_looked_at_gradually_but_one_that_is_asked_for_at_once() {
+    let ids: Vec<_> = (1..=1000).map(QueueId).collect();
+    let queues: Vec<_> = ids.iter().map(|&id| (id, Rules { message_ttl_ms: Some(10), ..durable() })).collect();
+    let mut rig = Rig::with_queues(queues.clone());
+    let batch = rig.batch(&plain(0..1), &ids);
+    rig.route(batch).finish();
+    rig.pass(20);
+
+    let mut rig = rig.crash_into(queues);
+    rig.finish();
+    let unexpired = |rig: &Rig| ids.iter().filter(|&&id| rig.partition.report(id).unwrap().ready > 0).count();
+    assert_eq!(unexpired(&rig), ids.len() - BACKLOGS_WOKEN_AT_ONCE);
+    assert_eq!(rig.partition.backlog().ready, unexpired(&rig) as u64);
+    rig.request_of(ids[999], Operation::Inspect).finish();
+    assert_eq!(unexpired(&rig), ids.len() - BACKLOGS_WOKEN_AT_ONCE - 1);
+    rig.pass(50).finish();
+    assert_eq!(unexpired(&rig), 0);
 }

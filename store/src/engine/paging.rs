@@ -17,6 +17,9 @@ use crate::work::{Job, Load, Loaded};
 const MAX_LOADS: usize = 16;
 /// A load is no larger, so that it is still in the processor's cache when it is delivered.
 const MAX_LOAD_BYTES: usize = 512 * 1024;
+/// A smaller load costs more to ask for than to read. When so many queues are read that theirs would be, none reads
+/// ahead, since the others keep the reader busy, and each gets that memory for a larger load.
+const LEAN_LOAD_BYTES: usize = 32 * 1024;
 /// The most ranges that a load asks for.
 const MAX_LOAD_RANGES: usize = 4096;
 /// When memory is short it is given back after at least this many runs or this share of the budget have come.
@@ -92,6 +95,17 @@ impl Paging {
         }
     }
 
+    /// How much a load asks for, and whether the next is started before it is needed.
+    fn load_size(&self) -> (usize, bool) {
+        let size = self.share(8 * self.readers[0].max(self.readers[1]));
+        let lean_bytes = LEAN_LOAD_BYTES.min(self.share(64));
+        if size < lean_bytes {
+            ((4 * size).clamp(1, lean_bytes.max(1)), false)
+        } else {
+            (size.clamp(1, MAX_LOAD_BYTES), true)
+        }
+    }
+
     /// Whether enough has come and gone to pay for going through `holders`. So queues that lie still cost no time.
     fn is_review_due(&self) -> bool {
         let (appends, held) = self.reviewed;
@@ -147,8 +161,7 @@ impl LogStore {
         let (tier, ids) = absent(lane, from)?;
         let extent = lane.shelf_mut(tier).extent(ids.start)?.clone();
         let wanted = lane.shelf(tier).live.within(ids.intersect(extent.ids)).take(MAX_LOAD_RANGES).collect();
-        let [now, before] = self.paging.readers;
-        let size = self.paging.share(8 * now.max(before)).clamp(1, MAX_LOAD_BYTES);
+        let (size, _) = self.paging.load_size();
 
         let (segments, truncations) = (&mut self.inventory.segments, self.paging.truncations);
         let segment = segments.pin(extent.segment);
@@ -172,7 +185,9 @@ impl LogStore {
                 .collect();
             residents.iter().for_each(|resident| _ = self.paging.arrive(&resident.run, 1));
             self.paging.end_load(id, &mut lane.cache);
-            lane.cache.loaded = residents.last().map(|last| IdRange { start, end: last.ids().end });
+            let (_, reads_ahead) = self.paging.load_size();
+            lane.cache.loaded =
+                residents.last().filter(|_| reads_ahead).map(|last| IdRange { start, end: last.ids().end });
             residents.retain(|it| Tier::BOTH.into_iter().any(|tier| lane.shelf(tier).live.intersects(it.ids())));
             lane.cache.insert(residents, &mut self.paging.held);
         }

@@ -79,6 +79,9 @@ impl Cache {
 
     #[inline]
     pub fn push(&mut self, resident: Resident, held: &mut Held) {
+        if self.residents.capacity() == 0 {
+            self.residents.reserve_exact(1); // Many queues never hold a second.
+        }
         self.residents.push_back(resident);
         held.0 += 1;
     }

@@ -68,6 +68,7 @@ impl Shelf {
         builder.push(run);
         let taken = size_of::<IndexBuilder>() + builder.bytes.len();
         segments.hold(segment, queue);
+        self.make_room();
         self.extents.push_back(Extent { ids: run.ids, segment, index: Index::Open(builder) });
         taken
     }
@@ -76,7 +77,15 @@ impl Shelf {
     pub fn adopt(&mut self, queue: QueueId, extent: Extent, segments: &mut Segments) {
         if self.live.intersects(extent.ids) && !self.covers_any(extent.ids) {
             segments.hold(extent.segment, queue);
+            self.make_room();
             self.extents.insert(self.position(extent.ids.start), extent);
+        }
+    }
+
+    /// Most shelves never have a second extent, and a deque would start with room for four.
+    fn make_room(&mut self) {
+        if self.extents.is_empty() {
+            self.extents.reserve_exact(1);
         }
     }
 
