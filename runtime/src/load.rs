@@ -9,8 +9,8 @@ const MEMORY: Duration = Duration::from_millis(200);
 /// The busy share from which a shard gets no new work while another has room. Waits grow steeply above it.
 const SATURATED: f32 = 0.9;
 
-/// The busy share up to which a shard takes work off a saturated one.
-const ROOMY: f32 = 0.7;
+/// The busy share up to which a shard has time for more: work of a saturated one, or a crowd of new clients.
+pub(crate) const ROOMY: f32 = 0.7;
 
 /// The busy share that two shards may have between them for work to be brought back together. It is well below
 /// [`SATURATED`], so that work does not go back and forth.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, oneshot};
 use warren_proto::{FlowId, NodeId, SessionId};
 
-use crate::load::{Load, first_with_room, fit_together, overflow};
+use crate::load::{Load, ROOMY, first_with_room, fit_together, overflow};
 use crate::{Budget, DEFAULT_BUDGET_BYTES, Meter, Overflow, Preference, Shutdown, Stage};
 
 /// Tasks that may wait to be started on a shard. Past it, whoever spawns one waits.
@@ -178,6 +178,11 @@ impl Shard {
     /// What this shard should give away, if it is saturated and another has room.
     pub(crate) fn overflow(&self) -> Option<Overflow> {
         overflow(self.share_of(self.index), self.shares())
+    }
+
+    /// Whether this shard has had time to spare of late.
+    pub fn has_room(&self) -> bool {
+        self.share_of(self.index) <= ROOMY
     }
 
     /// Whether shard `index` could do this shard's work besides its own, with room to spare.

@@ -90,7 +90,7 @@ pub trait Store {
     /// Whether there is room for more messages. Without it, batches wait unanswered, which holds their publishers back.
     fn has_room(&self, claim: Claim) -> bool;
 
-    /// Whether there is no room for lack of space, rather than because writing has to catch up.
+    /// Whether there is no room for lack of space or for a failure, rather than because writing has to catch up.
     fn is_full(&self, claim: Claim) -> bool;
 
     /// Whether a batch of this size leaves space for acks. A large one may have to wait although there is room.

@@ -16,9 +16,9 @@ use crate::Crowd;
 /// Sockets that are accepted in a row. Then the shard's established clients have their turn.
 const ACCEPTS_PER_LAP: u32 = 4;
 
-/// With this many handshakes under way on the node, each further few sockets wait for [`CROWDED_PAUSE`]. Accepting does
-/// not stop, or sockets that say nothing could keep everyone out until they time out.
-pub(super) const MAX_HANDSHAKES: usize = 2048;
+/// With this many handshakes under way on the node, or while the shard is busy, each further few sockets wait for
+/// [`CROWDED_PAUSE`]. Accepting does not stop, or sockets that say nothing could keep everyone out until they time out.
+const MAX_HANDSHAKES: usize = 2048;
 const CROWDED_PAUSE: Duration = Duration::from_millis(1);
 
 /// How long to stop accepting after a failure, such as running out of descriptors. Clients wait in the backlog.
@@ -69,7 +69,7 @@ impl Listener {
     pub async fn accept(&mut self) -> (TcpStream, SocketAddr) {
         self.accepted = self.accepted.wrapping_add(1);
         if self.accepted.is_multiple_of(ACCEPTS_PER_LAP) {
-            if self.crowd.handshakes() >= MAX_HANDSHAKES {
+            if self.crowd.handshakes() >= MAX_HANDSHAKES || !self.shard.has_room() {
                 self.pause(CROWDED_PAUSE).await;
             }
             tokio::task::yield_now().await;

@@ -130,7 +130,7 @@ impl Task {
                 driver.flush(shared, Some(id));
                 return Poll::Pending;
             } else {
-                let work = if needs.is_new { Work::Door } else { Work::Read };
+                let work = self.standing.reading(needs.is_new);
                 if left == 0 {
                     left = ready!(self.poll_turn_to_read(driver, work, context));
                 }

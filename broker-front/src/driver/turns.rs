@@ -31,8 +31,12 @@ const WRITE_BYTES: usize = 512 * 1024;
 /// What a lap writes for each millisecond that it may take.
 const WRITE_BYTES_PER_MS: usize = 1024 * 1024;
 
-/// Steps of handshakes, and closings, in one lap.
+/// Steps of handshakes, first reads after them, and closings, in one lap.
 const DOOR_TURNS: usize = 16;
+
+/// How many of a connection's reads count as coming in at the door. A crowd also opens its channels, declares and
+/// closes all at once, and only a client that has kept sending can be told from it.
+const DOOR_READS: u8 = 10;
 
 /// Writes go before reads, so that a fan-out's consumers keep up with its publisher, but for only this many laps in a row.
 const MAX_LAPS_WITHOUT_READING: u8 = 16;
@@ -42,7 +46,7 @@ const MAX_LAPS_WITHOUT_READING: u8 = 16;
 pub(super) enum Work {
     Read,
     Write,
-    /// A step of its handshake, or its closing.
+    /// One of its first reads, or its closing.
     Door,
 }
 
@@ -54,17 +58,24 @@ type Ticket = (u64, u64);
 pub(super) struct Standing {
     /// What its reads have cost of late.
     weight: usize,
+    reads: u8,
     tickets: [Option<Ticket>; 3],
 }
 
 impl Standing {
+    /// What its next read is.
+    pub fn reading(&self, is_new: bool) -> Work {
+        if is_new || self.reads < DOOR_READS { Work::Door } else { Work::Read }
+    }
+
     /// A socket that had more than it was allowed is not light, however little that was.
     pub fn note_read(&mut self, had_more: bool) {
+        self.reads = if had_more { DOOR_READS } else { self.reads.saturating_add(1) };
         self.weight = self.weight.max(if had_more { LIGHT_TURN_BYTES } else { 0 });
     }
 
     pub fn is_waiting_to_read(&self) -> bool {
-        self.tickets[Work::Read as usize].is_some()
+        self.tickets[self.reading(false) as usize].is_some()
     }
 }
 
@@ -135,8 +146,12 @@ impl Turns {
             }
             None => {
                 self.serial += 1;
-                line.waiting
-                    .insert(*ticket.insert((line.clock + cost as u64, self.serial)), (context.waker().clone(), cost));
+                // At the door, those who have come furthest go first, so that what has been begun is finished.
+                let due = match work {
+                    Work::Door => u64::from(u8::MAX - socket.reads),
+                    _ => line.clock + cost as u64,
+                };
+                line.waiting.insert(*ticket.insert((due, self.serial)), (context.waker().clone(), cost));
                 self.usher.take().into_iter().for_each(Waker::wake);
                 return Poll::Pending;
             }

@@ -16,6 +16,12 @@ use crate::queue::Mode;
 /// How many batches that waited for room are taken in one round. The others wait for the next.
 const WAITING_BATCHES_PER_ROUND: usize = 64;
 
+/// While the disk is behind, a batch up to this size need not wait with the floods that put it behind.
+const SMALL_BATCH_BYTES: usize = 8 * 1024;
+
+/// How much of such batches is taken each time that the disk is behind. Then they wait too.
+const OVERTAKING_BYTES: usize = 1024 * 1024;
+
 /// Each line of flows that wait for room, by its number.
 const CLAIMS: [Claim; 3] = [Claim::Publisher, Claim::Consumer, Claim::DeadLetter];
 
@@ -25,6 +31,10 @@ fn claim_of(routed: &Routed) -> Claim {
         (false, true) => Claim::Consumer,
         (false, false) => Claim::Publisher,
     }
+}
+
+fn size(routed: &Routed) -> usize {
+    routed.spans.iter().map(|span| span.records.size()).sum()
 }
 
 /// What a partition knows of one flow.
@@ -61,6 +71,8 @@ pub(super) struct Inflows {
     stalled: [VecDeque<FlowId>; 3],
     /// Which line is offered room first. While the disk is only slow, they take turns too.
     first_line: usize,
+    /// What small batches have added since the store last had room.
+    overtaking_bytes: usize,
     /// The flows whose next batch waits for one of its queues.
     held: Vec<FlowId>,
     /// Verdicts that wait for this round's commit.
@@ -147,8 +159,7 @@ impl<S: Store> Partition<S> {
 
     pub(super) fn handle_routed(&mut self, routed: Routed) {
         let (stamp, line) = (routed.stamp, claim_of(&routed) as usize);
-        let has_room = self.inflows.stalled[line].is_empty() && self.cx.store.has_room(CLAIMS[line]);
-        let can_go = has_room && self.fits(&routed) && !self.is_held(&routed);
+        let can_go = self.need_not_queue(&routed) && self.fits(&routed) && !self.is_held(&routed);
         let flow = self.hear_from(stamp.flow);
         if stamp.epoch > flow.epoch {
             // The new epoch brings them again.
@@ -173,6 +184,20 @@ impl<S: Store> Partition<S> {
         }
     }
 
+    /// Whether a batch has room without waiting in line for it.
+    #[inline]
+    fn need_not_queue(&mut self, routed: &Routed) -> bool {
+        let (claim, inflows) = (claim_of(routed), &mut self.inflows);
+        if inflows.stalled[claim as usize].is_empty() && self.cx.store.has_room(claim) {
+            inflows.overtaking_bytes = 0;
+            return true;
+        }
+        let bytes = size_of::<Routed>() + size(routed);
+        let may_overtake = bytes <= SMALL_BATCH_BYTES && inflows.overtaking_bytes < OVERTAKING_BYTES;
+        inflows.overtaking_bytes += if may_overtake { bytes } else { 0 };
+        may_overtake && !self.cx.store.is_full(claim)
+    }
+
     /// Whether a queue that a batch is for cannot take it yet.
     #[inline]
     fn is_held(&self, routed: &Routed) -> bool {
@@ -181,7 +206,7 @@ impl<S: Store> Partition<S> {
     }
 
     fn fits(&self, routed: &Routed) -> bool {
-        self.cx.store.fits(routed.spans.iter().map(|span| span.records.size()).sum())
+        self.cx.store.fits(size(routed))
     }
 
     fn next_batch(&self, id: FlowId) -> Option<&Routed> {
@@ -233,7 +258,7 @@ impl<S: Store> Partition<S> {
     pub(super) fn admit_waiting(&mut self) {
         for _ in 0..WAITING_BATCHES_PER_ROUND {
             let Some(line) = self.line_with_room() else { break };
-            self.inflows.first_line = usize::from(line == 0);
+            (self.inflows.first_line, self.inflows.overtaking_bytes) = (usize::from(line == 0), 0);
             let Some(id) = self.inflows.stalled[line].pop_front() else { return };
             if self.next_batch(id).is_some_and(|routed| self.is_held(routed)) {
                 self.inflows.held.push(id);

@@ -143,6 +143,24 @@ fn a_full_disk_is_announced_once_and_a_source_that_starts_to_consume_gets_past_i
 }
 
 #[test]
+fn while_the_disk_is_behind_small_batches_overtake_a_flood_up_to_a_bound() {
+    let mut rig = Rig::new(durable());
+    rig.store().is_behind = true;
+    let mut flood = rig.batch(&[Message { size: 250, ..Message::default() }; 400], &[QUEUE]);
+    flood.stamp.flow.serial += 1;
+    assert!(rig.route(flood).finish().0.is_empty());
+    let mut small = |number| {
+        let mut batch = rig.batch(&[Message { number, size: 230, ..Message::default() }; 16], &[QUEUE]);
+        batch.stamp.after.take_if(|_| number == 0);
+        rig.route(batch).finish().verdicts().len()
+    };
+    let taken: usize = (0..400).map(&mut small).sum();
+    assert!((200..270).contains(&taken), "{taken}");
+    rig.store().is_behind = false;
+    assert_eq!(rig.finish().verdicts().len(), 401 - taken);
+}
+
+#[test]
 fn a_fan_out_is_stored_once_and_leaves_as_one_parcel_of_identical_slices() {
     let queues = [1, 2, 3].map(QueueId);
     let mut rig = Rig::with_queues(queues.map(|id| (id, durable())).into());

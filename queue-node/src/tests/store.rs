@@ -45,6 +45,7 @@ pub struct TestStore {
     pub appends: usize,
     pub reads: usize,
     pub no_room: bool,
+    pub is_behind: bool,
     /// The percentage of reads of cold messages that miss.
     pub misses: Option<(u8, fastrand::Rng)>,
     pub loading: BTreeSet<QueueId>,
@@ -169,7 +170,7 @@ impl Store for TestStore {
     }
 
     fn has_room(&self, claim: Claim) -> bool {
-        !self.is_full(claim)
+        !self.is_behind && !self.is_full(claim)
     }
 
     fn is_full(&self, claim: Claim) -> bool {

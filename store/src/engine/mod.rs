@@ -220,7 +220,7 @@ impl Store for LogStore {
     }
 
     fn has_room(&self, claim: Claim) -> bool {
-        self.failure.is_none() && self.journal.unwritten_bytes() < self.sizes.unwritten_bytes && !self.is_full(claim)
+        self.journal.unwritten_bytes() < self.sizes.unwritten_bytes && !self.is_full(claim)
     }
 
     fn is_full(&self, claim: Claim) -> bool {
@@ -229,6 +229,8 @@ impl Store for LogStore {
             Claim::Consumer => self.paging.cannot_spill,
             Claim::DeadLetter => false,
         };
-        is_out_of_memory || self.upkeep.free_bytes <= self.sizes.floor_bytes(claim) + self.journal.unwritten_bytes()
+        self.failure.is_some()
+            || is_out_of_memory
+            || self.upkeep.free_bytes <= self.sizes.floor_bytes(claim) + self.journal.unwritten_bytes()
     }
 }
