@@ -6,6 +6,7 @@ use crate::harness::*;
 
 in_shapes!([single, split, wide, replicated]: every_message_is_counted_once_whatever_the_shape);
 in_shapes!([single, split]: a_consumer_that_does_not_keep_up_is_named_as_the_bottleneck);
+in_shapes!([single, replicated]: a_look_at_a_queue_shows_the_order_of_delivery_and_changes_nothing);
 
 const DASHBOARD: &str = include_str!("../../../deploy/monitoring/dashboard.json");
 const ALERTS: &str = include_str!("../../../deploy/monitoring/alerts.yaml");
@@ -85,7 +86,8 @@ async fn every_message_is_counted_once_whatever_the_shape(cluster: &mut Cluster)
 }
 
 async fn a_consumer_that_does_not_keep_up_is_named_as_the_bottleneck(cluster: &mut Cluster) {
-    let (client, api, front) = (cluster.client().await, cluster.api(), cluster.nodes_with("front")[0]);
+    let (client, api) = (cluster.client().await, cluster.api());
+    let front = if cluster.nodes().len() == 1 { "warren" } else { "front-1" };
     client.queue("jobs").await;
     client.fill("jobs", 300).await;
     api.await_value("/api/warren/stages", "/bottleneck", Value::Null).await;
@@ -96,6 +98,70 @@ async fn a_consumer_that_does_not_keep_up_is_named_as_the_bottleneck(cluster: &m
         .await;
     client.purge("jobs").await;
     api.await_value("/api/warren/stages", "/bottleneck", Value::Null).await;
+}
+
+/// The key, size and redelivered flag of each of a queue's first messages.
+async fn look(cluster: &Cluster, queue: &str, count: u32) -> Vec<(String, u64, bool)> {
+    let (api, path) = (cluster.api(), format!("/api/warren/messages/%2F/{queue}?count={count}"));
+    let reply =
+        until_some("a look", async || Some(api.send("GET", &path, Value::Null).await).filter(|it| it.status == 200))
+            .await;
+    let summary = |it: &Value| {
+        (it["routing_key"].as_str().unwrap().into(), it["payload_bytes"].as_u64().unwrap(), it["redelivered"] == true)
+    };
+    reply.json().as_array().unwrap().iter().map(summary).collect()
+}
+
+async fn a_look_at_a_queue_shows_the_order_of_delivery_and_changes_nothing(cluster: &mut Cluster) {
+    let queues = [("ranked", table! {"x-max-priority" => 9}), ("quorum", table! {"x-queue-type" => "quorum"})];
+    let client = cluster.client().await;
+    for (queue, arguments) in queues.clone() {
+        client.queue_with(queue, arguments).await;
+        client.bind(queue, "amq.fanout", "").await;
+    }
+    for number in 0..12 {
+        let (body, properties) = ("x".repeat(40_000 + number), persistent().with_priority([0, 9, 9][number % 3]));
+        client.publish_with("amq.fanout", &number.to_string(), &body, properties).await;
+    }
+    // The messages are then on disk alone.
+    cluster.restart().await;
+    let client = cluster.client().await;
+    for (queue, _) in queues {
+        assert_eq!(look(cluster, queue, 100).await.len(), 12);
+        client.requeue(&client.take(queue).await).await;
+        client.await_ready(queue, 12).await;
+        let seen = look(cluster, queue, 100).await;
+        assert!(seen[0].2 && seen[..5] == look(cluster, queue, 5).await, "{seen:?}");
+        for expected in seen {
+            let Message(it) = client.take(queue).await;
+            assert_eq!((it.routing_key.to_string(), it.data.len() as u64, it.redelivered), expected, "{queue}");
+        }
+        assert_eq!(look(cluster, queue, 100).await, []);
+    }
+}
+
+#[tokio::test]
+async fn answers_that_take_several_slices_miss_nothing() {
+    let cluster = Cluster::start(Shape::split()).await;
+    let (client, api) = (cluster.client().await, cluster.api());
+    let names = numbers(0..1200);
+    let queues = names.iter().map(|name| json!({"vhost": "/", "name": name, "durable": true}));
+    let binding = |name| json!({"vhost": "/", "source": "amq.fanout", "destination": name, "destination_type": "queue", "routing_key": ""});
+    api.post(
+        "/api/definitions",
+        json!({"queues": Vec::from_iter(queues), "bindings": Vec::from_iter(names.iter().map(binding))}),
+    )
+    .await;
+    for round in 1..=2 {
+        client.publish("amq.fanout", "", "to all").await;
+        assert_eq!(api.get("/api/overview").await["queue_totals"]["messages"], 1200 * round);
+    }
+    let mut idle = Vec::new();
+    for _ in 0..600 {
+        idle.push(cluster.raw().await);
+    }
+    assert_eq!(cluster.scrape("front-1", "/metrics").await.sum("rabbitmq_connections"), 601.0);
+    assert_eq!(api.get("/api/channels?columns=name").await.as_array().unwrap().len(), 601);
 }
 
 #[tokio::test]
