@@ -226,7 +226,17 @@ impl Api {
         which: BindingsOf<'_>,
         query: &ListQuery,
     ) -> Result<Listing<BindingView>> {
-        query.list(self.binding_rows(caller, vhost, which)?, BindingRow::view)
+        let rows = self.binding_rows(caller, vhost, which)?;
+        // The names can be compared where they are, without a view of each row.
+        let name: fn(&BindingRow) -> &[u8] = match query.field() {
+            Some("vhost") => |row| &row.vhost.name,
+            Some("source") => |row| row.parts()[0],
+            Some("routing_key") => |row| row.parts()[1],
+            Some("destination") => |row| row.destination.name().1,
+            _ => return query.list(rows, BindingRow::view),
+        };
+        let page = query.search(rows)?.sorted_by(query, |this, other| name(this).cmp(name(other)));
+        Ok(page.into_listing(|row| row.view()))
     }
 
     fn find_binding(&self, caller: &Caller, ends: &BindingEnds, wanted: &str) -> Result<BindingRow> {
