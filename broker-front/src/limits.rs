@@ -66,6 +66,9 @@ pub const MAX_UNCOMMITTED_BODIES: usize = 8;
 /// transactions may add up to. The message that would pass it closes its channel, unless its connection has no more
 /// than [`READ_BYTES`] of them, so that small messages always get through.
 pub const MAX_UNFINISHED_BODIES: usize = 64;
+/// A transaction of more than [`READ_BYTES`] closes its channel if it would take the node's message buffers past one part
+/// in this many of its memory. A buffer that grows is there twice over for a moment.
+pub const MEMORY_PER_TRANSACTIONS: usize = 3;
 
 /// Bytes of messages on their way to one consumer's socket: enough to keep it full. The rest wait in their queue.
 pub const MAX_CREDIT_BYTES: usize = 512 * KIB;

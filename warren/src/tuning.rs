@@ -85,6 +85,7 @@ impl Tuning {
         let defaults = warren_front::Config::default();
         warren_front::Config {
             routers,
+            memory_bytes: Machine::this().memory_bytes,
             max_message_bytes: self.max_message_size.map_or(defaults.max_message_bytes, |size| size.0),
             consumer_timeout: self.consumer_timeout.map_or(defaults.consumer_timeout, |period| period.0),
             handshake_timeout: self.handshake_timeout.map_or(defaults.handshake_timeout, |period| period.0),

@@ -182,3 +182,14 @@ fn a_flood_of_changes_to_a_crowded_channels_prefetch_is_paced() {
     rig.wait(Duration::from_secs(1));
     assert_eq!((rig.commands().len(), rig.heard().len()), (99 * 160, 100));
 }
+
+#[test]
+fn a_transaction_that_the_machine_has_no_memory_for_is_refused_unless_it_is_small() {
+    let mut rig = Rig::new();
+    let _others = rig.budget.charge(MEMORY_BYTES / MEMORY_PER_TRANSACTIONS);
+    rig.call(1, method!(Tx, tx::Select));
+    rig.write(&publish(1, "", &[0; BODY_BYTES]));
+    assert_eq!(rig.heard(), ["1 SelectOk"]);
+    rig.write(&publish(1, "", &[0; BODY_BYTES]).repeat(READ_BYTES / BODY_BYTES));
+    assert!(rig.heard()[0].starts_with("1 PRECONDITION_FAILED - the transaction is too large"));
+}

@@ -17,6 +17,7 @@ use warren_runtime::{Budget, Settings, Shard};
 pub const ROUTER: NodeId = NodeId(2);
 pub const PARTITION: Address = Address { node: NodeId(3), port: Port::Partition(PartitionId(0)) };
 pub const NOTHING: [&str; 0] = [];
+pub const MEMORY_BYTES: usize = 3 << 30;
 pub const VHOST: VhostId = VhostId(1);
 
 pub struct Rig {
@@ -98,7 +99,7 @@ pub fn records(count: u32, body: &[u8]) -> Records {
 }
 
 fn linked_front(routers: Vec<NodeId>, seat: Seat, now: Timestamp) -> Front {
-    let mut front = Front::new(Config { routers, ..Config::default() }, seat, now);
+    let mut front = Front::new(Config { routers, memory_bytes: MEMORY_BYTES, ..Config::default() }, seat, now);
     front.handle_update(&definitions());
     front.handle_link(ROUTER, true);
     front.handle_link(PARTITION.node, true);

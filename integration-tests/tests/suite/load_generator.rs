@@ -18,14 +18,14 @@ in_shapes!([single]:
     errors_are_one_line_and_never_show_the_password,
 );
 
-fn start(cluster: &Cluster, login: &str, flags: &str) -> Process {
+pub fn start(cluster: &Cluster, login: &str, flags: &str) -> Process {
     let mut command = warren(&["perf"]);
     command.args(flags.split(' ')).args(["--json", "--url", &format!("amqp://{login}@{}", cluster.first_front())]);
     cluster.spawn(&format!("perf-{}", cluster.folder().read_dir().unwrap().count()), command)
 }
 
 /// Runs to the end, with this exit code, and gives the report.
-async fn perf(cluster: &Cluster, flags: &str, code: i32) -> Value {
+pub async fn perf(cluster: &Cluster, flags: &str, code: i32) -> Value {
     let mut process = start(cluster, "guest:guest", flags);
     assert_eq!(process.exit().await.code(), Some(code), "{flags}");
     serde_json::from_str(&process.stdout()).unwrap()

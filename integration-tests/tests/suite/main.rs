@@ -23,6 +23,7 @@ mod framing;
 mod http_access;
 mod http_api;
 mod http_limits;
+mod load;
 mod load_generator;
 mod logins;
 mod membership;

@@ -22,6 +22,9 @@ const MAX_LOAD_BYTES: usize = 512 * 1024;
 const LEAN_LOAD_BYTES: usize = 32 * 1024;
 /// The most ranges that a load asks for.
 const MAX_LOAD_RANGES: usize = 4096;
+/// A run of this size is not copied out of its buffer. It fills most of that, and the copy would hold its shard up.
+const MAX_COPY_BYTES: usize = 512 * 1024;
+
 /// When memory is short it is given back after at least this many runs or this share of the budget have come.
 const RELIEF_RUNS: usize = 64;
 const RELIEF_SHARE: usize = 32;
@@ -111,6 +114,10 @@ impl Paging {
         let (appends, held) = self.reviewed;
         let changes = (self.appends - appends) as usize + held.abs_diff(self.held.0);
         changes > self.holders.len() / 4
+    }
+
+    pub fn is_over_budget(&self) -> bool {
+        self.budget.is_short()
     }
 
     fn share(&self, parts: usize) -> usize {
@@ -280,7 +287,8 @@ impl LogStore {
                 room = room.saturating_sub(if ahead { resident.cost() } else { 0 });
                 !resident.saved || (ahead && room > 0)
             });
-            for resident in cache.residents().filter(|resident| copy_out && !resident.compact) {
+            let is_sparse = |resident: &Resident| !resident.compact && resident.run.records.size() < MAX_COPY_BYTES;
+            for resident in cache.residents().filter(|resident| copy_out && is_sparse(resident)) {
                 let records = &resident.run.records;
                 let copy = || Records::new(budget.share(records.bytes().to_vec()), records.count());
                 (resident.run.records, resident.compact) =
