@@ -14,20 +14,18 @@ from http.client import HTTPConnection
 
 from script import PASSWORD, SCRIPT, USER, Step
 
-ABSENT = "(absent)"
-
 
 def pick(value: object, steps: list[str]) -> list[object]:
-    """Whatever lies at the end of a path, in every item of any array on the way."""
+    """Whatever lies at the end of a path, in every item of any array on the way. Null counts as absent."""
     if not steps:
         return [value]
     if isinstance(value, list):
         return [found for item in value for found in pick(item, steps)]
-    return pick(value[steps[0]], steps[1:]) if isinstance(value, dict) and steps[0] in value else [ABSENT]
+    return pick(value[steps[0]], steps[1:]) if isinstance(value, dict) and steps[0] in value else [None]
 
 
 def kind(value: object) -> str:
-    return ABSENT if value == ABSENT else "float" if type(value) is int else type(value).__name__
+    return "float" if type(value) is int else type(value).__name__
 
 
 def ask(address: str, step: Step) -> dict[str, object]:

@@ -115,7 +115,8 @@ impl Shape {
 
     /// An array, or for a page an object with the array as its `items`.
     pub(crate) fn list<T: Serialize + 'static>(&self, listing: Result<Listing<T>>) -> Result<Response> {
-        let Listing { total_count, filtered_count, paging, silent_nodes, lacks_counts, items } = listing?;
+        let Listing { total_count, filtered_count, paging, silent_nodes, lacks_counts, items } =
+            listing.map_err(Error::in_path)?;
         self.check_counts(lacks_counts)?;
         let item_count = items.len();
         let (start, end) = paging.map_or(("[".into(), "]"), |Paging { page, page_count, page_size }| {
