@@ -1,10 +1,11 @@
-# Alert rules for Prometheus. They take one scrape job to be one cluster, with each node's /metrics as a target.
+# Alert rules for Prometheus. They take each cluster to be one scrape job, whose name starts with "warren" and whose
+# targets are its nodes' /metrics.
 
 groups:
   - name: warren
     rules:
       - alert: WarrenNodeDown
-        expr: up == 0 and on (instance) last_over_time(warren_ready[1h])
+        expr: up{job=~"warren.*"} == 0
         for: 1m
         labels: {severity: critical}
         annotations:

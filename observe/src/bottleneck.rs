@@ -93,7 +93,16 @@ fn saturated_shard(node: &Seen<'_>) -> Option<Suspect> {
     let stages = Stage::ALL.into_iter().zip(shard.stages).filter(|(stage, _)| stage.is_confined());
     let (stage, share) = stages.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
     let (busy, share) = (percent(shard.busy), percent(share));
-    let reason = || format!("shard {index} is busy {busy}% of the time, and spends {share}% in this stage");
+    let reason = || match node.rates.cpu {
+        // A thread that waits for a core is awake too.
+        cpu if cpu < shard.busy / 2.0 => {
+            format!(
+                "shard {index} is busy {busy}% of the time, and the whole node gets only {}% of a core",
+                percent(cpu)
+            )
+        }
+        _ => format!("shard {index} is busy {busy}% of the time, and spends {share}% in this stage"),
+    };
     (shard.busy >= SATURATED_SHARD).then(|| (shard.busy, stage, reason()))
 }
 

@@ -30,6 +30,7 @@ fn node(name: &str, change: impl FnOnce(&mut NodeReport)) -> NodeReading {
 fn busy(awake_ms: u64, stages: &[(Stage, u64)]) -> impl FnOnce(&mut NodeReport) {
     move |report| {
         report.shards[1].awake = Duration::from_millis(awake_ms);
+        report.process.cpu = report.shards[1].awake;
         stages.iter().for_each(|&(stage, ms)| report.shards[1].busy_ns[stage as usize] = ms * MS);
     }
 }
@@ -68,6 +69,18 @@ fn the_busiest_shard_blames_the_stage_that_takes_most_of_it() {
         node("router", busy(990, &[(Stage::Link, 300), (Stage::Route, 650), (Stage::Login, 900)])),
     ];
     assert_eq!(verdict(&nodes), "router route: shard 1 is busy 99% of the time, and spends 65% in this stage");
+}
+
+#[test]
+fn a_shard_that_is_busy_for_want_of_a_core_says_so() {
+    let starved = node("a", |report| {
+        busy(950, &[(Stage::Queue, 900)])(report);
+        report.process.cpu = Duration::from_millis(200);
+    });
+    assert_eq!(
+        verdict(&[starved]),
+        "a queue: shard 1 is busy 95% of the time, and the whole node gets only 20% of a core"
+    );
 }
 
 #[test]
