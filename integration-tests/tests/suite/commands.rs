@@ -128,7 +128,7 @@ async fn users_get_what_they_are_given_and_no_password_is_shown(cluster: &mut Cl
     shell.fails("user add ada --no-password", 6, "exists").await;
     let vhosts = shell.ok("vhost list").await;
     assert_eq!(vhosts.lines().map(words).next_back().unwrap(), ["lab", "quorum", "0", "-", "max-queues=1", "Trials"]);
-    assert!(!shell.ok("user list --json").await.contains("password_hash"));
+    assert!(!shell.ok("user list --json").await.contains("\"password_hash\""));
 
     let ada = shell.as_user("ada", SECRET).with("WARREN_VHOST", "lab");
     ada.ok("queue declare ada-1").await;

@@ -69,10 +69,12 @@ async fn a_file_with_problems_changes_nothing_and_each_is_named(cluster: &mut Cl
 "queues": [{"vhost": "fine", "name": "s", "arguments": {"x-queue-type": "stream"}},
   {"vhost": "fine", "durable": "perhaps"}, {"vhost": "gone", "name": "q", "name": "r"}],
 "exchanges": [{"vhost": "fine", "name": "later", "type": "x-delayed-message"}],
-"policies": [{"vhost": "fine", "name": "p", "pattern": "(", "definition": {"max-length": 1}}]}"#;
+"policies": [{"vhost": "fine", "name": "p", "pattern": "(", "definition": {"max-length": 1}}],
+"bindings": [{"vhost": "fine", "source": "later", "destination": "s", "destination_type": "queue"},
+  {"vhost": "fine", "source": "amq.topic", "destination": "typo", "destination_type": "queue"}]}"#;
     let ran = shell.feed("definitions import -", broken).await;
     let expected = [
-        "nothing was imported: 10 problems",
+        "nothing was imported: 11 problems",
         "line 1, column 38, users[0]: `password` must be a string",
         "line 1, column 48, users[1]: password_hash has 3 bytes",
         "line 2, column 30, vhosts[1]: this must be an object",
@@ -83,6 +85,7 @@ async fn a_file_with_problems_changes_nothing_and_each_is_named(cluster: &mut Cl
         "line 4, column 83, queues[2]: `name` is given twice",
         "line 5, column 15, exchanges[0]: unknown exchange type 'x-delayed-message'",
         "line 6, column 14, policies[0]: ",
+        "line 8, column 3, bindings[1]: no queue 'typo'",
     ];
     let is_each_named = ran.errors.lines().zip(expected).all(|(line, expected)| line.contains(expected));
     assert!(ran.code == 6 && is_each_named && !ran.errors.contains("1234567"), "{}", ran.errors);

@@ -127,3 +127,26 @@ async fn an_optional_certificate_logs_in_as_its_common_name_also_behind_a_proxy(
     assert_eq!(bare.log_in("EXTERNAL", b"guest").await.mechanisms.as_bytes(), b"PLAIN AMQPLAIN");
     bare.expect_connection_close(503).await;
 }
+
+#[tokio::test]
+async fn the_commands_trust_only_their_ca_file_and_show_their_certificate() {
+    let authority = Authority::new("ours");
+    let (mut cluster, [amqps, https]) = start(&authority, &[("tls_client_ca", r#""clients.pem""#)]).await;
+    let server = rcgen::generate_simple_self_signed([https.ip().to_string()]).unwrap();
+    install(&cluster, &Identity { certificate: server.cert, key: server.signing_key });
+    cluster.restart().await;
+    let client = authority.issue("client");
+    fs::write(cluster.folder().join("client.pem"), client.certificate.pem() + &client.key.serialize_pem()).unwrap();
+
+    let shell = cluster.shell().with("WARREN_URL", &format!("https://{https}"));
+    let shell = shell.with("AMQP_URL", &format!("amqps://{amqps}")).with("WARREN_CA_FILE", "server.pem");
+    shell.ok("queue declare jobs").await;
+    let lines = numbers(0..5000).join("\n") + "\n";
+    shell.feed("publish jobs --identity-file client.pem", &lines).await.text();
+    assert_eq!(shell.ok("consume jobs --count 5000 --identity-file client.pem").await, lines);
+    shell.fails("consume jobs", 3, "CertificateRequired").await;
+    for command in ["status", "consume jobs"] {
+        shell.fails(&format!("{command} --ca-file clients.pem"), 3, "UnknownIssuer").await;
+    }
+    shell.fails("status --ca-file topology.toml", 2, "cannot read certificates").await;
+}

@@ -33,7 +33,9 @@ fn with_options(command: Command) -> Command {
 
 impl<T: Subcommand> Subcommand for Remote<T> {
     fn augment_subcommands(command: Command) -> Command {
-        command.subcommands(with_options(T::augment_subcommands(Command::default())).get_subcommands())
+        let own = with_options(T::augment_subcommands(Command::default()));
+        // They are listed where they are mounted.
+        command.subcommands(own.get_subcommands().map(|it| it.clone().display_order(None)))
     }
 
     fn augment_subcommands_for_update(command: Command) -> Command {

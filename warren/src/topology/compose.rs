@@ -127,6 +127,9 @@ fn for_containers(mut file: Table, members: &[Member], services: &[String]) -> S
     if let Some(Value::Table(mut cluster)) = file.remove("cluster") {
         cluster.insert("secret_file".into(), "cluster.secret".into());
         cluster.retain(|key, _| !security::is_key(key));
+        if cluster.remove("definitions").is_some() {
+            text += "# The containers lack the file of `definitions`. Give it to `warren definitions import` once they run.\n";
+        }
         write_table(&mut text, "[cluster]", &cluster);
     }
     for (member, service) in members.iter().zip(services) {

@@ -35,7 +35,9 @@ impl Api {
         let exchange = if exchange == "amq.default" { "" } else { exchange };
         let (probe, excerpt) = {
             let view = self.view();
-            let start = view.find_exchange(caller.vhost(&view, vhost)?.id, exchange.as_bytes())?;
+            let start = view.exchange(caller.vhost(&view, vhost)?.id, exchange.as_bytes());
+            let start =
+                start.ok_or_else(|| Error::missing(format_args!("no exchange '{exchange}' in vhost '{vhost}'")))?;
             let (key, encoded) = (json::short("the routing key", key)?, json::to_properties(properties)?);
             let probe =
                 Probe::new(&start.name, key.as_bytes(), &Properties::parse(&encoded).map_err(Error::bad_request)?)

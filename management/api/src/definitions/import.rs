@@ -1,6 +1,6 @@
 //! Checks files as a whole, and then has the catalog make all that is in them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -96,8 +96,14 @@ impl Importer {
     }
 
     fn plan(&self, sources: &[Source<'_>], definitions: &Definitions, wish: &Wish) -> Result<Plan> {
-        let mut translator =
-            Translator { importer: self, wish, definitions, import: Import::default(), places: Vec::new() };
+        let mut translator = Translator {
+            importer: self,
+            wish,
+            definitions,
+            import: Import::default(),
+            places: Vec::new(),
+            echoes: HashSet::new(),
+        };
         let (mut findings, mut lists) = (Findings::default(), Vec::new());
         for (file, source) in (0..).zip(sources) {
             let mut fields = Fields::new(source.text, Place { file, ..Place::default() }, findings);
@@ -132,13 +138,15 @@ impl Importer {
             }
         }
 
-        let (Translator { import, places, .. }, Findings { problems, warnings }) = (translator, findings);
+        let (Translator { import, places, echoes, .. }, Findings { problems, warnings }) = (translator, findings);
         match import.check(definitions) {
             Ok(import) if problems.count() == 0 => {
                 Ok(Plan { import, places, report: report(counts, warnings.lines(sources), wish.dry_run) })
             }
             checked => {
-                Err(refusal("nothing was imported", problems, &checked.err().unwrap_or_default(), &places, sources))
+                let mut faults = checked.err().unwrap_or_default();
+                faults.retain(|fault| !echoes.contains(fault.refusal.reason()));
+                Err(refusal("nothing was imported", problems, &faults, &places, sources))
             }
         }
     }

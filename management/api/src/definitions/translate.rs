@@ -1,6 +1,7 @@
 //! From the things in a file to the catalog's edits.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use bytes::Bytes;
 use serde_json::{Value as Json, json};
@@ -51,6 +52,9 @@ pub(super) struct Translator<'a> {
     pub import: Import,
     /// Where each edit is from.
     pub places: Vec<Place>,
+    /// How the catalog would miss each queue and exchange of the files. Where it does, that thing has been refused, and
+    /// its bindings are no further problems.
+    pub echoes: HashSet<String>,
 }
 
 fn bytes(text: Cow<'_, str>) -> Bytes {
@@ -210,6 +214,7 @@ impl Translator<'_> {
                 "the default exchange and those named amq.* are the broker's own, and are left out",
             );
         }
+        self.echoes.insert(format!("no exchange '{name}' in vhost '{vhost}'"));
         let known = self.known_vhost(&vhost).filter(|&id| self.definitions.exchange(id, name.as_bytes()).is_some());
         let exchange = DeclareExchange {
             vhost: known.unwrap_or_default(),
@@ -236,6 +241,7 @@ impl Translator<'_> {
         if name.starts_with(RESERVED_PREFIX) {
             return leave_out(item, "a queue that a broker has named, amq.*, is left out");
         }
+        self.echoes.insert(format!("no queue '{name}' in vhost '{vhost}'"));
         let known = self.known_vhost(&vhost).filter(|&id| self.definitions.queue(id, name.as_bytes()).is_some());
         let queue = DeclareQueue {
             vhost: known.unwrap_or_default(),

@@ -34,9 +34,9 @@ pub(super) fn draw(frame: &mut Frame<'_>, summary: &[(Tone, String)], grids: &[G
     let (width, mut left) = (frame.area().width, frame.area().height);
     for (tone, line) in summary {
         // Only bad news gets a second line, with some slack for breaking it between words.
-        let is_long = *tone >= Tone::Warning && Line::raw(line).width() > width.into();
-        let lines =
-            if is_long { (Line::raw(line).width() as u16 + width / 4).div_ceil(width.max(1)).min(3) } else { 1 };
+        let columns = Line::raw(line).width();
+        let is_long = *tone >= Tone::Warning && columns > width.into();
+        let lines = if is_long { (columns + 8).div_ceil(width.max(1).into()).min(3) as u16 } else { 1 };
         frame.render_widget(Paragraph::new(line.as_str()).style(style(*tone)).wrap(Wrap { trim: true }), take(lines));
         left = left.saturating_sub(lines);
     }
