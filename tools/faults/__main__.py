@@ -12,6 +12,7 @@ from pathlib import Path
 import campaign
 import trials
 from cluster import Stuck
+from datagrams import datagrams
 from faults import KINDS, PLANTED
 from history import Violation
 from network import enter_sandbox
@@ -27,7 +28,7 @@ def arguments() -> argparse.Namespace:
     faults.add_argument("--only", nargs="+", choices=[kind.name for kind in KINDS], metavar="KIND", help="%(choices)s")
     faults.add_argument("--untimed", action="store_true", help="allow any pause, as for a debug build")
     commands.add_parser("planted", help="Passes if the checker catches confirms given before the majority had synced.")
-    for trial in [trials.sites, trials.router, trials.names]:
+    for trial in [trials.sites, trials.router, trials.names, datagrams]:
         commands.add_parser(trial.__name__, help=trial.__doc__)
     move = commands.add_parser("move", help=trials.move.__doc__)
     move.add_argument("--messages", type=int, default=1_000_000, help="the queue's length (default: 1000000)")
@@ -55,6 +56,8 @@ def perform(options: argparse.Namespace, folder: Path) -> list[Violation]:
             return trials.move(options.binary, folder, options.messages, options.replicas)
         case "sites":
             return trials.sites(options.binary, folder)
+        case "datagrams":
+            return datagrams(options.binary, folder)
         case "router":
             return trials.router(options.binary, folder)
         case _:

@@ -18,6 +18,7 @@ from network import Network, run
 # How long anything may take before the cluster is said not to recover.
 PATIENCE_SECONDS = 60
 AMQP_PORT = 5672
+HTTP_PORT = 15672
 
 
 class Stuck(Exception):
@@ -50,7 +51,7 @@ class Cluster:
         for node in nodes:
             self.network.add_host(node.name, node.site)
             text += f'\n[nodes.{node.name}]\nroles = {node.roles.split()}\nsite = "{node.site}"\n'
-            text += f'address = "{node.name}:7100"\n'
+            text += f'address = "{node.name}:7100"\nhttp = "0.0.0.0:{HTTP_PORT}"\n'
             text += f'amqp = "0.0.0.0:{AMQP_PORT}"\n' * ("front" in node.roles)
             text += f'data = "data/{node.name}"\n' * ("queue" in node.roles)
         self.topology.write_text(text)

@@ -88,6 +88,12 @@ class Network:
         self.drop(those, these)
         self.drop(these, those)
 
+    def lose_datagrams(self, receivers: Iterable[str], percent: int) -> None:
+        """From now on, each of these hosts loses its own random share of the UDP that reaches it."""
+        for receiver in receivers:
+            rule = f"meta l4proto udp numgen random mod 100 < {percent} drop"
+            run(f"ip netns exec {receiver} nft add rule ip faults input {rule}")
+
     def heal(self) -> None:
         while self.deaf:
             run(f"ip netns exec {self.deaf.pop()} nft flush set ip faults deaf_to")
@@ -96,6 +102,9 @@ class Network:
         """Stops hosts from sending 64 KiB packets, so that byte counts include every header of a real Ethernet."""
         for name in self.addresses:
             run(f"ip -n {name} link set eth0 gso_max_segs 1")
+
+    def sent_bytes(self, name: str) -> int:
+        return int(json.loads(run(f"ip -n {name} -json -stats link show eth0"))[0]["stats64"]["tx"]["bytes"])
 
     def cable_bytes(self, site: str) -> int:
         """All that has crossed the cable to a site, in both directions."""

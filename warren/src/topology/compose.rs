@@ -152,8 +152,10 @@ fn for_containers(mut file: Table, members: &[Member], services: &[String]) -> S
         }
         write_table(&mut text, &format!("\n[nodes.{}]", quoted(&member.node.name)), node);
     }
-    for rule in file.get("placement").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_table) {
-        write_table(&mut text, "\n[[placement]]", rule);
+    for key in ["placement", "transport"] {
+        for rule in file.get(key).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_table) {
+            write_table(&mut text, &format!("\n[[{key}]]"), rule);
+        }
     }
     text
 }
