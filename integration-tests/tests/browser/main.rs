@@ -52,7 +52,7 @@ async fn a_queue_is_made_bound_filled_looked_at_and_purged(cluster: &Cluster, br
     browser.click(".route .name", "orders").await;
     browser.click("main a", "Look at messages").await;
     browser.see("pre", "first\nsecond").await;
-    browser.see(".pair", "region eu").await;
+    browser.see(".pair", "region: eu").await;
     let client = cluster.client().await;
     let message = client.take("orders").await;
     assert_eq!((message.body(), message.redelivered), ("first\nsecond", false), "looking leaves no mark");
@@ -78,7 +78,7 @@ async fn odd_names_and_bodies_show_as_text_and_their_links_work(cluster: &Cluste
         ("..", ".."),
         ("a/b%2F?c=d#e+ \\", "a/b%2F?c=d#e+ \\"),
         ("注文 طلب 🐇", "注文 طلب 🐇"),
-        ("\0\u{202e}", r"\u{0}\u{202e}"),
+        ("\u{1}\u{202e}", r"\u{1}\u{202e}"),
     ];
     for (name, shown) in odd {
         client.queue(name).await;
@@ -92,9 +92,9 @@ async fn odd_names_and_bodies_show_as_text_and_their_links_work(cluster: &Cluste
         browser.click("main a", "Look at messages").await;
         browser.find(".message").await;
         assert_eq!(browser.texts(".pair").await.len(), 2);
-        browser.see(".pair", &format!("{shown} {shown}")).await;
-        browser.see(".pair", r#"raw b"\xff<""#).await;
-        browser.see("pre", if name == shown { name } else { "00 e2 80 ae" }).await;
+        browser.see(".pair", &format!("{shown}: {shown}")).await;
+        browser.see(".pair", r#"raw: b"\xff<""#).await;
+        browser.see("pre", if name == shown { name } else { "01 e2 80 ae" }).await;
         browser.click(".message a", shown).await;
         browser.see(".heading p", "Exchange in vhost").await;
         assert_eq!(browser.texts("h1").await, [shown]);

@@ -57,6 +57,13 @@ async fn messages_and_requests_cross_tls_and_new_files_count_without_a_restart()
         assert!(reply.starts_with("HTTP/1.1 200") && reply.contains("guest"), "{reply}");
     };
     whoami(&old).await;
+    let (mut browser, mut page) = (old.dial(https, b"", None).await.unwrap(), String::new());
+    browser
+        .write_all(b"GET /console/login HTTP/1.1\r\nHost: broker.example\r\nConnection: close\r\n\r\n")
+        .await
+        .unwrap();
+    step("the login page", browser.read_to_string(&mut page)).await.unwrap();
+    assert!(page.contains("; HttpOnly; SameSite=Lax; Secure;"), "the console's cookie is for TLS alone: {page}");
 
     let next = new.issue("server");
     for (file, text, why) in [

@@ -205,6 +205,9 @@
     }
   });
 
+  // A page that the browser kept for its Back button may show a form that is still being sent.
+  addEventListener("pageshow", (event) => event.persisted && location.reload());
+
   document.addEventListener("DOMContentLoaded", () => {
     showTheme(theme());
     document.querySelectorAll("[data-scripted]").forEach((element) => element.removeAttribute("hidden"));

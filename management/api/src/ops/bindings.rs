@@ -62,6 +62,8 @@ pub struct NewBinding {
 #[derive(Clone, Copy, Debug)]
 pub enum BindingsOf<'a> {
     All,
+    /// All but the default exchange's.
+    Declared,
     /// Those that lead from this exchange.
     Source(&'a str),
     /// Those that lead to this exchange or queue.
@@ -160,6 +162,7 @@ fn add_rows(view: &View<'_>, vhost: &Arc<Vhost>, which: BindingsOf<'_>, rows: &m
     };
     match which {
         BindingsOf::All => view.exchanges_in(vhost.id).for_each(add_leaving),
+        BindingsOf::Declared => view.exchanges_in(vhost.id).filter(|it| !it.name.is_empty()).for_each(add_leaving),
         BindingsOf::Source(name) => add_leaving(exchange(name)?),
         BindingsOf::Destination(kind, name) | BindingsOf::Between(_, kind, name) => {
             let (destination, queue) = match kind {

@@ -12,7 +12,7 @@ const HEIGHT: u32 = 150;
 /// Each strip of this width tells its values to a pointer that rests on it.
 const STRIP_WIDTH: u32 = 10;
 /// A chart spans the shortest of these that holds its samples, so that a young broker's is not a sliver.
-const WINDOWS_SECONDS: [f64; 4] = [120.0, 600.0, 1800.0, 3600.0];
+const WINDOWS_SECONDS: [f64; 4] = [120.0, 360.0, 1200.0, 3600.0];
 
 /// Values at one moment. One that is missing leaves a gap in its line.
 pub(crate) struct Sample {
@@ -145,7 +145,7 @@ mod tests {
     #[test]
     fn the_window_grows_with_the_history_up_to_an_hour() {
         let start = |age| chart(&[(age, Some(1.0)), (0, Some(1.0))]).plot().unwrap().times[0].clone();
-        assert_eq!([5, 121, 9000].map(start), ["2 min ago", "10 min ago", "1 h ago"]);
+        assert_eq!([5, 121, 9000].map(start), ["2 min ago", "6 min ago", "1 h ago"]);
     }
 
     #[test]

@@ -9,7 +9,10 @@ use warren_show::text;
 const TILE_WIDTH: i32 = 190;
 const TILE_HEIGHT: i32 = 44;
 /// Between tiles, where a binding's key is written.
-const GAP_WIDTH: i32 = 230;
+const GAP_WIDTH: i32 = 196;
+/// Beside the end of a branch, where there is room to say why it is taken or not. A letter is at most this wide.
+const REMARK_COLUMNS: usize = 70;
+const LETTER_WIDTH: i32 = 7;
 const ROW_HEIGHT: i32 = 54;
 
 /// An exchange or a queue.
@@ -77,6 +80,8 @@ impl Route {
             let end = (x + TILE_WIDTH + GAP_WIDTH, self.height + 1 + TILE_HEIGHT / 2);
             let path = curve((x + TILE_WIDTH, y + TILE_HEIGHT / 2), end, 0, GAP_WIDTH - 52);
             let tip = format!("{label}\n{remark}");
+            let remark = if to.branches.is_empty() { text::clip(&remark, REMARK_COLUMNS) } else { String::new() };
+            self.width = self.width.max(end.0 + TILE_WIDTH + LETTER_WIDTH * (remark.chars().count() as i32 + 2));
             self.hops.push(Hop { path, x: end.0, y: end.1, label, remark, tip, taken });
             self.place(to, end.0, taken);
         }

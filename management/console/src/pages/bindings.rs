@@ -61,7 +61,9 @@ async fn list(visit: Visit) -> Result<Page> {
         None if visit.query.has("source") => {
             (BindingsOf::Source(source), format!("From {}", quoted(show::exchange_name(source))))
         }
-        None => (BindingsOf::All, String::new()),
+        None => {
+            (BindingsOf::Declared, "Besides these, the default exchange reaches every queue by its name.".to_owned())
+        }
     };
     let bindings = visit.api.bindings(&visit.caller, list.vhost, which, &list.query)?;
     Ok(list

@@ -88,7 +88,7 @@ impl Visit {
 
     /// The line under the title of something in a vhost.
     fn whereabouts(&self, what: &str) -> Cell {
-        Cell::text(format!("{what} in vhost")).and(Cell::code(self.vhost()))
+        format!("{what} in vhost {}", crate::show::quoted(self.vhost())).into()
     }
 }
 

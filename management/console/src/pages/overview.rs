@@ -25,7 +25,7 @@ async fn overview(visit: Visit) -> Result<Page> {
     }
     let nodes = nodes?;
     Ok(page
-        .about(Cell::text("Cluster").and(Cell::code(&overview.cluster_name)))
+        .about(format!("Cluster {}", show::quoted(&overview.cluster_name)))
         .with_all(cluster::notes(&nodes))
         .with(figures(&overview))
         .with_all(history::of_cluster(&api.history(caller)?, now()))

@@ -95,8 +95,8 @@ async fn ask_set(visit: Visit) -> Result<Page> {
         .given("name")
         .map(|name| visit.api.policy(&visit.caller, kind.kind, visit.vhost(), name))
         .transpose()?;
-    let targets = ["queues", "classic_queues", "quorum_queues", "exchanges", "all"];
-    let targets = if kind.kind == PolicyKind::Operator { &targets[..3] } else { &targets };
+    let targets = ["queues", "classic_queues", "quorum_queues", "streams", "exchanges", "all"];
+    let targets = if kind.kind == PolicyKind::Operator { &targets[..4] } else { &targets };
     let was = |field: fn(&PolicyView) -> String| old.as_ref().map(field).unwrap_or_default();
     let form = visit
         .new_form("Save policy")

@@ -169,39 +169,36 @@ pub(crate) fn map(nodes: &Nodes) -> Map {
     Map::new(places.iter().map(station).collect(), &links(&places))
 }
 
+/// Nearly every node is linked to every other, so an idle link is drawn only where messages are likely to take it.
 fn links(places: &[(&NodeReading, Step)]) -> Vec<Link> {
     let index: BTreeMap<(NodeId, Step), usize> = places.iter().map(|(it, step)| (it.node.id, *step)).zip(0..).collect();
     let mut links = Vec::new();
     for (from, &(reading, step)) in places.iter().enumerate() {
         let Some(leg) = LEGS.iter().find(|leg| leg.from == step) else { continue };
-        let own = index.get(&(reading.node.id, leg.to));
-        let Some((report, rates)) = fresh(reading) else {
-            // It says nothing of its links now, so they are drawn as it last had them.
-            let peers = reading.report.iter().flat_map(|report| &report.links).filter(|_| own.is_none());
-            let ends = peers.filter_map(|link| index.get(&(link.peer, leg.to))).chain(own);
-            links.extend(ends.map(|&to| Link { from, to, carries: Carries::Nothing }));
-            continue;
-        };
-        links.extend(own.map(|&to| Link { from, to, carries: Carries::Messages(within(leg.to, rates)) }));
-        for link in &report.links {
-            let crossed = rates.links.get(&link.peer).map(|it| it.crossed).unwrap_or_default();
-            let (onward, beside) = (index.get(&(link.peer, leg.to)), index.get(&(link.peer, step)));
-            let sent = (leg.sent)(&crossed);
-            // A step that its own node can take is drawn to others only while messages go there.
-            if let Some(&to) = onward.filter(|_| sent > 0.0 || own.is_none() || step != Step::Receive) {
-                let is_up = link.is_up && !places[to].0.is_silent;
-                links.push(Link { from, to, carries: if is_up { Carries::Messages(sent) } else { Carries::Nothing } });
+        let (own, rates) = (index.get(&(reading.node.id, leg.to)), reading.rates.as_ref());
+        let inside = rates.map_or(Carries::Nothing, |rates| Carries::Messages(within(leg.to, rates)));
+        links.extend(own.map(|&to| Link { from, to, carries: inside }));
+        // A silent node's links are drawn as it last had them.
+        for link in reading.report.iter().flat_map(|report| &report.links) {
+            let crossed = rates.and_then(|rates| rates.links.get(&link.peer)).map(|it| it.crossed).unwrap_or_default();
+            let (onward, sent) = (index.get(&(link.peer, leg.to)), (leg.sent)(&crossed));
+            if let Some(&to) = onward {
+                let peer = places[to].0;
+                let are_up = !reading.is_silent && !peer.is_silent;
+                let is_likely =
+                    peer.node.profile.site == reading.node.profile.site && (own.is_none() || step != Step::Receive);
+                if is_likely || (are_up && (sent > 0.0 || !link.is_up)) {
+                    let carries = if are_up && link.is_up { Carries::Messages(sent) } else { Carries::Nothing };
+                    links.push(Link { from, to, carries });
+                }
             }
             let aside = match step {
                 Step::Route if onward.is_none() => sent,
                 Step::Queue => crossed.messages_sent - LEGS.iter().map(|leg| (leg.sent)(&crossed)).sum::<f64>(),
                 _ => 0.0,
             };
-            links.extend(beside.filter(|_| aside >= 0.05).map(|&to| Link {
-                from,
-                to,
-                carries: Carries::Messages(aside),
-            }));
+            let beside = index.get(&(link.peer, step)).filter(|_| aside >= 0.05);
+            links.extend(beside.map(|&to| Link { from, to, carries: Carries::Messages(aside) }));
         }
     }
     links

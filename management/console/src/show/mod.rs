@@ -63,10 +63,12 @@ pub(crate) fn pairs(object: &Object) -> Cell {
 
 /// Says which nodes did not answer, if any, and what that means for the page.
 pub(crate) fn silence(nodes: &[String], consequence: &str) -> Option<Note> {
-    let mut names = nodes.get(..nodes.len().min(MAX_LISTED_NAMES)).filter(|names| !names.is_empty())?.join(", ");
-    if nodes.len() > MAX_LISTED_NAMES {
-        names += &format!(" and {} more", nodes.len() - MAX_LISTED_NAMES);
-    }
+    let names = match nodes {
+        [] => return None,
+        [only] => only.clone(),
+        [first @ .., last] if nodes.len() <= MAX_LISTED_NAMES => format!("{} and {last}", first.join(", ")),
+        _ => format!("{} and {} more", nodes[..MAX_LISTED_NAMES].join(", "), nodes.len() - MAX_LISTED_NAMES),
+    };
     let verb = if nodes.len() == 1 { "is" } else { "are" };
     Some(Note::new(Tone::Bad, format!("{names} {verb} not answering."), consequence))
 }

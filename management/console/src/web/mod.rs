@@ -132,5 +132,5 @@ fn explain(error: &Error) -> (StatusCode, &'static str, Note) {
         _ => "Refused",
     };
     let reason = if *error == Error::not_found() { "It does not exist, or not any more." } else { &error.reason };
-    (status, title, Note::new(Tone::Bad, format!("{title}:"), reason))
+    (status, title, Note::new(Tone::Bad, "", reason))
 }

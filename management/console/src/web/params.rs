@@ -43,9 +43,9 @@ impl Params {
         self.given(name).map(|text| text.trim().parse().map_err(wrong)).transpose()
     }
 
-    /// Words that commas or spaces part.
+    /// The items of a list that has commas between them.
     pub(crate) fn words(&self, name: &str) -> Vec<String> {
-        self.text(name).split([',', ' ']).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+        self.text(name).split(',').map(str::trim).filter(|word| !word.is_empty()).map(str::to_owned).collect()
     }
 
     /// Lines of `name = value`. A value is JSON if it reads as JSON, and otherwise text.
