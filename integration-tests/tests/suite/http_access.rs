@@ -172,7 +172,7 @@ const USERS: [(&str, &str, Option<[&str; 3]>); 11] = [
 /// What stands for each part of a path.
 const NAMES: &str = "vhost=private node=warren user=victim exchange=secret-exchange source=secret-exchange \
     queue=secret-queue destination=secret-queue destination_type=q properties_key=key name=quorum_queue \
-    component=operator_policy limit=max-connections within=1 unit=days port=1 protocols=amqp pattern=.";
+    component=operator_policy limit=max-connections within=1 unit=days port=1 protocols=amqp pattern=x";
 
 struct Route {
     method: &'static str,
@@ -214,7 +214,8 @@ impl Route {
         let policy = json!({"pattern": "^secret", "definition": {"max-length": 9}});
         let body = match self.template.split('/').skip(2).find(|&part| part != "warren").unwrap_or_default() {
             _ if self.method == "GET" || self.method == "DELETE" => Value::Null,
-            "definitions" | "moves" | "returns" => json!({}),
+            "definitions" => json!({"queues": []}),
+            "moves" | "returns" => json!({}),
             "policies" | "operator-policies" => policy,
             "parameters" => json!({"value": policy}),
             _ => json!({

@@ -213,3 +213,28 @@ async fn a_silent_nodes_counts_are_the_last_known_or_an_error_and_never_zero() {
     assert_eq!(Http::new(cluster.http("queue-2")).status("GET", "/api/overview", Value::Null).await, 404);
     cluster.assert_healthy();
 }
+
+#[tokio::test]
+async fn health_checks_fail_as_a_replicated_queue_loses_its_nodes() {
+    let every_role: &[&str] = &["front", "router", "queue", "catalog"];
+    let mut cluster = Cluster::start(Shape::of(&["node-1", "node-2", "node-3"].map(|name| (name, every_role)))).await;
+    let api = cluster.api();
+    let check = |name: &str| format!("/api/health/checks/{name}");
+    let [critical, leaders] =
+        ["node-is-quorum-critical", "quorum-queues-without-elected-leaders/all-vhosts"].map(check);
+    api.put(JOBS, json!({"durable": true})).await;
+    cluster.await_whole().await;
+    assert_eq!(api.get(JOBS).await["online"].as_array().unwrap().len(), 3);
+    for path in [&critical, &leaders, &check("ready-to-serve-clients")] {
+        assert_eq!(api.get(path).await, json!({"status": "ok"}));
+    }
+
+    cluster.kill("node-3");
+    api.await_value(&critical, "/queues/0/name", json!("jobs")).await;
+    cluster.kill("node-2");
+    api.await_value(&leaders, "/queues/0/name", json!("jobs")).await;
+    api.get(&format!("{leaders}/pattern/^other")).await;
+    api.await_value(&check("ready-to-serve-clients"), "/status", json!("failed")).await;
+    let reply = api.send("GET", JOBS, Value::Null).await;
+    assert_eq!((reply.status, reply.header("warren-definitions")), (200, Some("stale")));
+}

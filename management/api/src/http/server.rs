@@ -72,7 +72,10 @@ async fn converse(socket: TcpStream, peer: SocketAddr, reception: Reception, rou
         routes.clone().oneshot(request)
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+    http.timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_header_size(MAX_HEAD_BYTES)
+        .max_buf_size(2 * MAX_HEAD_BYTES);
     if let Err(error) = http.serve_connection(TokioIo::new(stream), service).await {
         tracing::debug!("lost the HTTP client {peer}: {error}");
     }
