@@ -76,6 +76,12 @@ pub const MAX_CREDIT_BYTES: usize = 512 * KIB;
 pub const MAX_REPLICATED_CREDIT_BYTES: usize = 2 * MIB;
 /// A connection's nth consumer gets this much divided by n, so that many consumers cost little more than a few.
 pub const SHARED_CREDIT_BYTES: usize = 4 * MIB;
+/// A consumer starts with no more, and gets its whole share once its socket has taken half of that. Credit cannot be
+/// taken back, so a crowd that subscribes while its queue is empty must not be promised much.
+pub const FIRST_CREDIT_BYTES: usize = 32 * KIB;
+/// What the kernel holds for a client that is not reading, besides what is on the wire. Left alone it would take
+/// megabytes for each, and a control group is charged for them. The rest waits under the consumer's credit.
+pub const MAX_KERNEL_UNSENT_BYTES: u32 = 256 * 1024;
 /// The least credit of a consumer.
 pub const MIN_CREDIT_BYTES: usize = 16 * KIB;
 /// Unsent answers to a connection's own requests, such as returns and gets. At the limit it is not read until it

@@ -1,11 +1,12 @@
 //! What the queues of a partition share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use warren_observe::{Deaths, Delay};
 use warren_proto::parcel::{Refusal, Reply};
 use warren_proto::{Address, ConsumerId, MessageId, QueueId, RequestId, Timestamp};
+use warren_runtime::Budget;
 use warren_store::{Run, Store};
 
 use crate::outbound::Outbound;
@@ -36,6 +37,8 @@ pub(crate) enum Stall {
     Loading,
     /// It has used its steps, and goes on in a later round.
     Yielded,
+    /// Its next message is large, and consumers have too many of those unread. See [`Context::overdrafts`].
+    Crowded,
 }
 
 /// What a partition counts over all its queues.
@@ -76,6 +79,11 @@ pub(crate) struct Context<S> {
     /// How many more runs or ranges the running queue may handle.
     pub steps: u64,
     pub tally: Tally,
+    /// What consumers have been sent beyond their credit, and their sockets have yet to take. A front cannot bound it,
+    /// as it gives credit without knowing how large the next message is.
+    pub overdrafts: Budget,
+    /// The queues that wait while that is short.
+    pub crowded: BTreeSet<QueueId>,
 }
 
 impl<S: Store> Context<S> {
@@ -90,6 +98,8 @@ impl<S: Store> Context<S> {
             unrequested: Vec::new(),
             steps: 0,
             tally: Tally::default(),
+            overdrafts: Budget::new(usize::MAX),
+            crowded: BTreeSet::new(),
         }
     }
 

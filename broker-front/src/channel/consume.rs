@@ -15,7 +15,7 @@ use super::Scope;
 use super::waiting::{Awaiting, OnReply, Pending, Step};
 use crate::consumer::{Bond, Consumer, Subscriber, credit_share};
 use crate::fault::{Fault, text};
-use crate::limits::{MAX_CREDIT_BYTES, MAX_REPLICATED_CREDIT_BYTES, SHARED_CREDIT_BYTES};
+use crate::limits::{FIRST_CREDIT_BYTES, MAX_CREDIT_BYTES, MAX_REPLICATED_CREDIT_BYTES, SHARED_CREDIT_BYTES};
 
 fn consumer_tag(tag: &[u8]) -> ShortString {
     ShortString::truncated(text(tag))
@@ -49,7 +49,8 @@ impl Scope<'_> {
         let most = if is_replicated { MAX_REPLICATED_CREDIT_BYTES } else { MAX_CREDIT_BYTES };
         let most = credit.min(most);
         // Until it is seen which consumers are at work, all of them may be.
-        let credit_bytes = credit_share(&self.hub.seat.budget, self.hub.consumers.len() + 1, most);
+        let credit_bytes =
+            credit_share(&self.hub.seat.budget, self.hub.consumers.len() + 1, most.min(FIRST_CREDIT_BYTES));
         // RabbitMQ's quorum queues take no notice of the flag.
         let exclusive = exclusive && queue.settings.kind == QueueKind::Classic;
         self.ask_queue(&queue, |scope, partition| {

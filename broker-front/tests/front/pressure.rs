@@ -57,7 +57,7 @@ fn credit_follows_the_budget_and_the_number_of_consumers_at_work() {
     let (mut rig, most) = (Rig::new(), MAX_CREDIT_BYTES as u64);
     let consumer = rig.consume("a");
     let others = rig.budget.charge(99 << 20);
-    assert_eq!(spend(&mut rig, consumer, most), most / 16);
+    assert_eq!(spend(&mut rig, consumer, FIRST_CREDIT_BYTES as u64), most / 16);
     drop(others);
     assert_eq!(spend(&mut rig, consumer, most / 16), most);
 

@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use warren_proto::parcel::Parcel;
 use warren_proto::{Address, CatalogIndex, FlowId, NodeId, PartitionId, QueueId, Timestamp};
+use warren_runtime::Budget;
 use warren_store::{Contents, Store};
 
 use self::batches::Inflows;
@@ -93,6 +94,8 @@ pub struct Partition<S> {
     dues: Dues,
     /// The queues that the catalog can now be asked to delete.
     deletions: Vec<QueueId>,
+    /// Where the turns of [`Context::crowded`] go on.
+    next_crowded: QueueId,
     timers: BTreeSet<(Timestamp, Timer)>,
 }
 
@@ -120,6 +123,7 @@ impl<S: Store> Partition<S> {
             parked: Parked::default(),
             dues: Dues::default(),
             deletions: Vec::new(),
+            next_crowded: QueueId(0),
             timers: BTreeSet::new(),
         };
         let mut plans = Vec::new();
@@ -164,6 +168,15 @@ impl<S: Store> Partition<S> {
         if !Arc::ptr_eq(&self.neighbours, neighbours) {
             self.neighbours = neighbours.clone();
         }
+    }
+
+    /// Has large messages wait in their queues while consumers have more of them unread than `overdrafts` allows.
+    pub fn limit_overdrafts(&mut self, overdrafts: Budget) {
+        self.cx.overdrafts = overdrafts;
+    }
+
+    fn is_crowd_gone(&self) -> bool {
+        !self.cx.crowded.is_empty() && !self.cx.overdrafts.is_short()
     }
 
     /// Its store, for whoever drives that.
@@ -261,6 +274,14 @@ impl<S: Store> Partition<S> {
         while let Some(id) = self.roster.touched.pop_front() {
             self.run_queue(id, Listing::Touched);
         }
+        // One in each round and in turn, since each reads a large message before it knows whether there is room.
+        if self.is_crowd_gone()
+            && let Some(&id) = self.cx.crowded.range(self.next_crowded..).next().or(self.cx.crowded.first())
+        {
+            self.cx.crowded.remove(&id);
+            self.next_crowded = QueueId(id.0 + 1);
+            self.roster.touch(id);
+        }
         for _ in 0..self.roster.busy.len().min(BUSY_QUEUES_PER_ROUND) {
             if let Some(id) = self.roster.busy.pop_front() {
                 self.run_queue(id, Listing::Busy);
@@ -281,7 +302,10 @@ impl<S: Store> Partition<S> {
     /// When it next needs a flush, if nothing else happens. A time that has passed means at once.
     pub fn deadline(&self) -> Option<Timestamp> {
         let unfinished = !self.roster.touched.is_empty() || !self.roster.busy.is_empty() || self.can_admit();
-        let is_wait_over = self.has_dues() || self.unparkable().next().is_some() || self.ripe_gathering().is_some();
+        let is_wait_over = self.has_dues()
+            || self.is_crowd_gone()
+            || self.unparkable().next().is_some()
+            || self.ripe_gathering().is_some();
         if unfinished || is_wait_over { Some(Timestamp(0)) } else { self.timers.first().map(|(at, _)| *at) }
     }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use slab::Slab;
 use warren_proto::IdSet;
 use warren_proto::parcel::Subscription;
+use warren_runtime::Charge;
 
 use crate::context::{ConsumerKey, Slot};
 use crate::rules::Rules;
@@ -18,6 +19,8 @@ pub(super) struct Consumer {
     pub no_ack: bool,
     /// Bytes that may still be sent. The message that uses them up may overdraw them.
     pub credit: i64,
+    /// While they are overdrawn by much.
+    pub overdraft: Option<Charge>,
     pub meter: Meter,
     /// Its gets that have not been answered.
     pub gets: u32,
@@ -180,6 +183,7 @@ impl Consumers {
             held: IdSet::default(),
             no_ack: false,
             credit: 0,
+            overdraft: None,
             meter: Meter::Off,
             gets: 0,
             suspended: false,
@@ -221,7 +225,7 @@ impl Consumers {
         self.subscribed -= 1;
         self.exclusive = false;
         self.active.take_if(|active| *active == slot);
-        self.update(slot, |consumer| consumer.subscribed = false);
+        self.update(slot, |consumer| (consumer.subscribed, consumer.overdraft) = (false, None));
         true
     }
 

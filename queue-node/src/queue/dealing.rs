@@ -16,6 +16,9 @@ const PLENTY: u64 = 64;
 /// The most messages in a chunk, so that no consumer waits long for its turn.
 const MAX_CHUNK: u64 = 256;
 
+/// A consumer may always overdraw its credit by this much. More counts against [`Context::overdrafts`].
+const FREE_OVERDRAFT_BYTES: usize = 64 * 1024;
+
 /// What one read may take from the head.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Appetite {
@@ -34,6 +37,15 @@ pub(super) fn ids_of(delivery: &Delivery) -> IdRange {
 impl Queue {
     /// Serves the able consumers in turn, until they or the messages run out.
     pub(super) fn deal<S: Store>(&mut self, cx: &mut Context<S>) -> Result<(), Stall> {
+        match self.serve_in_turn(cx) {
+            // That may last, so the queue goes on expiring and trimming as if no consumer were able.
+            Err(Stall::Crowded) => _ = cx.crowded.insert(self.id),
+            progress => progress?,
+        }
+        Ok(())
+    }
+
+    fn serve_in_turn<S: Store>(&mut self, cx: &mut Context<S>) -> Result<(), Stall> {
         let plenty = self.ready.len() >= PLENTY * self.consumers.waiting(Line::Able);
         let (mut turns_in_lap, mut chunk) = (0, 1);
         while let unreserved @ 1.. = self.ready.len().saturating_sub(self.reserved.count)
@@ -84,6 +96,8 @@ impl Queue {
             self.book(slot, stretch, no_ack, cx);
             self.consumers.update(slot, |consumer| {
                 consumer.credit = credit;
+                let debt = usize::try_from(-credit).ok().filter(|&debt| debt > FREE_OVERDRAFT_BYTES);
+                consumer.overdraft = debt.map(|debt| cx.overdrafts.charge(debt));
                 if let Meter::Granted(left) = &mut consumer.meter {
                     *left -= sent as u32;
                 }
@@ -125,6 +139,9 @@ impl Queue {
                 (_, count) = self.expired(&run, count, occasion, cx.now);
             }
             let records = run.records.take_within(count as u32, appetite.bytes);
+            if records.size().saturating_sub(appetite.bytes) > FREE_OVERDRAFT_BYTES && cx.overdrafts.is_short() {
+                return Err(Stall::Crowded);
+            }
             let delivery = Delivery { consumer: appetite.consumer, first: head.start, redelivered, returns, records };
             let ids = ids_of(&delivery);
             self.pop(ids, &delivery.records);

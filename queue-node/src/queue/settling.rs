@@ -11,7 +11,10 @@ use crate::rules::Kind;
 
 impl Queue {
     pub fn credit(&mut self, slot: Slot, bytes: u64) {
-        self.consumers.update(slot, |consumer| consumer.credit = consumer.credit.saturating_add_unsigned(bytes));
+        self.consumers.update(slot, |consumer| {
+            consumer.credit = consumer.credit.saturating_add_unsigned(bytes);
+            consumer.overdraft.take_if(|_| consumer.credit >= 0);
+        });
     }
 
     /// Settles those of `ranges` that the consumer holds.

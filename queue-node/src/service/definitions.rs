@@ -30,8 +30,15 @@ impl Service {
             update.changes.iter().filter(|_| update.snapshot.is_none()).for_each(|change| self.count(change));
         }
         let Some(index) = self.index else { return };
-        let round =
-            Round { shard: &self.shard, data: &self.data, askers: &self.askers, cluster: self.cluster, index, now };
+        let round = Round {
+            shard: &self.shard,
+            data: &self.data,
+            askers: &self.askers,
+            overdrafts: &self.overdrafts,
+            cluster: self.cluster,
+            index,
+            now,
+        };
         let neighbours = self.neighbourhood.neighbours(&self.shard, &self.outbox);
         for host in self.hosts.values_mut() {
             host.advance(&round);

@@ -13,7 +13,7 @@ use warren_catalog::{ClusterId, Report};
 use warren_observe::{PartitionReport, PartitionState, StageCounts};
 use warren_proto::parcel::{Command, Parcel, Refusal, Routed};
 use warren_proto::{Address, CatalogIndex, NodeId, PartitionId, Port, QueueId, Timestamp};
-use warren_runtime::{Shard, unblock};
+use warren_runtime::{Budget, Shard, unblock};
 use warren_store::{Contents, Gauges, LogStore, StoreError};
 
 use super::backing::Backing;
@@ -55,6 +55,7 @@ pub(super) struct Round<'a> {
     pub shard: &'a Shard,
     pub data: &'a Arc<dyn Volume>,
     pub askers: &'a BTreeMap<PartitionId, BTreeSet<Address>>,
+    pub overdrafts: &'a Budget,
     pub cluster: ClusterId,
     pub index: CatalogIndex,
     pub now: Timestamp,
@@ -233,6 +234,7 @@ impl Host {
     fn start(&self, store: Backing, contents: Contents, round: &Round<'_>) -> State {
         let mut partition = Partition::new(self.identity, store, contents, self.queues.clone(), round.now);
         partition.begin_at(round.index);
+        partition.limit_overdrafts(round.overdrafts.clone());
         State::Running(Box::new(partition))
     }
 

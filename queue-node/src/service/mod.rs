@@ -23,7 +23,7 @@ use warren_observe::inquiry::Inquiry;
 use warren_proto::parcel::{Command, Parcel};
 use warren_proto::wire::Wire;
 use warren_proto::{Address, CatalogIndex, Epoch, FlowId, PartitionId, Port, QueueId, Timestamp};
-use warren_runtime::{Phase, Shard, Stage, now};
+use warren_runtime::{Budget, Machine, Phase, Shard, Stage, now};
 use warren_store::StoreError;
 use warren_transport::{Event, Inbox, Outbox};
 
@@ -37,6 +37,10 @@ use crate::replica::refuse_call;
 
 /// How many events make a round at most. Then the round is flushed, and the shard's other tasks get their turn.
 const EVENTS_PER_ROUND: usize = 256;
+
+/// Large messages that wait for consumers' sockets may take one part in this many of the machine's memory. Further ones
+/// stay in their queues. It is not the budget, so that a few stalled consumers stop no others where memory is plenty.
+const MEMORY_PER_OVERDRAFTS: usize = 8;
 
 /// The pause before the catalog is asked again for something that it has refused.
 const REQUEST_RETRY: Duration = Duration::from_secs(1);
@@ -66,6 +70,7 @@ pub async fn run(
 ) -> Result<(), CloseError> {
     let stopping = shard.shutdown().reached(Phase::Stopping);
     let mut service = Service {
+        overdrafts: Budget::new(Machine::this().memory_bytes / MEMORY_PER_OVERDRAFTS / usize::from(shard.count())),
         shard: shard.clone(),
         inbox,
         outbox,
@@ -100,6 +105,8 @@ pub async fn run(
 }
 
 struct Service {
+    /// Shared by its partitions.
+    overdrafts: Budget,
     shard: Shard,
     inbox: Inbox,
     outbox: Outbox,

@@ -2,6 +2,7 @@
 
 use warren_proto::parcel::*;
 use warren_proto::{Address, ConsumerId, Port, RequestId};
+use warren_runtime::Budget;
 
 use super::rig::*;
 use crate::{Kind, Rules};
@@ -144,4 +145,21 @@ fn a_consumer_that_resumes_from_another_shard_keeps_its_messages_and_stays_the_a
     assert_eq!((sent.replies(), sent.numbers_for(7)), (vec![Ok(Reply::Done), Err(Refusal::Unavailable)], vec![1]));
     rig.give(shard, Parcel::Command(Command::Settle { consumer, outcome: Outcome::Ack, ids: ids_of(&held) })).finish();
     assert_eq!(rig.stored(), [1]);
+}
+
+#[test]
+fn large_messages_wait_in_their_queue_while_consumers_have_too_many_unread() {
+    const SIZE: u32 = 200_000;
+    let (mut rig, overdrafts) = (Rig::new(durable()), Budget::new(SIZE as usize));
+    rig.partition.limit_overdrafts(overdrafts.clone());
+    for consumer in 1..=9 {
+        rig.subscribe(Subscription { credit_bytes: 1000, ..terms(consumer) });
+    }
+    let large: Vec<_> = (0..9).map(|number| Message { number, size: SIZE, ..Message::default() }).collect();
+    assert_eq!(rig.publish(&large).finish().seen().len(), 2);
+    assert_eq!(rig.command(Command::Credit(ConsumerId(1), SIZE.into())).finish().numbers_for(3), [2]);
+    assert_eq!(rig.command(Command::Release(ConsumerId(2))).finish().numbers_for(4), [1]);
+    assert_eq!(rig.request(Operation::Cancel(ConsumerId(3))).finish().numbers_for(5), [3]);
+    drop(rig);
+    assert_eq!(overdrafts.used_bytes(), 0);
 }

@@ -139,7 +139,12 @@ impl Pair {
         let Self { rig, model, .. } = self;
         match step {
             Step::Publish { priority, timed, sizes_and_ttls } => {
-                let message = |(number, (size, ttl))| Message { number, priority, size, ttl_ms: timed.then_some(ttl) };
+                let message = |(number, (size, ttl))| Message {
+                    number,
+                    priority,
+                    size: u32::from(size),
+                    ttl_ms: timed.then_some(ttl),
+                };
                 let messages: Vec<_> = (self.numbers..).zip(sizes_and_ttls).map(message).collect();
                 self.numbers += messages.len() as u32;
                 let sent = rig.publish(&messages).finish();

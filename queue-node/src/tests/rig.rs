@@ -26,14 +26,14 @@ pub struct Message {
     pub number: u32,
     pub priority: u8,
     pub ttl_ms: Option<u64>,
-    pub size: u8,
+    pub size: u32,
 }
 
 impl Message {
     pub fn encode(messages: &[Self]) -> Records {
         let mut bytes = Vec::new();
         for &Self { number, priority, ttl_ms, size } in messages {
-            let (properties, body) = (&number.to_le_bytes(), &[0; 255][..size.into()]);
+            let (properties, body) = (&number.to_le_bytes(), &vec![0; size as usize]);
             Record { flags: Flags::PERSISTENT, priority, ttl_ms, properties, body, ..Record::default() }
                 .write(&mut bytes);
         }

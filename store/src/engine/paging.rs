@@ -15,6 +15,8 @@ use crate::work::{Job, Load, Loaded};
 
 /// Loads that the reader may have at once. Others wait their turn, which bounds what it holds.
 const MAX_LOADS: usize = 16;
+/// A load brings a whole message, however large that is.
+const MAX_LOADS_WHILE_SHORT: usize = 2;
 /// A load is no larger, so that it is still in the processor's cache when it is delivered.
 const MAX_LOAD_BYTES: usize = 512 * 1024;
 /// A smaller load costs more to ask for than to read. When so many queues are read that theirs would be, none reads
@@ -152,7 +154,8 @@ impl LogStore {
     }
 
     fn start_loads(&mut self) {
-        while self.paging.loads < MAX_LOADS
+        let most = if self.paging.budget.is_short() { MAX_LOADS_WHILE_SHORT } else { MAX_LOADS };
+        while self.paging.loads < most
             && let Some((queue, from)) = self.paging.waiting.pop_front()
         {
             if self.start_load(queue, from).is_some() {
