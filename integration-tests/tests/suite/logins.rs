@@ -10,7 +10,7 @@ in_shapes!([single]: a_password_counts_until_it_changes_and_failures_hold_up_nob
 in_shapes!([wide]: limits_count_connections_and_channels_on_every_front);
 
 async fn is_admitted(front: SocketAddr, user: &str, password: &str) -> bool {
-    Raw::dial(front).await.is_admitted("PLAIN", format!("\0{user}\0{password}").as_bytes()).await
+    Raw::dial(front).await.gets_in("PLAIN", format!("\0{user}\0{password}").as_bytes()).await
 }
 
 async fn a_password_counts_until_it_changes_and_failures_hold_up_nobody_else(cluster: &mut Cluster) {
@@ -95,7 +95,7 @@ async fn behind_a_proxy_the_address_in_its_header_is_the_clients() {
         (&binary([127, 0, 0, 9]), true),
         (&binary([192, 0, 2, 8]), false),
     ] {
-        assert_eq!(behind(header).await.is_admitted("PLAIN", b"\0guest\0guest").await, is_local);
+        assert_eq!(behind(header).await.gets_in("PLAIN", b"\0guest\0guest").await, is_local);
     }
     assert_eq!(behind(b"AMQP\0\0\x09\x01").await.read_to_end().await, b"");
     let is_logged = |log: String| {

@@ -102,8 +102,8 @@ async fn a_required_certificate_logs_in_as_its_distinguished_name() {
     api.await_value("/api/connections", "/0/user", json!("CN=billing,O=Acme")).await;
     let connection = &api.get("/api/connections").await[0];
     assert_eq!((&connection["ssl"], &connection["auth_mechanism"]), (&json!(true), &json!("EXTERNAL")));
-    assert!(!dial(Some(ours.issue("nobody"))).await.is_admitted("EXTERNAL", b"").await);
-    assert!(dial(Some(ours.issue("nobody"))).await.is_admitted("PLAIN", GUEST).await);
+    assert!(!dial(Some(ours.issue("nobody"))).await.gets_in("EXTERNAL", b"").await);
+    assert!(dial(Some(ours.issue("nobody"))).await.gets_in("PLAIN", GUEST).await);
     // With TLS 1.3, a client hears that its certificate was refused only when it next reads.
     for identity in [None, Some(theirs.issue("billing"))] {
         let mut refused = dial(identity).await;
@@ -127,9 +127,9 @@ async fn an_optional_certificate_logs_in_as_its_common_name_also_behind_a_proxy(
         Raw::over(authority.dial(amqps, header.as_bytes(), identity).await.unwrap())
     };
     let guest = authority.issue("guest");
-    assert!(dial("127.0.0.1", Some(&guest)).await.is_admitted("EXTERNAL", b"").await);
-    assert!(!dial("192.0.2.7", Some(&guest)).await.is_admitted("EXTERNAL", b"").await, "guest is for loopback");
-    assert!(dial("127.0.0.1", None).await.is_admitted("PLAIN", GUEST).await);
+    assert!(dial("127.0.0.1", Some(&guest)).await.gets_in("EXTERNAL", b"").await);
+    assert!(!dial("192.0.2.7", Some(&guest)).await.gets_in("EXTERNAL", b"").await, "guest is for loopback");
+    assert!(dial("127.0.0.1", None).await.gets_in("PLAIN", GUEST).await);
     let mut bare = dial("127.0.0.1", None).await;
     assert_eq!(bare.log_in("EXTERNAL", b"guest").await.mechanisms.as_bytes(), b"PLAIN AMQPLAIN");
     bare.expect_connection_close(503).await;

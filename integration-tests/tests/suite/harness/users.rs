@@ -44,7 +44,7 @@ impl Raw {
     }
 
     /// Logs in, and says whether that was taken.
-    pub async fn is_admitted(mut self, mechanism: &str, response: &[u8]) -> bool {
+    pub async fn gets_in(mut self, mechanism: &str, response: &[u8]) -> bool {
         self.log_in(mechanism, response).await;
         match self.method().await {
             AMQPClass::Connection(connection::AMQPMethod::Tune(_)) => true,
