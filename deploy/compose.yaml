@@ -39,15 +39,15 @@ services:
         [nodes."front-1"]
         address = "front-1:7100"
         amqp = "0.0.0.0:5672"
-        http = "0.0.0.0:15672"
         bind = "0.0.0.0:7100"
+        http = "0.0.0.0:15672"
         roles = ["front"]
 
         [nodes."front-2"]
         address = "front-2:7100"
         amqp = "0.0.0.0:5672"
-        http = "0.0.0.0:15672"
         bind = "0.0.0.0:7100"
+        http = "0.0.0.0:15672"
         roles = ["front"]
 
         [nodes."queue-1"]
