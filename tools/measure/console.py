@@ -23,6 +23,8 @@ PAGES = [
     "console/queue/messages?vhost=%2F&name=perf-777",
     "console/exchanges",
     "console/exchange?vhost=%2F&name=&key=perf-777",
+    "console/exchange?vhost=%2F&name=perf",
+    "console/exchange?vhost=%2F&name=perf&key=777",
     "console/bindings",
     "console/bindings?sort=destination&order=desc",
     "console/binding/new",

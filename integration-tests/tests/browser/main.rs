@@ -155,7 +155,7 @@ async fn the_map_changes_when_a_router_is_killed(cluster: &mut Cluster, browser:
         };
         let victim = until_some("messages to flow on the map", flowing).await;
         let survivor = if victim == "router-1" { "router-2" } else { "router-1" };
-        assert!(browser.texts(".map .bad, .map .broken").await.is_empty());
+        until("every node to be up", async || browser.texts(".map .bad, .map .broken").await.is_empty()).await;
         browser.run("window.isSamePage = true", json!([])).await;
 
         cluster.kill(victim);

@@ -256,6 +256,7 @@ async fn a_long_list_is_searched_sorted_and_paged_and_a_queue_moves_and_is_seen_
         api.await_value(queue, "/node", json!(node)).await;
     }
     assert_eq!(api.get(queue).await["messages_ready"], 3);
+    assert!(ada.get("/console/node?name=queue-2").await.text.contains("Partitions"));
     cluster.kill("queue-2");
     until("the queue to be down", async || ada.get(page).await.text.contains("This queue is down.")).await;
     assert!(ada.get(page).await.text.contains("<dt>Ready</dt><dd><bdi>3</bdi>"), "its last count stays");

@@ -214,3 +214,50 @@ fn within(step: Step, rates: &NodeRates) -> f64 {
     };
     (intake(step, rates) - brought).max(0.0)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use warren_catalog::Roles;
+    use warren_observe::{LinkRates, LinkReport, StageRates};
+
+    use super::*;
+
+    /// A node with every role and one peer, at whose queues and consumers 100 messages arrive in a second.
+    fn node(name: &str, peer: &str, crossed: Crossings<f64>) -> NodeReading {
+        let (peer, roles) = (NodeId::of(peer), Roles { front: true, router: true, queue: true });
+        let report =
+            NodeReport { links: vec![LinkReport { peer, is_up: true, ..Default::default() }], ..Default::default() };
+        let mut rates =
+            NodeRates { links: [(peer, LinkRates { crossed, ..Default::default() })].into(), ..Default::default() };
+        rates.stages.insert(Stage::Queue, StageRates { items: 100.0, ..Default::default() });
+        rates.traffic.delivered = 100.0;
+        let node =
+            Arc::new(Node { id: NodeId::of(name), name: name.to_owned(), roles, live: true, ..Default::default() });
+        NodeReading { node, is_silent: false, report: Some(Arc::new(report)), heard_at: None, rates: Some(rates) }
+    }
+
+    #[test]
+    fn one_link_between_nodes_with_every_role_is_drawn_as_the_hops_that_it_carries() {
+        let sent = Crossings { messages_sent: 47.0, routed_sent: 30.0, delivered_sent: 10.0, ..Default::default() };
+        let received = Crossings { routed_received: 30.0, delivered_received: 10.0, ..Default::default() };
+        let nodes = [node("a", "b", sent), node("b", "a", received)];
+        let places = Vec::from_iter(nodes.iter().flat_map(|it| steps(&it.node).map(move |step| (it, step))));
+        let end = |place: usize| format!("{} {:?}", places[place].0.node.name, places[place].1);
+        let flowing = links(&places).into_iter().filter_map(|link| match link.carries {
+            Carries::Messages(rate) if rate > 0.0 => Some(format!("{}, {}: {rate}", end(link.from), end(link.to))),
+            _ => None,
+        });
+        let expected = [
+            "a Route, a Queue: 100",
+            "a Route, b Queue: 30",
+            "a Queue, a Deliver: 100",
+            "a Queue, b Deliver: 10",
+            "a Queue, b Queue: 7",
+            "b Route, b Queue: 70",
+            "b Queue, b Deliver: 90",
+        ];
+        assert_eq!(Vec::from_iter(flowing), expected);
+    }
+}

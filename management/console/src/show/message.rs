@@ -12,6 +12,9 @@ use crate::ui::{Cell, Facts};
 
 /// A dump is five times the size of its bytes, and nobody reads far into one.
 const MAX_DUMPED_BYTES: usize = 2048;
+/// A message may have tens of thousands of headers, and a page a hundred messages. The rest are counted, or cut.
+const MAX_HEADERS: usize = 100;
+const MAX_HEADER_COLUMNS: usize = 4000;
 
 #[derive(Template)]
 #[template(path = "message.html")]
@@ -73,10 +76,13 @@ fn with_properties(facts: Facts, properties: &Properties<'_>) -> Facts {
 
 /// A table's fields in their own order, which JSON would lose, along with bytes that are not text.
 fn fields(table: Table<'_>) -> Cell {
-    table
-        .iter()
-        .map(|(name, it)| Cell::pair(name, if let Value::String(text) = it { text::line(text) } else { value(it) }))
-        .collect()
+    let pair = |(name, it)| {
+        let whole = if let Value::String(bytes) = it { text::line(bytes) } else { value(it) };
+        Cell::pair(name, text::clip(&whole, MAX_HEADER_COLUMNS))
+    };
+    let unlisted = table.iter().skip(MAX_HEADERS).count() as u64;
+    let shown = Cell::from_iter(table.iter().take(MAX_HEADERS).map(pair));
+    shown.and((unlisted > 0).then(|| Cell::quiet(format!("and {} more", text::count(unlisted)))))
 }
 
 fn value(it: Value<'_>) -> String {

@@ -13,7 +13,7 @@ use axum::Router;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::middleware::from_fn;
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{MethodRouter, get, post};
 use warren_management::{Api, Caller, Error, Result};
 
@@ -35,6 +35,7 @@ const MAX_FORM_BYTES: usize = 16 << 20;
 pub fn router(api: Api) -> Router {
     let Routes(pages) = pages::routes(Routes(Router::new()));
     pages
+        .route(ROOT, get(async || Redirect::to(Url::home().as_str())))
         .route(Url::of("login").path(), get(login::ask).post(login::log_in))
         .route(Url::of("logout").path(), post(login::log_out))
         .route(
