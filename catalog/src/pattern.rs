@@ -65,9 +65,14 @@ impl Pattern {
         }
     }
 
-    /// Whether matching is a mere comparison of bytes.
-    pub(crate) fn is_plain(&self) -> bool {
-        !matches!(self.matcher(), Matcher::Regex(_))
+    /// Roughly what one match may cost, where a comparison of bytes costs one. Whatever can backtrack or compile to a
+    /// large program has a group or a count in it.
+    pub(crate) fn work(&self) -> usize {
+        match self.matcher() {
+            Matcher::Regex(_) if self.as_str().contains(['(', '{']) => 256,
+            Matcher::Regex(_) => 32,
+            Matcher::Prefix(_) | Matcher::Exact(_) | Matcher::Nothing => 1,
+        }
     }
 
     #[inline]
@@ -146,7 +151,7 @@ mod tests {
         let mut plain = 0;
         for _ in 0..2000 {
             let text = format!("^{}", pick(&["a", "b", r"\.", r"\-", ".", ".*", "$", "*", "|", "é"]));
-            let Some(pattern) = Pattern::new(&text).ok().filter(Pattern::is_plain) else { continue };
+            let Some(pattern) = Pattern::new(&text).ok().filter(|pattern| pattern.work() == 1) else { continue };
             let engine = Pattern::new(&format!("(?:{text})")).unwrap();
             plain += 1;
             for name in (0..20).map(|_| pick(&["a", "b", ".", "-", "\n", "é"])) {

@@ -7,9 +7,12 @@ use warren_proto::Timestamp;
 /// How many changes of its time to live a queue remembers. Beyond that, its oldest messages get the longer of theirs.
 const MAX_FORMER_TTLS: usize = 8;
 
-/// The times to live that policies have replaced. Each is in milliseconds, with the moment until which it held.
+/// The moment until which a time to live held, and what it was in milliseconds.
+type FormerTtl = (Timestamp, Option<u64>);
+
+/// The times to live that policies have replaced, oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct FormerTtls(Option<Arc<[(Timestamp, Option<u64>)]>>);
+pub struct FormerTtls(Option<Arc<[FormerTtl]>>);
 
 impl FormerTtls {
     /// The time to live of a message that came at `arrived`, given the queue's present one.
@@ -29,13 +32,13 @@ impl FormerTtls {
     }
 
     #[inline]
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (Timestamp, Option<u64>)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = FormerTtl> {
         self.0.as_deref().unwrap_or_default().iter().copied()
     }
 }
 
-impl FromIterator<(Timestamp, Option<u64>)> for FormerTtls {
-    fn from_iter<I: IntoIterator<Item = (Timestamp, Option<u64>)>>(ttls: I) -> Self {
+impl FromIterator<FormerTtl> for FormerTtls {
+    fn from_iter<I: IntoIterator<Item = FormerTtl>>(ttls: I) -> Self {
         let ttls: Vec<_> = ttls.into_iter().collect();
         Self((!ttls.is_empty()).then(|| ttls.into()))
     }

@@ -70,7 +70,7 @@ impl Voter {
         let raft = raft::start(disk.clone(), storage, peers.clone(), checkpoint_entries).await?;
         // Hashing is slow, and of no use once the catalog has been founded.
         if let Some(user) = first_user.filter(|_| state.borrow().index().0 == 0) {
-            (own.first_user, own.first_vhost) = (Some(user.hashed()), user.vhost);
+            (own.first_user, own.first_vhost) = (Some(user.hashed().into()), user.vhost);
         }
         let clerk = Arc::new(Clerk::new(Box::new(RaftLog { raft: raft.clone(), disk }), state, own));
         let seats = raft::seats(&raft).await.map_err(io::Error::other)?;

@@ -16,7 +16,7 @@ impl State {
         self.add_vhost(Vhost::named(founder.first_vhost.as_deref().unwrap_or("/")));
         // Everyone knows this password, so a slow hash would protect nothing.
         let hash = PasswordHash::sha256((founder.session.0 as u32).to_le_bytes(), GUEST.as_bytes());
-        self.set_user(founder.first_user.clone().unwrap_or_else(|| User::named(GUEST, Some(hash))));
+        self.set_user(founder.first_user.as_deref().cloned().unwrap_or_else(|| User::named(GUEST, Some(hash))));
         self.empower_founder();
     }
 

@@ -81,7 +81,7 @@ pub struct Registration {
     /// It has just become the catalog's leader. If nobody knew this run, then the whole catalog was down.
     pub leading: bool,
     /// Who takes the place of `guest`, if this registration founds the catalog. Its id is ignored.
-    pub first_user: Option<User>,
+    pub first_user: Option<Arc<User>>,
     /// The vhost that takes the place of `/` in that case.
     pub first_vhost: Option<String>,
 }

@@ -15,7 +15,6 @@ use crate::{Applied, Change, Destination, Exchange, Policy, Queue, QueueSettings
 const WORK_PER_STEP: usize = 1024 * CHANGE_WORK;
 const CHANGE_WORK: usize = 256;
 const VISIT_WORK: usize = 16;
-const REGEX_WORK: usize = 64;
 
 /// Queues sort before exchanges.
 const FIRST: Destination = Destination::Queue(QueueId(0));
@@ -146,5 +145,5 @@ impl State {
 }
 
 fn work_of(policies: &[Arc<Policy>]) -> usize {
-    policies.iter().map(|policy| if policy.pattern.is_plain() { 1 } else { REGEX_WORK }).sum()
+    policies.iter().map(|policy| policy.pattern.work()).sum()
 }

@@ -13,7 +13,7 @@ fn permit(name: &str, patterns: [&str; 3]) -> Edit {
 #[test]
 fn the_first_user_is_an_administrator_of_the_first_vhost() {
     let mut machine = Machine::default();
-    let first_user = Some(User { name: "ada".into(), ..User::default() });
+    let first_user = Some(User { name: "ada".into(), ..User::default() }.into());
     let founder = crate::machine::registration("warren", ALL_ROLES, 1);
     machine.apply(&Command::Register(Registration { first_user, first_vhost: Some("shop".into()), ..founder }));
     assert!(machine.view.user(b"ada").unwrap().has_tag("administrator") && machine.view.vhost(b"/").is_none());
