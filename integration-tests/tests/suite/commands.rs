@@ -83,11 +83,12 @@ async fn lines_are_published_and_consumed_without_loss(cluster: &mut Cluster) {
     assert!(String::from_utf8_lossy(&full.stderr).contains("No space left") && full.status.code() == Some(1));
     client.await_ready("lines", 29_998).await;
     assert_eq!(shell.ok("consume lines --count 29998").await, lines[8..]);
+    assert_eq!(shell.ok("consume lines --idle 0.05").await, "");
     assert_eq!(client.ready("lines").await, 0);
 
     let body = [b"\xff\n".as_slice(), &[b'x'; 300_000]].concat();
     shell.feed("publish lines --whole --header n=1 --property message_id=7", &body).await.text();
-    shell.feed("publish copy --json", shell.ok("consume lines --json --idle 0.2 --count 1").await).await.text();
+    shell.feed("publish copy --json", shell.ok("consume lines --json --count 1").await).await.text();
     let copy = client.take("copy").await;
     let properties = &copy.0.properties;
     assert_eq!((&copy.0.data, copy.header("n")), (&body, Some(AMQPValue::LongLongInt(1))));

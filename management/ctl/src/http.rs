@@ -1,6 +1,7 @@
 //! Calls to the management API.
 
 use std::error::Error;
+use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::header::CONTENT_TYPE;
@@ -31,6 +32,8 @@ pub(crate) struct Api {
     /// Without a login, or a slash at its end.
     pub address: String,
     credentials: Credentials,
+    /// How long a request may take.
+    pub timeout: Duration,
     /// The user wants JSON, and not tables.
     pub json: bool,
 }
@@ -42,10 +45,15 @@ impl Api {
             .redirect(redirect::Policy::none())
             .no_proxy()
             .connect_timeout(login.timeout())
-            .read_timeout(login.timeout())
             .build()
             .map_err(Exit::Failed.while_doing("cannot set HTTP up"))?;
-        Ok(Self { client, address: address(&url), credentials: login.credentials(&url)?, json: *json })
+        Ok(Self {
+            client,
+            address: address(&url),
+            credentials: login.credentials(&url)?,
+            timeout: login.timeout(),
+            json: *json,
+        })
     }
 
     /// A request for the path under `/api` that has these parts, which may be any names.
@@ -59,7 +67,7 @@ impl Api {
             url.push('/');
             url.extend(utf8_percent_encode(part, UNRESERVED));
         }
-        let request = self.client.request(method, url).header(CONTENT_TYPE, "application/json");
+        let request = self.client.request(method, url).timeout(self.timeout).header(CONTENT_TYPE, "application/json");
         Ok(request.basic_auth(&self.credentials.user, Some(&self.credentials.password)))
     }
 

@@ -14,6 +14,9 @@ use crate::http::Api;
 use crate::output;
 use crate::remote::Action;
 
+/// A million definitions take longer than any other request, so they get this many times as long.
+const PATIENCE: u32 = 10;
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
     /// Write everything but the messages, in RabbitMQ's format
@@ -42,7 +45,12 @@ impl Action for Verb {
         match self {
             Self::Export { file, vhost } => {
                 let request = api.request(Method::GET, &[&["definitions"], vhost.as_deref().as_slice()].concat())?;
-                let text = api.send(request).await?.text().await.map_err(|error| api.unreachable(&error))?;
+                let text = api
+                    .send(request.timeout(api.timeout * PATIENCE))
+                    .await?
+                    .text()
+                    .await
+                    .map_err(|error| api.unreachable(&error))?;
                 let text = output::tame_json(&text);
                 let Some(path) = file else { return output::write(text.as_bytes()) };
                 let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
@@ -54,7 +62,9 @@ impl Action for Verb {
                     read(&file).map_err(Exit::Usage.while_doing(format_args!("cannot read {}", file.display())))?;
                 let request =
                     api.request(Method::POST, &[&["warren", "definitions"], vhost.as_deref().as_slice()].concat())?;
-                let report: Value = api.answer(request.query(&[("dry_run", dry_run)]).body(text)).await?;
+                let report: Value = api
+                    .answer(request.query(&[("dry_run", dry_run)]).body(text).timeout(api.timeout * PATIENCE))
+                    .await?;
                 if api.json {
                     return output::json(&report);
                 }

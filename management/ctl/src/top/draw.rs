@@ -135,7 +135,7 @@ mod tests {
         let (mut terminal, stages) = (Terminal::new(TestBackend::new(width, height)).unwrap(), cluster());
         let grids = [sheet::nodes(&stages), sheet::stages(&stages), sheet::queues(&stages)];
         terminal.draw(|frame| draw(frame, &sheet::summary(&stages), &grids, "q quits")).unwrap();
-        terminal.backend().to_string()
+        terminal.backend().buffer().content.iter().map(|cell| cell.symbol()).collect()
     }
 
     #[test]
@@ -149,7 +149,7 @@ mod tests {
     #[test]
     fn any_size_can_be_drawn_on() {
         for (width, height) in [(0, 0), (1, 1), (3, 40), (200, 2), (20, 5), (400, 100)] {
-            assert_eq!(screen(width, height).contains("down"), width >= 200, "{width} by {height}");
+            assert_eq!(screen(width, height).contains("down"), width >= 20, "{width} by {height}");
         }
     }
 }
