@@ -11,6 +11,11 @@ use warren_runtime::Charge;
 use crate::context::{ConsumerKey, Slot};
 use crate::rules::Rules;
 
+/// Each stretch of messages that a consumer holds costs about 200 bytes here and at its front, and dealing one by one
+/// makes a stretch of every message. Where no prefetch bounds them, a queue's consumers share this many. Then they are
+/// dealt long stretches.
+const MAX_HELD_STRETCHES: usize = 16 * 1024;
+
 /// Whatever holds deliveries: a subscription, one that was cancelled, or a channel's gets.
 #[derive(Debug)]
 pub(super) struct Consumer {
@@ -267,6 +272,13 @@ impl Consumers {
     pub fn first_has_peer(&self) -> bool {
         let mut priorities = self.lines[Line::Able as usize].iter().map(|(priority, ..)| priority);
         priorities.len() > 1 && priorities.next() == priorities.next()
+    }
+
+    /// Whether it has used up its part of [`MAX_HELD_STRETCHES`].
+    #[inline]
+    pub fn is_hoarding(&self, slot: Slot) -> bool {
+        let consumer = &self.table[slot];
+        consumer.prefetch == u64::MAX && consumer.held.range_count() * self.subscribed as usize > MAX_HELD_STRETCHES
     }
 
     /// Sends a consumer that has been served to the back.

@@ -60,7 +60,8 @@ impl Queue {
                 chunk = if plenty { (self.ready.len() / turns_in_lap).clamp(1, MAX_CHUNK) } else { 1 };
             }
             turns_in_lap -= 1;
-            self.serve(slot, chunk.min(unreserved), cx)?;
+            let share = if self.consumers.is_hoarding(slot) { MAX_CHUNK } else { chunk };
+            self.serve(slot, share.min(unreserved), cx)?;
         }
         Ok(())
     }

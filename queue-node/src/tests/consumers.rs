@@ -163,3 +163,16 @@ fn large_messages_wait_in_their_queue_while_consumers_have_too_many_unread() {
     drop(rig);
     assert_eq!(overdrafts.used_bytes(), 0);
 }
+
+#[test]
+fn consumers_that_settle_nothing_and_have_no_prefetch_come_to_be_dealt_long_stretches() {
+    let mut rig = Rig::new(durable());
+    (1..=100).for_each(|consumer| _ = rig.subscribe(terms(consumer)));
+    let mut deliveries = |first: u32| {
+        let sent = rig.publish(&plain(first..first + 1000)).finish();
+        assert_eq!(sent.seen().len(), 1000);
+        sent.seen().chunk_by(|this, next| this.consumer == next.consumer).count()
+    };
+    let counts: Vec<_> = (0..20).map(|batch| deliveries(1000 * batch)).collect();
+    assert_eq!((counts[0], counts[15], counts[19]), (1000, 1000, 4));
+}
