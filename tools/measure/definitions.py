@@ -33,6 +33,7 @@ def request(broker: Managed, method: str, path: str, body: object) -> None:
         response = connection.getresponse()
         require(response.status < 300, f"{path} gave {response.status}: {response.read()[:500]!r}")
         seconds, cpu = time.monotonic() - started, broker.cpu_seconds() - cpu_before
+        time.sleep(1)  # The shards may still be catching up.
     note(f"it took {seconds:.2f} s, and {cpu:.2f} s of CPU; the peak so far is {broker.memory('VmHWM') / MB:,.0f} MB")
 
 
