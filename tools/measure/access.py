@@ -46,7 +46,7 @@ def permissions(options: argparse.Namespace) -> None:
     def reading() -> tuple[int, int]:
         threads = Path(f"/proc/{broker.process.pid}/task").glob("*/comm")
         shards = [comm.parent for comm in threads if comm.read_text().startswith("shard")]
-        published = call(broker, "GET", "overview")[1]["message_stats"]["publish"]
+        published = call(broker, "GET", "overview")[1].get("message_stats", {}).get("publish", 0)
         return sum(int((shard / "schedstat").read_text().split()[0]) for shard in shards), published
 
     costs: dict[str, list[float]] = {name: [] for name in PATTERNS}
@@ -58,6 +58,7 @@ def permissions(options: argparse.Namespace) -> None:
             call(broker, "DELETE", "topic-permissions/%2F/guest")
             if keys:
                 put(broker, "topic-permissions/%2F/guest", {"exchange": exchanges()[0], "write": keys, "read": ".*"})
+            time.sleep(0.2)  # Each key is matched once after a change.
             before = reading()
             time.sleep(0.4)
             nanoseconds, messages = (now - then for now, then in zip(reading(), before, strict=True))
