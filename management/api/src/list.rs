@@ -196,14 +196,14 @@ impl<R: Row> Selection<R> {
     /// The wanted page, in an order that is cheap to work out again and again.
     pub(crate) fn sorted_by(mut self, query: &ListQuery, order: impl Fn(&R, &R) -> Ordering) -> Self {
         let order = |this: &R, other: &R| order(this, other).then_with(|| this.place().cmp(&other.place()));
-        cut(&mut self.rows, self.paging, query.sort_reverse, order);
+        self.rows = cut(self.rows, self.paging, query.sort_reverse, order);
         self
     }
 
     /// The wanted page, by a key that is worked out once for each row.
     pub(crate) fn sorted_by_key(mut self, query: &ListQuery, key: impl Fn(&R) -> Key) -> Self {
-        let mut keyed: Vec<_> = self.rows.into_iter().map(|row| (key(&row), row)).collect();
-        cut(&mut keyed, self.paging, query.sort_reverse, |(this_key, this), (other_key, other)| {
+        let keyed = self.rows.into_iter().map(|row| (key(&row), row));
+        let keyed = cut(keyed, self.paging, query.sort_reverse, |(this_key, this), (other_key, other)| {
             this_key.partial_cmp(other_key).unwrap_or(Ordering::Equal).then_with(|| this.place().cmp(&other.place()))
         });
         self.rows = keyed.into_iter().map(|(_, row)| row).collect();
@@ -221,21 +221,39 @@ impl<R: Row> Selection<R> {
     }
 }
 
-/// Leaves only the page, in order. Rows outside it are never sorted among themselves, so this takes linear time.
-fn cut<R>(rows: &mut Vec<R>, paging: Option<Paging>, is_reversed: bool, order: impl Fn(&R, &R) -> Ordering) {
+/// Gives the page, in order, in linear time. Most rows are compared once, with the last that could still be in it, and
+/// are dropped while they are still in the processor's cache.
+fn cut<R>(
+    rows: impl IntoIterator<Item = R>,
+    paging: Option<Paging>,
+    is_reversed: bool,
+    order: impl Fn(&R, &R) -> Ordering,
+) -> Vec<R> {
     let order = |this: &R, other: &R| if is_reversed { order(other, this) } else { order(this, other) };
-    if let Some(Paging { page, page_size, .. }) = paging {
-        let (start, end) = ((page - 1) * page_size, page * page_size);
-        if end < rows.len() {
-            rows.select_nth_unstable_by(end, order);
-            rows.truncate(end);
-        }
-        if start > 0 {
-            rows.select_nth_unstable_by(start, order);
-            rows.drain(..start);
+    let (start, end) = paging.map_or((0, usize::MAX), |it| ((it.page - 1) * it.page_size, it.page * it.page_size));
+    let narrow = |kept: &mut Vec<R>| {
+        kept.select_nth_unstable_by(end - 1, order);
+        kept.truncate(end);
+    };
+    let (mut kept, mut is_narrowed) = (Vec::new(), false);
+    for row in rows {
+        if !is_narrowed || order(&row, &kept[end - 1]).is_lt() {
+            kept.push(row);
+            if kept.len() / 2 == end {
+                narrow(&mut kept);
+                is_narrowed = true;
+            }
         }
     }
-    rows.sort_unstable_by(order);
+    if kept.len() > end {
+        narrow(&mut kept);
+    }
+    if start > 0 {
+        kept.select_nth_unstable_by(start, order);
+        kept.drain(..start);
+    }
+    kept.sort_unstable_by(order);
+    kept
 }
 
 #[cfg(test)]

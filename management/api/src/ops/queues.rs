@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use warren_access::Session;
 use warren_amqp::protocol::{AMQPClass, queue};
 use warren_catalog::{Queue, Vhost, strip_name};
-use warren_observe::{Clients, Freshness, QueueReading};
+use warren_observe::{Clients, Freshness, QueueReading, QueueReport};
 
 use super::QueueView;
 use crate::json::{Object, to_table};
@@ -55,14 +55,21 @@ impl Row for QueueRow {
     }
 }
 
-/// The figures that lists are mostly sorted by, which can be read without making a view.
-fn figure(field: &str) -> Option<fn(&QueueReading) -> f64> {
+/// The counts that lists are mostly sorted by, which can be read without making a view.
+fn count(field: &str) -> Option<fn(&QueueReport) -> u64> {
     Some(match field {
-        "messages" => |it| it.report.messages() as f64,
-        "messages_ready" => |it| it.report.ready as f64,
-        "messages_unacknowledged" => |it| it.report.unacked as f64,
-        "message_bytes" => |it| (it.report.ready_bytes + it.report.unacked_bytes) as f64,
-        "consumers" => |it| it.report.consumers.into(),
+        "messages" => QueueReport::messages,
+        "messages_ready" => |it| it.ready,
+        "messages_unacknowledged" => |it| it.unacked,
+        "message_bytes" => |it| it.ready_bytes + it.unacked_bytes,
+        "consumers" => |it| it.consumers.into(),
+        _ => return None,
+    })
+}
+
+/// The same for rates, which take longer to work out.
+fn rate(field: &str) -> Option<fn(QueueReading) -> f64> {
+    Some(match field {
         "message_stats.publish_details.rate" => |it| it.rates.published,
         "message_stats.deliver_get_details.rate" => |it| it.rates.handed_out(),
         "message_stats.ack_details.rate" => |it| it.rates.acked,
@@ -95,11 +102,15 @@ impl Api {
             Some(field) => field,
         };
         self.observer().refresh_queues().await;
-        let Some(figure) = figure(field) else {
-            return found.sorted_by_key(query, |row| Key::of(&self.queue_view(row), field));
-        };
-        let table = self.observer().known_queues();
-        found.sorted_by_key(query, |row| table.get(row.queue.id).map_or(Key::Absent, |it| Key::Number(figure(&it))))
+        if let Some(count) = count(field) {
+            let table = self.observer().known_queues();
+            found.sorted_by_key(query, |row| Key::Number(table.report(row.queue.id).map_or(0, count) as f64))
+        } else if let Some(rate) = rate(field) {
+            let table = self.observer().known_queues();
+            found.sorted_by_key(query, |row| Key::Number(table.get(row.queue.id).map_or(0.0, rate)))
+        } else {
+            found.sorted_by_key(query, |row| Key::of(&self.queue_view(row), field))
+        }
     }
 
     /// Asks for these queues' counts. Gives the nodes that do not answer, and whether any count has never been heard.
