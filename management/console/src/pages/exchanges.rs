@@ -81,7 +81,10 @@ async fn page(visit: Visit) -> Result<Page> {
     let publish =
         visit.beside("exchange/publish").with("key", query.text("key")).with("headers", query.text("headers"));
     let is_built_in = name.is_empty() || name.starts_with("amq.");
-    Ok(Page::live(Section::Exchanges, exchange_name(name))
+    // Explaining a route tries every binding, which is too much to do again at each refresh.
+    let (section, title) = (Section::Exchanges, exchange_name(name));
+    let page = if query.has("key") { Page::still(section, title) } else { Page::live(section, title) };
+    Ok(page
         .about(visit.whereabouts("Exchange").and(features(&exchange)))
         .action((!exchange.internal).then(|| Action::create("Publish", publish)))
         .action((!is_built_in).then(|| Action::destroy("Delete", visit.beside("exchange/delete"))))
