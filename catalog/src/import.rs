@@ -3,6 +3,8 @@
 //! An import can be far larger than a log entry. So it is stored in the catalog part by part, which changes nothing,
 //! and its last part commits it. From then on the catalog's leader sees it through, whatever becomes of the importer.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use prost::Message;
 
@@ -121,7 +123,7 @@ impl Import {
     /// proportion to the import, so a large one belongs on a thread that may block.
     pub fn check(self, definitions: &Definitions) -> Result<CheckedImport, Vec<Fault>> {
         let (parts, mut faults): (Vec<_>, _) = (self.parts.into_iter().map(Bytes::from).collect(), self.faults);
-        faults.extend(State::rehearse(definitions, &parts));
+        faults.extend(State::rehearse(definitions, BTreeMap::new(), &parts));
         faults.sort_by_key(|fault| fault.position);
         if faults.is_empty() { Ok(CheckedImport { parts }) } else { Err(faults) }
     }

@@ -32,8 +32,14 @@ pub(crate) fn read_line(path: &Path) -> Result<String, Error> {
 }
 
 fn login(environment: Environment) -> Result<Option<FirstUser>, Error> {
-    let vhost = setting("VHOST", environment)?;
-    match (setting("USER", environment)?, setting("PASS", environment)?) {
+    let name = |what| match setting(what, environment)? {
+        Some(name) if u8::try_from(name.len()).is_err() => {
+            Err(Error(format!("the first {} has a name of over 255 bytes; shorten it", what.to_lowercase())))
+        }
+        name => Ok(name),
+    };
+    let vhost = name("VHOST")?;
+    match (name("USER")?, setting("PASS", environment)?) {
         (None, None) if vhost.is_some() => Ok(Some(FirstUser { name: GUEST.into(), password: GUEST.into(), vhost })),
         (Some(_), None) => Err(Error("the first user has no password; set WARREN_DEFAULT_PASS too".into())),
         (None, Some(_)) => Err(Error("the first user has no name; set WARREN_DEFAULT_USER too".into())),
@@ -89,5 +95,6 @@ mod tests {
         assert_eq!(read("RABBITMQ_DEFAULT_VHOST=shop"), "guest:guest in shop");
         assert!(read("RABBITMQ_DEFAULT_USER=bo").contains("no password"));
         assert!(read("WARREN_DEFAULT_PASS=x").contains("no name"));
+        assert!(read(&format!("WARREN_DEFAULT_VHOST={}", "v".repeat(256))).contains("vhost has a name of over 255"));
     }
 }

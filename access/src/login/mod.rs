@@ -70,7 +70,12 @@ impl fmt::Debug for Attempt {
 impl Attempt {
     /// A login with a password. `user` is the one that has this name now.
     pub fn new(name: &[u8], password: &[u8], user: Option<Arc<User>>, origin: &Origin) -> Self {
-        Self { password: Some(password.into()), ..Self::proven(name, user, origin) }
+        let mut attempt = Self { password: Some(password.into()), ..Self::proven(name, user, origin) };
+        // RabbitMQ refuses it too, so its operators give it to users who are to log in with a certificate only.
+        if password.is_empty() {
+            attempt.user = Err("an empty password lets nobody in");
+        }
+        attempt
     }
 
     /// A login as [`Origin::identity`]. `find` gives the user that has a name now.

@@ -76,6 +76,11 @@ async fn every_kind_of_refusal_costs_the_same_hash_and_a_repeat_costs_none() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_empty_password_is_refused_even_if_it_is_the_one_that_was_hashed() {
+    Rig::run(quick(""), async |rig| assert_eq!(rig.check(HOME, "ada", "").await, Err(LoginError::Refused))).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn guesses_are_paced_and_those_who_know_the_password_are_not() {
     Rig::run(quick("right"), async |rig| {
         rig.check(HOME, "ada", "right").await.unwrap();

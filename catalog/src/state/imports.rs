@@ -1,12 +1,12 @@
 //! Imports, from their first stored part until the last has been carried out.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
-use warren_proto::SessionId;
+use warren_proto::{SessionId, VhostId};
 
 use super::requests::check_room;
-use super::{Head, State};
+use super::{Head, State, Sweep};
 use crate::import::edits_in;
 use crate::{Definitions, Edit, Fault, ImportStep, Outcome, Refusal, Verdict};
 
@@ -31,10 +31,10 @@ impl Job {
 }
 
 impl State {
-    /// What would be refused, if these parts were carried out on `definitions`.
-    pub(crate) fn rehearse(definitions: &Definitions, parts: &[Bytes]) -> Vec<Fault> {
+    /// What would be refused, if these parts were carried out on `definitions` with these `sweeps` under way.
+    pub(crate) fn rehearse(definitions: &Definitions, sweeps: BTreeMap<VhostId, Sweep>, parts: &[Bytes]) -> Vec<Fault> {
         // Far above the ids that are in use.
-        let head = Head { last_id: u64::MAX / 2, last_partition: u32::MAX >> 9, ..Head::default() };
+        let head = Head { last_id: u64::MAX / 2, last_partition: u32::MAX >> 9, sweeps, ..Head::default() };
         let mut stage = Self { head, view: definitions.clone(), ..Self::default() };
         let mut faults = Vec::new();
         for (position, edit) in parts.iter().flat_map(|part| edits_in(part)).enumerate() {
@@ -70,7 +70,7 @@ impl State {
         check_room(disk_full)?;
         if *first && *last {
             // It is made in one update, so nothing can come between this check and its effect.
-            let mut faults = Self::rehearse(&self.view, std::slice::from_ref(edits));
+            let mut faults = Self::rehearse(&self.view, self.head.sweeps.clone(), std::slice::from_ref(edits));
             if !faults.is_empty() {
                 faults.truncate(MAX_KEPT_FAULTS);
                 return Ok(Outcome::Faults(faults));

@@ -65,6 +65,16 @@ fn a_small_import_is_one_update_or_none_whatever_has_happened_since_its_check() 
 }
 
 #[test]
+fn a_small_import_into_a_vhost_that_is_being_deleted_makes_nothing() {
+    let mut machine = Machine::whole();
+    machine.edits([vhost("shop")].into_iter().chain((0..1500).flat_map(|number| bound_queue("shop", number))));
+    let step = steps(import_of([user("ada"), vhost("shop")]), &machine).remove(0);
+    assert_eq!(machine.ask(edit(Edit::DeleteVhost("shop".into()))), Ok(Outcome::Unfinished));
+    assert!(matches!(machine.ask(step), Ok(Outcome::Faults(faults)) if faults[0].position == 1));
+    assert!(machine.view.user(b"ada").is_none());
+}
+
+#[test]
 fn a_large_import_changes_nothing_until_it_is_committed_and_then_outlives_its_node() {
     for is_committed in [false, true] {
         let mut machine = Machine::whole();

@@ -1,9 +1,13 @@
 //! The regular expressions of permissions and policies.
 
+mod program;
+mod search;
+
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use fancy_regex::{BytesMode, Regex, RegexBuilder};
+use fancy_regex::{Assertion, BytesMode, Expr, Regex, RegexBuilder};
+use program::Program;
 
 use crate::Refusal;
 
@@ -12,12 +16,7 @@ pub const MAX_PATTERN_BYTES: usize = 8 * 1024;
 
 /// Bounds on a compiled pattern, and on the cache that each thread fills as it matches. A larger pattern is refused.
 const MAX_COMPILED_BYTES: usize = 512 * 1024;
-const MAX_INSTRUCTIONS: usize = 2048;
 const MAX_CACHE_BYTES: usize = 128 * 1024;
-
-/// Only lookaround and backreferences backtrack; all else takes linear time. A name of 255 bytes needs a few hundred
-/// steps for each lookahead. At the limit, the name does not match.
-const MAX_BACKTRACKS: usize = 20_000;
 
 /// A regular expression over bytes that may match anywhere in a name, as in RabbitMQ. Cheap to clone.
 #[derive(Clone)]
@@ -34,7 +33,10 @@ enum Matcher {
     Prefix(Box<[u8]>),
     /// Plain text that is the whole name.
     Exact(Box<[u8]>),
-    Regex(Box<Regex>),
+    /// One that takes time in proportion to the name.
+    Linear(Box<Regex>),
+    /// Any other, such as one with lookaround or a backreference.
+    Backtracking(Program),
     Nothing,
 }
 
@@ -60,17 +62,18 @@ impl Pattern {
         match self.matcher() {
             Matcher::Prefix(prefix) => name.starts_with(prefix),
             Matcher::Exact(whole) => name == &**whole,
-            Matcher::Regex(regex) => regex.is_match(name).unwrap_or(false),
+            Matcher::Linear(regex) => regex.is_match(name).unwrap_or(false),
+            Matcher::Backtracking(program) => program.is_match(name),
             Matcher::Nothing => false,
         }
     }
 
-    /// Roughly what one match may cost, where a comparison of bytes costs one. Whatever can backtrack or compile to a
-    /// large program has a group or a count in it.
+    /// Roughly what one match may cost, where a comparison of bytes costs one. Whatever compiles to a large
+    /// automaton has a group or a count in it.
     pub(crate) fn work(&self) -> usize {
         match self.matcher() {
-            Matcher::Regex(_) if self.as_str().contains(['(', '{']) => 256,
-            Matcher::Regex(_) => 32,
+            Matcher::Linear(_) if !self.as_str().contains(['(', '{']) => 32,
+            Matcher::Linear(_) | Matcher::Backtracking(_) => 256,
             Matcher::Prefix(_) | Matcher::Exact(_) | Matcher::Nothing => 1,
         }
     }
@@ -92,11 +95,16 @@ impl Matcher {
         if let Some(plain) = Self::plain(text) {
             return Ok(plain);
         }
-        let mut builder = RegexBuilder::new(text);
-        builder.bytes_mode(BytesMode::Ascii).backtrack_limit(MAX_BACKTRACKS).max_prog_size(MAX_INSTRUCTIONS);
-        match builder.delegate_size_limit(MAX_COMPILED_BYTES).delegate_dfa_size_limit(MAX_CACHE_BYTES).build() {
-            Ok(regex) => Ok(Self::Regex(Box::new(regex))),
-            Err(error) => Err(Refusal::precondition(format_args!("{text:?} is not a valid pattern: {error}"))),
+        Self::compile(text).map_err(|why| Refusal::precondition(format_args!("{text:?} is not a valid pattern: {why}")))
+    }
+
+    fn compile(text: &str) -> Result<Self, String> {
+        // With no flag set, not even that for Unicode, it is read as a pattern over bytes.
+        let tree = Expr::parse_tree_with_flags(text, 0).map_err(|error| error.to_string())?;
+        if tree.expr.has_descendant_or_self(|part| !is_linear(part)) {
+            Program::new(&tree.expr, |group| tree.backrefs.contains(group)).map(Self::Backtracking)
+        } else {
+            linear(text).map(|regex| Self::Linear(Box::new(regex)))
         }
     }
 
@@ -116,6 +124,19 @@ impl Matcher {
             literal.push(byte);
         }
     }
+}
+
+/// Whether `fancy-regex` leaves this part to its automata, if it does so with all the others.
+fn is_linear(part: &Expr) -> bool {
+    let is_leaf = matches!(part, Expr::Empty | Expr::Any { .. } | Expr::Literal { .. } | Expr::Delegate { .. });
+    let is_anchor = matches!(part, Expr::Assertion(Assertion::StartText | Assertion::EndText));
+    is_leaf || is_anchor || matches!(part, Expr::Concat(_) | Expr::Alt(_) | Expr::Group(_) | Expr::Repeat { .. })
+}
+
+fn linear(text: &str) -> Result<Regex, String> {
+    let mut builder = RegexBuilder::new(text);
+    builder.bytes_mode(BytesMode::Ascii).delegate_size_limit(MAX_COMPILED_BYTES);
+    builder.delegate_dfa_size_limit(MAX_CACHE_BYTES).build().map_err(|error| error.to_string())
 }
 
 impl PartialEq for Pattern {
@@ -167,6 +188,53 @@ mod tests {
         assert!(pattern.is_match(b"orders") && pattern.is_match(b"\xff\xfe"));
         assert!(!pattern.is_match(b"amq.gen") && !pattern.is_match(b"orders.tmp"));
         assert!(Pattern::new("^(é|ü)+[a-z]$").unwrap().is_match("éüx".as_bytes()));
+    }
+
+    #[test]
+    fn a_pattern_that_backtracks_matches_what_the_library_would() {
+        let plain = ["a", "^", "$", "|", ".*", "[ab]+?", "(?:a|ab){1,2}"];
+        let hard = ["(?!a)", "(?=ab)", "(?<!ab)", "(?>a|ab)", r"\b"];
+        let pieces = || plain.into_iter().chain(hard);
+        for middle in hard {
+            for text in pieces().flat_map(|first| pieces().map(move |last| [first, middle, last].concat())) {
+                let (pattern, library) = (Pattern::new(&text).unwrap(), linear(&text).unwrap());
+                assert!(matches!(pattern.matcher(), Matcher::Backtracking(_)), "{text}");
+                for name in ["", "a", "b", "ab", "ba", "aab", "abab", "abb.a", "b.ab."] {
+                    let expected = library.is_match(name.as_bytes()).unwrap();
+                    assert_eq!(pattern.is_match(name.as_bytes()), expected, "{text} on {name:?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn loops_groups_and_classes_work_in_a_pattern_that_backtracks() {
+        for (text, matching, other) in [
+            (r"^((?!tmp).)*$", "a.tm.p", "a.tmp.b"),
+            (r"^(x)?(\w+)\.\2$", "xab.ab", "xab.aB"),
+            (r"(?i)^(?!AMQ)([a-c]+)-\1$", "aB-Ab", "ab-ac"),
+            (r"^(?=(a+))\1b", "aab", "aac"),
+            (r"^(?:(?=(a))b|a)(?!\1)", "aa", "b"),
+            (r"^(?:a*|(?=b))*b$", "aab", "aac"),
+            (r"^a*+(?:a|b)", "aab", "aa"),
+            (r"(?<=^é\d+)x", "é12x", "e12x"),
+        ] {
+            let pattern = Pattern::new(text).unwrap();
+            assert!(pattern.is_match(matching.as_bytes()) && !pattern.is_match(other.as_bytes()), "{text}");
+        }
+    }
+
+    #[test]
+    fn steps_that_never_turn_back_count_too_and_a_lookahead_that_runs_out_of_them_lets_nothing_through() {
+        let name = [b'a'; 255];
+        assert!(!Pattern::new(r"^(?:.?(?=.)){16}(?:(?=(?:.*a.{30}c)?).)*+(?=.)(?!x)").unwrap().is_match(&name));
+        for text in [r"^(?:(?=(?:(?=.*).)*).)*$", r"^(?!(a+)+b)"] {
+            let pattern = Pattern::new(text).unwrap();
+            assert!(pattern.is_match(&name[..8]) && !pattern.is_match(&name), "{text}");
+        }
+        for text in [&"(?=.{2000}z*)".repeat(200), r"(a)\g<1>", r"(?!a)\1"] {
+            assert_eq!(Pattern::new(text).unwrap_err().code, 406, "{text}");
+        }
     }
 
     #[test]
