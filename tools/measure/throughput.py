@@ -11,6 +11,7 @@ from broker import Report, Target, judge, note, run_trials, serving
 FLOOR = 0.9
 PIPELINES = [1, 2, 4, 8, 16, 32, 64]
 PUBLISHERS = [16, 32, 64, 128, 256, 512, 1000]
+IN_FLIGHT_EACH = 1000
 OFFERED = [10_000, 20_000, 50_000, 100_000, 200_000, 500_000, 1_000_000, 2_000_000, 5_000_000, 10_000_000, 30_000_000]
 
 
@@ -20,7 +21,8 @@ def sweep(options: argparse.Namespace, clients: str, counts: list[int], flags: s
     with serving(options.binary) as broker:
         for _ in range(options.runs):
             for count, found in rates.items():
-                report = broker.perf(f"{flags.format(count)} --size {options.size} --duration {options.duration}")
+                load = f"{flags.format(count)} --in-flight {IN_FLIGHT_EACH * count} --size {options.size}"
+                report = broker.perf(f"{load} --duration {options.duration}")
                 found.append(report["received_per_second"])
     best = 0.0
     for count, found in rates.items():

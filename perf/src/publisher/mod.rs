@@ -14,6 +14,7 @@ use warren_client::{Connection, Incoming, Unconfirmed};
 
 use crate::args::Mode;
 use crate::error::Error;
+use crate::plan::Plan;
 use crate::stamp::{Stamp, Ticks};
 use crate::tally::{Phase, Shared};
 
@@ -193,12 +194,15 @@ impl Publisher {
     }
 }
 
-/// Waits until the window has room for a message, and takes room for as many of `wanted` as fit.
+/// Waits until the window has room for part of a fair share, and takes room for as many of `wanted` as fit.
 async fn admit(shared: &Shared, wanted: u64) -> u64 {
     let Some(window) = &shared.window else { return wanted };
-    let copies = shared.plan.copies as usize;
-    window.acquire_many(shared.plan.copies).await.expect("the window is never closed").forget();
-    let more = window.forget_permits((wanted as usize - 1) * copies);
+    let Plan { args, copies, .. } = &shared.plan;
+    // Were a crowd let in one message each, its writes would shrink as it grew, and the generator would be measured.
+    let least = (shared.plan.in_flight().unwrap_or(0) / (2 * u64::from(args.publishers))).clamp(1, wanted);
+    window.acquire_many(least as u32 * copies).await.expect("the window is never closed").forget();
+    let copies = *copies as usize;
+    let more = window.forget_permits((wanted - least) as usize * copies);
     window.add_permits(more % copies);
-    (1 + more / copies) as u64
+    least + (more / copies) as u64
 }
