@@ -104,7 +104,9 @@ pub(crate) struct Hub {
     pub reply_consumers: HashMap<QueueId, Place>,
     /// How many unsettled batches bear each catalog index.
     pub stamps: BTreeMap<CatalogIndex, usize>,
-    pub passes: Passes,
+    /// For publishers, and for connections that also work through deliveries. The former may keep theirs for as long as
+    /// a disk is full, and it is the latter that empty it.
+    pub passes: [Passes; 2],
     /// Memory set aside for bodies that have been announced. Past its limit, buffers grow only as bytes arrive.
     pub set_aside: Budget,
     pub network: Network,
@@ -128,7 +130,7 @@ impl Hub {
         Self {
             router_turns: usize::from(seat.shard) + usize::from(seat.node.0 as u16),
             set_aside: Budget::new(large_body_bytes),
-            passes: Passes::new(large_body_bytes),
+            passes: [large_body_bytes; 2].map(Passes::new),
             permits: Permits::new(seat.seed as u64),
             config,
             seat,

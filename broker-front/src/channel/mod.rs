@@ -110,10 +110,10 @@ impl Channel {
         self.pending.is_some() || !self.held.is_empty()
     }
 
-    /// Whether the client has deliveries to settle.
+    /// Whether the client has deliveries to settle, or has yet to commit their settlement.
     #[inline]
     pub fn holds_deliveries(&self) -> bool {
-        !self.unacked.is_empty()
+        !self.unacked.is_empty() || matches!(&self.mode, Mode::Transaction(open) if !open.settlements.is_empty())
     }
 }
 

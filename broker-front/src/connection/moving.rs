@@ -119,6 +119,7 @@ impl Connection {
     pub fn leave(mut self: Box<Self>, hub: &mut Hub) -> Migrant {
         self.client.forget(hub);
         (self.client.timer, self.client.departure) = (None, None);
+        self.client.set_in_line(false);
         let consumers = self.consumers().filter_map(|id| hub.remove_consumer(id)).collect();
         Migrant { connection: self, consumers, from: hub.seat.shard }
     }

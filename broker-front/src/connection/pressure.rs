@@ -24,6 +24,9 @@ const PASS_PATIENCE: Duration = Duration::from_secs(1);
 /// How often a client that waits for a pass looks whether it still needs one.
 const PASS_RECHECK: Duration = Duration::from_millis(100);
 
+/// How often a blocked client looks whether it may be read. Its window and its overdraft also grow by what others do.
+const BLOCKED_RECHECK: Duration = Duration::from_secs(1);
+
 /// Whether the broker is holding a publisher back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Pressure {
@@ -57,6 +60,8 @@ impl Holdings {
 #[derive(Debug)]
 pub(super) struct Upload {
     pass: Pass,
+    /// Which of [`Hub::passes`] that is from.
+    line: usize,
     /// The number of the connection's last batch before it.
     after_batch: u64,
     /// When its progress is next looked at, and what has come since the last look.
@@ -85,7 +90,7 @@ impl Client {
     }
 
     fn awaits_pass(&self, hub: &Hub) -> bool {
-        self.upload.as_ref().is_some_and(|upload| !hub.passes.is_valid(upload.pass))
+        self.upload.as_ref().is_some_and(|upload| !hub.passes[upload.line].is_valid(upload.pass))
     }
 
     /// How much to read from it next. Zero pauses it.
@@ -118,6 +123,7 @@ impl Client {
             && !self.is_ending();
         let (is_waiting, has_room, batches) =
             (self.awaits_pass(hub), self.window_room(hub) > 0, self.publisher.batches);
+        let line = usize::from(self.holdings.is_consuming(hub.now));
         let is_over = |upload: &mut Box<Upload>| {
             let mut is_slow = false;
             if is_waiting || !has_room || upload.due <= hub.now {
@@ -125,15 +131,15 @@ impl Client {
                 upload.due = hub.now + PASS_PATIENCE;
             }
             let is_whole = batches > upload.after_batch || self.half_received_bytes == 0;
-            if is_waiting { !is_wanted } else { has_room && (is_whole || is_slow) }
+            if is_waiting { !is_wanted || line > upload.line } else { has_room && (is_whole || is_slow) }
         };
-        if let Some(upload) = self.upload.take_if(is_over) {
-            hub.passes.give_back(upload.pass, &mut hub.effects);
+        if self.upload.as_mut().is_some_and(is_over) {
+            self.end_upload(hub);
         }
         if self.upload.is_none() && is_wanted && has_room {
-            let pass = hub.passes.ask(self.id, self.half_received_bytes, &mut hub.effects);
+            let pass = hub.passes[line].ask(self.id, self.half_received_bytes, &mut hub.effects);
             let due = hub.now + PASS_PATIENCE;
-            self.upload = Some(Box::new(Upload { pass, after_batch: batches, due, heard_bytes: 0 }));
+            self.upload = Some(Box::new(Upload { pass, line, after_batch: batches, due, heard_bytes: 0 }));
         }
         if self.upload.is_some() {
             self.wake_by(hub, hub.now + PASS_RECHECK);
@@ -142,7 +148,7 @@ impl Client {
 
     pub(super) fn end_upload(&mut self, hub: &mut Hub) {
         if let Some(upload) = self.upload.take() {
-            hub.passes.give_back(upload.pass, &mut hub.effects);
+            hub.passes[upload.line].give_back(upload.pass, &mut hub.effects);
         }
     }
 
@@ -189,8 +195,10 @@ impl Client {
         if let Some(news) = news.filter(|_| self.capabilities.blocked) {
             self.tell(news);
         }
-        if let Pressure::Since(since) = self.pressure {
-            self.wake_by(hub, since + BLOCKED_AFTER);
+        match self.pressure {
+            Pressure::Since(since) => self.wake_by(hub, since + BLOCKED_AFTER),
+            Pressure::Announced if !self.publisher.flow.is_settled() => self.wake_by(hub, hub.now + BLOCKED_RECHECK),
+            _ => {}
         }
     }
 }

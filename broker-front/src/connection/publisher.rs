@@ -84,9 +84,10 @@ impl Publisher {
         }
     }
 
-    /// Goes on as a new flow, once the old one is settled.
+    /// Goes on as a new flow, once the old one is settled. It keeps to its router's node, since datagrams from another
+    /// could overtake those that are still on their way.
     pub fn begin_flow(&mut self, flow: FlowId, source: Address) {
-        *self = Self { vhost: self.vhost, ..Self::new(flow, source) };
+        *self = Self { vhost: self.vhost, turn: self.turn, ..Self::new(flow, source) };
     }
 
     pub fn handle_disk_full(&mut self, batch: BatchSeq) {

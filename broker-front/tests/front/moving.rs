@@ -6,7 +6,7 @@ use warren_catalog::{Change, User};
 use warren_front::Migrant;
 use warren_proto::parcel::{Command, Operation, Outcome, Parcel, Refusal, Reply};
 use warren_proto::reply_to::PSEUDO_QUEUE;
-use warren_proto::{ConsumerId, IdRange, MessageId, Port};
+use warren_proto::{ConsumerId, IdRange, MessageId, NodeId, Port};
 
 use crate::rig::*;
 
@@ -132,4 +132,32 @@ fn a_connection_stays_during_its_handshake_and_while_it_has_a_reply_address_or_a
     replies.call(1, method!(Basic, basic::Consume, queue: PSEUDO_QUEUE.into(), no_ack: true));
     shared.call(1, method!(Basic, basic::Qos, prefetch_count: 1, global: true));
     assert_eq!([new, replies, shared].map(|mut rig| rig.front.move_connection(rig.id, 1)), [false; 3]);
+}
+
+#[test]
+fn a_client_that_was_waiting_for_its_turn_when_it_moved_is_still_dropped_for_its_silence() {
+    let mut rig = Rig::with_heartbeat(1);
+    rig.front.set_in_line(rig.id, true);
+    assert!(rig.front.move_connection(rig.id, 1));
+    let migrant = take(&mut rig);
+    arrive(&mut rig, migrant);
+    rig.wait(Duration::from_secs(9));
+    assert!(rig.is_hung_up());
+}
+
+#[test]
+fn a_publisher_keeps_its_routers_node() {
+    let mut rig = Rig::opened(0, vec![ROUTER, NodeId(4)]);
+    let used = |rig: &mut Rig| {
+        rig.front.handle_link(NodeId(4), true);
+        rig.write(&publish(1, "", b"m"));
+        let batches = rig.batches();
+        rig.accept(&batches);
+        rig.receivers[0].node
+    };
+    let before = used(&mut rig);
+    assert!(rig.front.move_connection(rig.id, 1));
+    let migrant = take(&mut rig);
+    arrive(&mut rig, migrant);
+    assert_eq!(used(&mut rig), before);
 }

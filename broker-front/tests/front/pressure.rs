@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use warren_front::Effect;
 use warren_front::limits::*;
 use warren_proto::ConsumerId;
 use warren_proto::parcel::{Command, Parcel};
@@ -103,6 +104,36 @@ fn a_blocked_connection_is_read_on_for_its_acks_within_a_bound() {
 }
 
 #[test]
+fn a_blocked_connection_is_woken_for_its_acks_once_others_have_given_memory_back() {
+    let mut rig = Rig::new().past_first_flight();
+    let consumer = rig.consume("a");
+    rig.deliver(consumer, 0, records(1, b"m"));
+    flood(&mut rig);
+    let others = rig.budget.charge(2 * rig.budget.limit_bytes());
+    rig.wait(2 * BLOCKED_AFTER);
+    rig.heard();
+    rig.sent();
+    assert!(rig.is_paused());
+
+    drop(others);
+    rig.wait(Duration::from_secs(1));
+    assert!(matches!(rig.front.poll_effect(), Some(Effect::Wake(_))) && !rig.is_paused());
+}
+
+#[test]
+fn a_connection_whose_acks_are_not_committed_is_still_working_through_deliveries() {
+    let mut rig = Rig::new();
+    let consumer = rig.consume("a");
+    rig.call(1, method!(Tx, tx::Select));
+    rig.deliver(consumer, 0, records(1, b"m"));
+    rig.ack([1]);
+    rig.wait(Duration::from_secs(9));
+    rig.write(&publish(1, "", b"m"));
+    rig.call(1, method!(Tx, tx::Commit));
+    assert!(rig.batches()[0].stamp.from_consumer);
+}
+
+#[test]
 fn batches_say_whether_their_connection_is_working_through_deliveries() {
     let mut rig = Rig::new().past_first_flight();
     let from_consumer = |rig: &mut Rig| {
@@ -147,6 +178,22 @@ fn large_messages_take_turns_while_the_budget_is_short_and_small_ones_go_on() {
     rig.wait(BLOCKED_AFTER);
     assert_eq!((rig.heard(), rig.is_paused()), (vec!["0 Blocked: low on memory".into()], true));
     rig.accept(&batches);
+    assert!(!rig.is_paused());
+}
+
+#[test]
+fn a_workers_large_message_does_not_wait_behind_a_publisher_that_is_stuck() {
+    let (mut rig, message) = (Rig::new(), publish(2, "", &vec![0; DEFAULT_MESSAGE_BYTES]));
+    let _others = rig.budget.charge(rig.budget.limit_bytes());
+    rig.write(&message[..1000]);
+    rig.write(&message[1000..]);
+    rig.open_another();
+    rig.sent();
+    let consumer = rig.consume("a");
+    rig.write(&message[..1000]);
+    rig.wait(Duration::from_secs(9));
+    assert!(rig.is_paused());
+    rig.deliver(consumer, 0, records(1, b"m"));
     assert!(!rig.is_paused());
 }
 

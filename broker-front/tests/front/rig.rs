@@ -30,6 +30,7 @@ pub struct Rig {
     pub unfinished: Budget,
     pub index: CatalogIndex,
     seat: Seat,
+    routers: Vec<NodeId>,
     flows: u64,
     now: Timestamp,
 }
@@ -125,7 +126,7 @@ impl Rig {
             crowd: Arc::default(),
             seed: 7,
         };
-        let mut front = linked_front(routers, seat.clone(), now);
+        let mut front = linked_front(routers.clone(), seat.clone(), now);
         let id = front.handle_accept(
             FlowId { session: SessionId(1), serial: 1 },
             peer.parse::<std::net::SocketAddr>().unwrap().into(),
@@ -139,6 +140,7 @@ impl Rig {
             unfinished,
             index: CatalogIndex(1),
             seat,
+            routers,
             flows: 1,
             now,
         }
@@ -201,7 +203,8 @@ impl Rig {
 
     /// Makes shard 1 of the same node the rig's, and gives the front before.
     pub fn switch_shard(&mut self) -> Front {
-        std::mem::replace(&mut self.front, linked_front(vec![ROUTER], Seat { shard: 1, ..self.seat.clone() }, self.now))
+        let seat = Seat { shard: 1, ..self.seat.clone() };
+        std::mem::replace(&mut self.front, linked_front(self.routers.clone(), seat, self.now))
     }
 
     pub fn new() -> Self {

@@ -96,7 +96,7 @@ impl Routes {
 
     /// Whether an exchange exists as of the latest update.
     pub(crate) fn has_exchange(&self, id: catalog::ExchangeId) -> bool {
-        self.exchanges.by_id(id.0).is_some()
+        self.exchanges.by_id(id.0).is_some_and(|slot| !self.exchanges.has_ended(slot, self.latest.unwrap_or_default()))
     }
 
     /// The lowest index that can be routed by.

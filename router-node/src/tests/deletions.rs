@@ -1,7 +1,7 @@
 //! Deleting something with many bindings.
 
 use super::*;
-use crate::routes::FORGOTTEN_AT_A_GO;
+use crate::routes::{FORGOTTEN_AT_A_GO, Routes};
 
 const BINDINGS: usize = 20 * FORGOTTEN_AT_A_GO;
 
@@ -28,4 +28,13 @@ fn a_queue_with_many_bindings_is_gone_at_once_and_is_taken_down_in_short_steps()
         assert_eq!(rig.route(message("d", &(BINDINGS - steps).to_string())), "unrouted");
     }
     assert_eq!((steps, rig.router.definition_entries()), (BINDINGS / FORGOTTEN_AT_A_GO, before));
+}
+
+#[test]
+fn an_exchange_that_is_only_kept_for_older_batches_does_not_exist() {
+    let (mut routes, exchange) = (Routes::default(), Rig::new().exchange("x", ExchangeKind::Fanout));
+    routes.apply(&Update::new(CatalogIndex(1), vec![Change::ExchangeAdded(exchange.clone())]).into());
+    assert!(routes.has_exchange(exchange.id));
+    routes.apply(&Update::new(CatalogIndex(2), vec![Change::ExchangeRemoved(exchange.clone())]).into());
+    assert!(!routes.has_exchange(exchange.id));
 }

@@ -226,7 +226,7 @@ impl Store for LogStore {
     fn is_full(&self, claim: Claim) -> bool {
         let is_out_of_memory = match claim {
             Claim::Publisher => self.paging.cannot_spill,
-            Claim::Consumer => self.paging.cannot_spill && self.paging.is_over_budget(),
+            Claim::Consumer => self.paging.cannot_spill && self.paging.is_far_over_budget(),
             Claim::DeadLetter => false,
         };
         self.failure.is_some()

@@ -118,8 +118,9 @@ impl Paging {
         changes > self.holders.len() / 4
     }
 
-    pub fn is_over_budget(&self) -> bool {
-        self.budget.is_short()
+    /// Whether memory is shorter than a backlog and the windows of the publishers that wait behind it can make it.
+    pub fn is_far_over_budget(&self) -> bool {
+        self.budget.used_bytes() / 3 > self.share(2)
     }
 
     fn share(&self, parts: usize) -> usize {

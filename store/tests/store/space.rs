@@ -134,3 +134,17 @@ fn a_disk_that_a_torn_tail_has_filled_opens() {
     log.truncate(log.size().unwrap() + DISK_BYTES - rig.disk.used_bytes()).unwrap();
     Rig::open(&rig.disk, 2, BUDGET_BYTES).unwrap().0.assert_holds(QUEUE, 0..10);
 }
+
+#[test]
+fn with_a_backlog_that_cannot_be_spilled_and_publishers_waiting_behind_it_consumers_still_have_room() {
+    let budget_bytes = 4 * DISK_BYTES as usize;
+    let (mut rig, mut count) = (Rig::new(DISK_BYTES, budget_bytes), 0);
+    while !rig.store.is_full(Claim::Publisher) {
+        rig.fill(&[QUEUE], count..count + 100, false);
+        count += 100;
+    }
+    let _windows = rig.budget.charge(budget_bytes / 2);
+    assert!(rig.budget.is_short() && rig.store.has_room(Claim::Consumer));
+    let _more = rig.budget.charge(budget_bytes / 2);
+    assert!(rig.store.is_full(Claim::Consumer) && rig.store.has_room(Claim::DeadLetter));
+}
