@@ -3,9 +3,12 @@
 //! Pressure travels upstream, so a full stage says little: the stage to blame is the one that is itself at its limit.
 //! Causes are tried from those that stop everything to those that only let a backlog grow.
 
+use std::time::Duration;
+
+use warren_proto::NodeId;
 use warren_runtime::Stage;
 
-use crate::{NodeRates, NodeReading, NodeReport};
+use crate::{Backlog, NodeRates, NodeReading, NodeReport};
 
 /// The share of the time from which a shard counts as saturated.
 const SATURATED_SHARD: f64 = 0.85;
@@ -18,6 +21,9 @@ const STALLED_LINK: f64 = 0.5;
 
 /// The share of its bound from which a stage counts as full.
 const FULL: f64 = 0.5;
+
+/// A verdict that takes this long has waited somewhere.
+const SLOW_VERDICT: Duration = Duration::from_millis(100);
 
 /// Fewer messages than this that wait for busy consumers are no backlog.
 const MIN_BEHIND: u64 = 100;
@@ -54,14 +60,17 @@ pub fn find_bottleneck(nodes: &[NodeReading]) -> Option<Bottleneck> {
         let (node, (_, stage, reason)) = suspects.max_by(|(_, a), (_, b)| a.0.total_cmp(&b.0))?;
         Some(Bottleneck { node: node.into(), stage, reason })
     };
-    let behind: u64 = seen.iter().map(|node| node.report.backlog().behind).sum();
+    let backlog: Backlog = seen.iter().map(|node| node.report.backlog()).sum();
     let is_growing = seen.iter().map(|node| node.rates.falling_behind).sum::<f64>() >= 0.0;
     worst(&alarm)
         .or_else(|| worst(&full_door))
         .or_else(|| worst(&saturated_shard))
         .or_else(|| worst(&|node| stalled_link(node, nodes)))
         .or_else(|| worst(&saturated_disk))
-        .or_else(|| (behind >= MIN_BEHIND && is_growing).then(|| worst(&|node| slow_consumers(node, behind)))?)
+        .or_else(|| worst(&|node| clogged_link(node, nodes)))
+        .or_else(|| {
+            (backlog.behind >= MIN_BEHIND && is_growing).then(|| worst(&|node| slow_consumers(node, backlog)))?
+        })
 }
 
 fn percent(share: f64) -> f64 {
@@ -106,10 +115,28 @@ fn saturated_shard(node: &Seen<'_>) -> Option<Suspect> {
     (shard.busy >= SATURATED_SHARD).then(|| (shard.busy, stage, reason()))
 }
 
+fn name_of(peer: NodeId, nodes: &[NodeReading]) -> String {
+    nodes.iter().find(|it| it.node.id == peer).map_or_else(|| peer.to_string(), |it| it.node.name.clone())
+}
+
+/// A whole window may fit in a socket's buffer, which is then never full. So if publishers wait on full windows, and
+/// no shard or disk is at its limit, their batches are on the way.
+fn clogged_link(node: &Seen<'_>, nodes: &[NodeReading]) -> Option<Suspect> {
+    let decode = node.rates.stage(Stage::Decode);
+    let is_held_back =
+        decode.bound > 0 && decode.depth as f64 >= FULL * decode.bound as f64 && decode.wait >= SLOW_VERDICT;
+    let used = node.rates.links.iter().filter(|(_, link)| link.crossed.published_sent + link.crossed.routed_sent > 0.0);
+    let (peer, link) = used.max_by(|(_, a), (_, b)| a.crossed.bytes_sent.total_cmp(&b.crossed.bytes_sent))?;
+    let (peer, wait, megabytes) = (name_of(*peer, nodes), decode.wait, link.crossed.bytes_sent / 1e6);
+    let reason =
+        || format!("publishers wait {wait:.0?} on full windows, and the link to {peer} takes {megabytes:.1} MB/s");
+    is_held_back.then(|| (wait.as_secs_f64(), Stage::Link, reason()))
+}
+
 fn stalled_link(node: &Seen<'_>, nodes: &[NodeReading]) -> Option<Suspect> {
     let links = node.rates.links.iter();
     let (peer, link) = links.max_by(|(_, a), (_, b)| a.outbound.stalled.total_cmp(&b.outbound.stalled))?;
-    let peer = nodes.iter().find(|it| it.node.id == *peer).map_or_else(|| peer.to_string(), |it| it.node.name.clone());
+    let peer = name_of(*peer, nodes);
     let (stalled, megabytes) = (link.outbound.stalled, link.crossed.bytes_sent / 1e6);
     let reason = || format!("the link to {peer} is full {}% of the time, at {megabytes:.1} MB/s", percent(stalled));
     (stalled >= STALLED_LINK).then(|| (stalled, Stage::Link, reason()))
@@ -123,9 +150,13 @@ fn saturated_disk(node: &Seen<'_>) -> Option<Suspect> {
 }
 
 /// Of the fronts with consumers, the one with most output that its clients have not read is the likeliest.
-fn slow_consumers(node: &Seen<'_>, behind: u64) -> Option<Suspect> {
+fn slow_consumers(node: &Seen<'_>, Backlog { behind, unacked, .. }: Backlog) -> Option<Suspect> {
     let unsent = node.rates.stage(Stage::Deliver).depth;
-    let why = if unsent > 0 { "do not read their sockets fast enough" } else { "are at their prefetch limit" };
+    let why = match (unsent, unacked) {
+        (0, 0) => "are sent them more slowly than they come",
+        (0, _) => "are at their prefetch limit",
+        _ => "do not read their sockets fast enough",
+    };
     let reason = || format!("{behind} messages wait for consumers that {why}");
     let consumers = node.report.totals.consumers;
     (consumers > 0).then(|| ((unsent + consumers) as f64, Stage::Deliver, reason()))

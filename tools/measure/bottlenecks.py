@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Puts loads with a known limit on a front and a queue node, and checks which bottleneck they name.
 
-It runs in a network namespace of its own, where `tc` can slow the link between the two.
+It runs in a network namespace of its own, so that its ports are free.
 """
 
 import argparse
@@ -9,9 +9,11 @@ import collections
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import urllib.request
 from collections.abc import Iterator
@@ -32,21 +34,19 @@ roles = ["queue", "catalog"]
 address = "127.0.0.1:7300"
 data = "store"
 """
-# What the front sends to the queue node, whichever of them has dialled.
-SLOW_LINK = [
-    "qdisc add dev lo root handle 1: prio bands 4",
-    "qdisc add dev lo parent 1:4 tbf rate 40mbit burst 128k latency 50ms",
-    "filter add dev lo parent 1: protocol ip u32 match ip dport 7300 0xffff flowid 1:4",
-    "filter add dev lo parent 1: protocol ip u32 match ip sport 7100 0xffff flowid 1:4",
-]
+# The queue node is reached through a relay, and cannot dial the front.
+RELAYED = TOPOLOGY.replace('address = "127.0.0.1:7300"', 'address = "127.0.0.1:7400"\nbind = "127.0.0.1:7300"').replace(
+    'address = "127.0.0.1:7100"', 'address = "127.0.0.1:7200"\nbind = "127.0.0.1:7100"'
+)
+RELAY_BYTES_PER_S = 5_000_000
 WARM_UP_S = 2
 READINGS = 5
 
 
 @contextlib.contextmanager
-def cluster(binary: Path) -> Iterator[Target]:
+def cluster(binary: Path, topology: str) -> Iterator[Target]:
     with tempfile.TemporaryDirectory(prefix="warren-measure-") as folder:
-        Path(folder, "topology.toml").write_text(TOPOLOGY)
+        Path(folder, "topology.toml").write_text(topology)
         command = [str(binary), "cluster", "up", "--log", "error", "--topology", "topology.toml"]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
             try:
@@ -59,11 +59,18 @@ def bottleneck() -> dict[str, str]:
     login = {"Authorization": "Basic Z3Vlc3Q6Z3Vlc3Q="}  # guest:guest
     request = urllib.request.Request("http://127.0.0.1:15672/api/warren/stages", headers=login)
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
-        return json.load(reply)["bottleneck"] or {"node": "", "stage": "none", "reason": ""}
+        answer = json.load(reply)
+    for node in answer["nodes"]:
+        if load := node["load"]:
+            stages = " ".join(
+                f"{stage['name']} {stage['busy']:.0%}" for stage in load["stages"] if stage["busy"] > 0.01
+            )
+            note(f"{node['name']}: {load['cpu']:.2f} cores, busiest shard {max(load['shards']):.0%}; {stages}")
+    return answer["bottleneck"] or {"node": "", "stage": "none", "reason": ""}
 
 
-def expect(options: argparse.Namespace, load: str, stages: set[str]) -> None:
-    with cluster(options.binary) as target, target.start_perf(f"{load} --duration 1m"):
+def expect(options: argparse.Namespace, load: str, stages: set[str], topology: str = TOPOLOGY) -> None:
+    with cluster(options.binary, topology) as target, target.start_perf(f"{load} --duration 1m"):
         time.sleep(WARM_UP_S)
         bottleneck()
         named = collections.Counter[str]()
@@ -75,13 +82,31 @@ def expect(options: argparse.Namespace, load: str, stages: set[str]) -> None:
         judge(sum(named[stage] for stage in stages) > READINGS / 2, f"{load}: {dict(named)}")
 
 
+def trickle(source: socket.socket, sink: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        while data := source.recv(65536):
+            sink.sendall(data)
+            time.sleep(len(data) / RELAY_BYTES_PER_S)
+
+
+def relay(port: int, to: int) -> None:
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+        while True:
+            near, _ = listener.accept()
+            try:
+                far = socket.create_connection(("127.0.0.1", to))
+            except ConnectionRefusedError:
+                near.close()
+                continue
+            for ends in [(near, far), (far, near)]:
+                threading.Thread(target=trickle, args=ends, daemon=True).start()
+
+
 def link(options: argparse.Namespace) -> None:
-    for arguments in SLOW_LINK:
-        subprocess.run(["tc", *arguments.split()], check=True)
-    try:
-        expect(options, "--size 1KiB", {"link"})
-    finally:
-        subprocess.run(["tc", "qdisc", "del", "dev", "lo", "root"], check=True)
+    for ports in [(7400, 7300), (7401, 7301)]:
+        threading.Thread(target=relay, args=ports, daemon=True).start()
+    expect(options, "--size 1KiB", {"link"}, RELAYED)
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ fn stalled_to(peer: &str, stalled_ms: u64) -> impl FnOnce(&mut NodeReport) {
 }
 
 fn behind(behind: u64) -> impl FnOnce(&mut NodeReport) {
-    let backlog = Backlog { behind, ..Backlog::default() };
+    let backlog = Backlog { behind, unacked: 1, ..Backlog::default() };
     move |report| report.partitions.push(PartitionReport { backlog, ..PartitionReport::default() })
 }
 
@@ -91,6 +91,24 @@ fn a_full_link_is_blamed_only_if_its_far_end_could_take_more() {
         "front link: the link to store is full 90% of the time, at 0.0 MB/s"
     );
     assert!(verdict(&[front(), node("store", busy(1000, &[(Stage::Queue, 900)]))]).starts_with("store queue"));
+}
+
+#[test]
+fn full_windows_with_slow_verdicts_blame_the_link_if_nothing_else_is_at_its_limit() {
+    let front = |depth| {
+        node("front", |report| {
+            let decode = StageCounts { depth, bound: 100, waits: 1, waited_ns: 800 * MS, ..StageCounts::default() };
+            report.stages.insert(Stage::Decode, decode);
+            let crossed = crate::Crossings { routed_sent: 5000, bytes_sent: 5_000_000, ..Default::default() };
+            report.links.push(LinkReport { peer: NodeId::of("store"), crossed, ..LinkReport::default() });
+        })
+    };
+    assert_eq!(
+        verdict(&[front(100), node("store", writing(100))]),
+        "front link: publishers wait 800ms on full windows, and the link to store takes 5.0 MB/s"
+    );
+    assert!(verdict(&[front(100), node("store", writing(900))]).starts_with("store disk"));
+    assert_eq!(verdict(&[front(10), node("store", writing(100))]), "none");
 }
 
 #[test]
