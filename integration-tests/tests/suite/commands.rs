@@ -44,6 +44,7 @@ async fn resources_are_made_listed_and_deleted(cluster: &mut Cluster) {
         [["NAME", "TYPE", "READY", "POLICY"], ["jobs", "quorum", "3", "short"], [shown, "classic", "1", "-"]]
     );
     assert_eq!(shell.json("queue list ^a --json").await[0]["name"], odd);
+    assert_eq!(shell.json("queue list --sort type --reverse --limit 1 --json").await[0]["name"], "jobs");
     assert_eq!(shell.json("binding list --source events --json").await[0]["arguments"], json!({"kind": "chore"}));
     assert!(shell.ok("queue show jobs").await.contains("x-delivery-limit=3"));
     let top = shell.ok("top").await;
@@ -87,11 +88,12 @@ async fn lines_are_published_and_consumed_without_loss(cluster: &mut Cluster) {
     assert_eq!(client.ready("lines").await, 0);
 
     let body = [b"\xff\n".as_slice(), &[b'x'; 300_000]].concat();
-    shell.feed("publish lines --whole --header n=1 --property message_id=7", &body).await.text();
+    shell.feed("publish lines --whole --header n=1 --header eta=null --property message_id=7", &body).await.text();
     shell.feed("publish copy --json", shell.ok("consume lines --json --count 1").await).await.text();
     let copy = client.take("copy").await;
     let properties = &copy.0.properties;
     assert_eq!((&copy.0.data, copy.header("n")), (&body, Some(AMQPValue::LongLongInt(1))));
+    assert_eq!(copy.header("eta"), Some(AMQPValue::Void));
     assert_eq!((properties.message_id(), properties.delivery_mode()), (&Some("7".into()), &Some(2)));
 
     client.queue_with("short", table! {"x-max-length" => 2, "x-overflow" => "reject-publish"}).await;

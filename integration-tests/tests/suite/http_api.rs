@@ -62,6 +62,19 @@ async fn resources(here: &Http, there: &Http) {
             assert_eq!(here.status("GET", &location, Value::Null).await, 404);
         }
     }
+    // An export has a null for an argument with no value, and must import again.
+    let binding = json!({"source": "amq.match", "destination": "jobs", "destination_type": "queue",
+        "routing_key": "", "arguments": {"any": null}});
+    here.post("/api/definitions/%2F", json!({"bindings": [binding]})).await;
+    let export = there.get("/api/definitions/%2F").await;
+    assert_eq!(export["bindings"], json!([binding]));
+    there.post("/api/definitions/%2F", export).await;
+
+    let vhost = json!({"description": "", "tags": "", "default_queue_type": "undefined", "tracing": false});
+    assert_eq!(here.status("PUT", "/api/vhosts/planned", vhost).await, 201);
+    there.post("/api/definitions", json!({"vhosts": [there.get("/api/vhosts/planned").await]})).await;
+    here.delete("/api/vhosts/planned").await;
+
     here.delete(odd).await;
     assert_eq!(
         there.send("GET", odd, Value::Null).await.json(),
@@ -178,6 +191,7 @@ async fn users(here: &Http, there: &Http) {
 #[tokio::test]
 async fn a_silent_nodes_counts_are_the_last_known_or_an_error_and_never_zero() {
     let shape = Shape::of(&[("front-1", &["front"]), ("router-1", &["router", "catalog"]), ("queue-1", &["queue"])]);
+    let shape = shape.tuned("name", "'shop'");
     let mut cluster =
         Cluster::start(shape.and("queue-2", &["queue"]).rule("queues = \"jobs\"\nnodes = [\"queue-1\"]")).await;
     let (api, client) = (cluster.api(), cluster.client().await);
@@ -207,10 +221,20 @@ async fn a_silent_nodes_counts_are_the_last_known_or_an_error_and_never_zero() {
     let (named, bare) =
         tokio::join!(api.get("/api/queues?columns=name,state"), api.get("/api/queues?disable_stats=true"));
     assert_eq!((named, bare[0].get("messages")), (json!([{"name": "jobs", "state": "down"}]), None));
+    let shell = cluster.shell();
+    let (table, ..) = tokio::join!(
+        shell.ok("queue list"),
+        shell.fails("queue list --json", 7, "does not answer"),
+        shell.ok("vhost set / --description Main"),
+    );
+    assert_eq!(Vec::from_iter(table.lines().nth(1).unwrap().split_whitespace())[4..6], ["down", "-"]);
 
     cluster.launch("queue-1");
     api.await_value(JOBS, "/messages", json!(7)).await;
     assert_eq!(Http::new(cluster.http("queue-2")).status("GET", "/api/overview", Value::Null).await, 404);
+    assert_eq!(api.get("/api/overview").await["cluster_name"], "shop");
+    let metrics = Http::new(cluster.http("queue-2")).send("GET", "/metrics", Value::Null).await.text;
+    assert!(metrics.contains(r#"rabbitmq_cluster="shop""#), "{metrics}");
     cluster.assert_healthy();
 }
 

@@ -8,6 +8,7 @@
 //! | `api`, `view`, `caller` | What operations share: the handles, the definitions, and who is asking |
 //! | `ops` | The operations, which enforce access, and the views that they give |
 //! | `list` | Searching, sorting and paging |
+//! | `properties_key` | RabbitMQ's name for a binding |
 //! | `definitions` | Export and import, also at start-up |
 //! | `cluster` | Warren's own: topology, stages, moves, drains, and the way of a message |
 //! | `http` | The server, and thin handlers over the operations |
@@ -23,6 +24,7 @@ mod list;
 mod loose;
 mod metrics;
 mod ops;
+mod properties_key;
 mod view;
 
 pub use api::{Api, Config, Put};

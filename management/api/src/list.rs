@@ -21,6 +21,8 @@ pub const MAX_PAGE_SIZE: usize = 500;
 const MAX_SEARCH_TIME: Duration = Duration::from_secs(2);
 /// The clock is read once for so many rows.
 const ROWS_PER_CLOCK_READ: usize = 16;
+/// A sort that needs the view of every row lets other requests have a turn after so many, which is a few milliseconds.
+const ROWS_PER_TURN: usize = 128;
 
 /// Which part of a list is wanted. The default is all of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -181,6 +183,20 @@ impl ListQuery {
         Ok(page.into_listing(move |row| view(&row)))
     }
 
+    /// The same for a list that may be long. Other requests go on while it is sorted.
+    pub(crate) async fn list_in_turns<R: Row + Send + 'static, T: Serialize>(
+        &self,
+        rows: Vec<R>,
+        view: impl Fn(&R) -> T + Send + Sync + 'static,
+    ) -> Result<Listing<T>> {
+        let found = self.search(rows)?;
+        let page = match self.field() {
+            Some(field) => found.sorted_in_turns(self, field, &view).await,
+            None => found.sorted(self),
+        };
+        Ok(page.into_listing(move |row| view(&row)))
+    }
+
     /// The same, for views that are small and few enough to be their own rows.
     pub(crate) fn list_views<T: Row + Clone + Serialize + Send + 'static>(&self, views: Vec<T>) -> Result<Listing<T>> {
         self.list(views, T::clone)
@@ -201,13 +217,29 @@ impl<R: Row> Selection<R> {
     }
 
     /// The wanted page, by a key that is worked out once for each row.
-    pub(crate) fn sorted_by_key(mut self, query: &ListQuery, key: impl Fn(&R) -> Key) -> Self {
+    pub(crate) fn sorted_by_key(mut self, query: &ListQuery, mut key: impl FnMut(&R) -> Key) -> Self {
         let keyed = self.rows.into_iter().map(|row| (key(&row), row));
         let keyed = cut(keyed, self.paging, query.sort_reverse, |(this_key, this), (other_key, other)| {
             this_key.partial_cmp(other_key).unwrap_or(Ordering::Equal).then_with(|| this.place().cmp(&other.place()))
         });
         self.rows = keyed.into_iter().map(|(_, row)| row).collect();
         self
+    }
+
+    /// The wanted page, by a field of each row's view. Those take long to make, so other requests go on meanwhile.
+    pub(crate) async fn sorted_in_turns<T: Serialize>(
+        self,
+        query: &ListQuery,
+        field: &str,
+        view: impl Fn(&R) -> T,
+    ) -> Self {
+        let mut keys = Vec::with_capacity(self.rows.len());
+        while keys.len() < self.rows.len() {
+            keys.extend(self.rows[keys.len()..].iter().take(ROWS_PER_TURN).map(|row| Key::of(&view(row), field)));
+            tokio::task::yield_now().await;
+        }
+        let mut keys = keys.into_iter();
+        self.sorted_by_key(query, |_| keys.next().unwrap_or(Key::Absent))
     }
 
     pub(crate) fn into_listing<T>(mut self, view: impl FnMut(R) -> T + Send + 'static) -> Listing<T>
@@ -286,6 +318,17 @@ mod tests {
             }
             assert_eq!(paged, things);
         }
+    }
+
+    #[tokio::test]
+    async fn other_tasks_run_while_a_long_list_is_sorted() {
+        let thing = |n: usize| Thing { name: format!("t{n:04}"), size: (n % 7) as u8 };
+        let things = Vec::from_iter((0..3 * ROWS_PER_TURN + 1).map(thing));
+        let query = ListQuery { sort: Some("size".into()), ..Default::default() };
+        let other = tokio::spawn(async {});
+        let sorted = query.list_in_turns(things.clone(), Thing::clone).await.unwrap();
+        assert!(other.is_finished());
+        assert!(sorted.items.eq(query.list_views(things).unwrap().items));
     }
 
     #[test]

@@ -66,20 +66,17 @@ impl Selection {
         };
         let mut query = vec![("sort", field(sort)), ("sort_reverse", self.reverse.to_string())];
         query.extend((!api.json).then(|| ("columns", Vec::from_iter(columns.iter().map(field)).join(","))));
-        if self.pattern.is_none() && self.limit.is_none() {
-            return api.print(columns, api.answer(api.request(Method::GET, path)?.query(&query)).await?);
-        }
-
-        let (limit, mut items) = (self.limit.map_or(usize::MAX, |limit| limit as usize), Vec::new());
+        // A table shows a count that nobody knows as a dash. A script could take it for zero, so JSON fails instead.
+        query.push(("disable_stats", (!api.json).to_string()));
         query.extend(self.pattern.iter().flat_map(|regex| [("name", regex.clone()), ("use_regex", "true".into())]));
-        for number in 1.. {
-            let paging = [("page", number), ("page_size", limit.min(PAGE_ITEMS))];
-            let page: Page = api.answer(api.request(Method::GET, path)?.query(&query).query(&paging)).await?;
-            items.extend(page.items);
-            if number >= page.page_count || items.len() >= limit {
-                break;
-            }
-        }
+
+        // One request, since the order may change from one page to the next.
+        let limit = self.limit.map_or(usize::MAX, |limit| limit as usize);
+        let request = api.request(Method::GET, path)?.query(&query);
+        let mut items = match limit {
+            ..=PAGE_ITEMS => api.answer::<Page>(request.query(&[("page", 1), ("page_size", limit)])).await?.items,
+            _ => api.answer(request).await?,
+        };
         items.truncate(limit);
         api.print(columns, items)
     }
@@ -88,7 +85,6 @@ impl Selection {
 #[derive(serde::Deserialize)]
 struct Page {
     items: Vec<Value>,
-    page_count: usize,
 }
 
 pub(crate) fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {

@@ -66,12 +66,24 @@ fn json(value: Value<'_>) -> Json {
     }
 }
 
-/// An object as the entries of a field table. Integers become `long`, and other numbers `double`.
+/// An object as the entries of a field table. Integers become `long`, other numbers `double`, and nulls `void`.
 pub fn to_table(object: &Object) -> Result<Bytes> {
     let mut entries = Vec::new();
     write_table(object, &mut TableWriter::new(&mut entries))?;
     Table::parse(&entries).map_err(Misfit::new)?;
     Ok(entries.into())
+}
+
+/// The same for a request to declare or bind, in which RabbitMQ takes no null.
+pub fn to_arguments(object: &Object) -> Result<Bytes> {
+    fn has_null(value: &Json) -> bool {
+        match value {
+            Json::Array(items) => items.iter().any(has_null),
+            Json::Object(fields) => fields.values().any(has_null),
+            other => other.is_null(),
+        }
+    }
+    if object.values().any(has_null) { Err(Misfit::new("null_not_allowed")) } else { to_table(object) }
 }
 
 fn write_table(object: &Object, out: &mut TableWriter<'_>) -> Result<()> {
@@ -99,17 +111,16 @@ fn write_array(items: &[Json], out: &mut ArrayWriter<'_>) -> Result<()> {
 }
 
 fn scalar(value: &Json) -> Result<Value<'_>> {
-    match value {
-        Json::Bool(flag) => Some(Value::Bool(*flag)),
-        Json::String(text) => Some(Value::String(text.as_bytes())),
-        Json::Number(number) if number.is_f64() => number.as_f64().map(Value::F64),
+    Ok(match value {
+        Json::Bool(flag) => Value::Bool(*flag),
+        Json::String(text) => Value::String(text.as_bytes()),
+        Json::Number(number) if number.is_f64() => Value::F64(number.as_f64().unwrap_or_default()),
         Json::Number(number) => {
             let too_large = || Misfit::new(format_args!("{number} does not fit a signed 64-bit integer"));
-            Some(Value::I64(number.as_i64().ok_or_else(too_large)?))
+            Value::I64(number.as_i64().ok_or_else(too_large)?)
         }
-        _ => None,
-    }
-    .ok_or_else(|| Misfit::new("null_not_allowed"))
+        _ => Value::Void,
+    })
 }
 
 /// The properties that are short strings, under their names in JSON.
@@ -181,14 +192,14 @@ mod tests {
 
     #[test]
     fn every_kind_of_json_value_comes_back_from_a_table() {
-        let given = object_of(json!({"a": [1, -2.5, "é", [true], {"b": {}}], "min": i64::MIN, "whole": 3.0}));
+        let given = object_of(json!({"a": [1, -2.5, "é", [true, null], {"b": {}}], "min": i64::MIN, "whole": 3.0}));
         assert_eq!(from_table(&to_table(&given).unwrap()), given);
     }
 
     #[test]
-    fn what_a_table_cannot_hold_is_refused_at_any_depth() {
+    fn what_arguments_cannot_hold_is_refused_at_any_depth() {
         for bad in [json!(null), json!(u64::MAX), json!({"k".repeat(256): 1})] {
-            assert!(to_table(&object_of(json!({"a": [{"b": [bad]}]}))).is_err());
+            assert!(to_arguments(&object_of(json!({"a": [{"b": [bad]}]}))).is_err());
         }
     }
 

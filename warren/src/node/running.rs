@@ -123,6 +123,7 @@ impl Running {
             })
         });
         let monitor = Monitor {
+            cluster: cluster.as_ref().and_then(|cluster| cluster.name.clone()),
             observer: observer.observer().clone(),
             logins: entrance.as_ref().map_or_else(|| Logins::new(shard.clone()), |entrance| entrance.acceptor.logins()),
             catalog: wiring.client.clone(),

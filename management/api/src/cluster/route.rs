@@ -13,6 +13,7 @@ use warren_show::route::{Explanation, Tried, Visit};
 use warren_show::text::counted;
 
 use crate::json::{self, Object, text};
+use crate::ops::real_name;
 use crate::{Api, Caller, Error, Result, View};
 
 /// The most queues that an explanation lists, and the most bindings that match. The others are counted.
@@ -32,7 +33,7 @@ impl Api {
         key: &str,
         properties: &Object,
     ) -> Result<Explanation> {
-        let exchange = if exchange == "amq.default" { "" } else { exchange };
+        let exchange = real_name(exchange);
         let (probe, excerpt) = {
             let view = self.view();
             let start = view.exchange(caller.vhost(&view, vhost)?.id, exchange.as_bytes());

@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Value as Json, json};
-use warren_catalog::{
-    Binding, Definitions, Destination, Exchange, PasswordHash, Policy, PolicyKind, Queue, User, Vhost,
-};
+use warren_catalog::{Binding, Definitions, Destination, Exchange, Policy, PolicyKind, Queue, Vhost};
 use warren_proto::VhostId;
 
 use super::RESERVED_PREFIX;
+use crate::UserView;
 use crate::json::{Object, from_table, text};
 
 /// The version whose format this is. RabbitMQ reads older files differently.
@@ -45,7 +44,7 @@ impl Export {
             write!(out, "{}\n  \"{name}\": {value}", if position == 0 { "" } else { "," })?;
         }
         if self.only.is_none() {
-            list(out, "users", sorted(definitions.users(), |it| &it.name).map(|it| user(it)))?;
+            list(out, "users", sorted(definitions.users(), |it| &it.name).map(|it| json!(UserView::new(it))))?;
             list(out, "vhosts", sorted(definitions.vhosts(), |it| &it.name).map(|it| vhost(it)))?;
             let permissions = definitions.permissions().map(|it| {
                 let [configure, write, read] = [&it.configure, &it.write, &it.read].map(|pattern| pattern.as_str());
@@ -165,12 +164,6 @@ fn is_reserved(name: &[u8]) -> bool {
 /// No broker could import an exclusive queue, or one that it has not named itself.
 fn is_exported(queue: &Queue) -> bool {
     queue.owner.is_none() && !is_reserved(&queue.name)
-}
-
-fn user(User { name, password, tags, limits, .. }: &User) -> Json {
-    let (algorithm, hash) =
-        password.as_ref().map_or(("rabbit_password_hashing_sha256", String::new()), PasswordHash::export);
-    json!({"name": text(name), "password_hash": hash, "hashing_algorithm": algorithm, "tags": tags, "limits": limits.to_json()})
 }
 
 fn metadata(Vhost { description, tags, default_queue_type, .. }: &Vhost) -> Json {

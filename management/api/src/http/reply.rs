@@ -170,7 +170,7 @@ impl<T: Serialize> Iterator for Chunks<T> {
 }
 
 /// A task of its own makes the chunks, so that it can give up its rows even if the connection is never polled again.
-fn streamed(chunks: impl Iterator<Item = Vec<u8>> + Send + 'static) -> Body {
+pub(crate) fn streamed(chunks: impl Iterator<Item = Vec<u8>> + Send + 'static) -> Body {
     let (sender, mut receiver) = mpsc::channel(1);
     let writer = tokio::spawn(async move {
         for chunk in chunks {

@@ -7,10 +7,8 @@ mod objects;
 mod readiness;
 mod text;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::body::Body;
 use axum::extract::{FromRequestParts, Query, State};
 use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
@@ -18,7 +16,6 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use futures_util::stream;
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use warren_access::{Attempt, Logins};
@@ -30,7 +27,8 @@ use self::node::Scene;
 use self::objects::Choice;
 use self::readiness::Standing;
 use self::text::Exposition;
-use crate::http::Credentials;
+use crate::http::{Credentials, streamed};
+use crate::ops::cluster_name;
 use crate::{Caller, Error, Result, Tag};
 
 /// Replies with each object that may be under way at once, since each holds a copy of all counts. Further requests get
@@ -42,6 +40,8 @@ const SILENT: &str = "a shard of this node does not answer";
 /// What a node's metrics and health come from.
 #[derive(Clone)]
 pub struct Monitor {
+    /// The cluster's name in the topology.
+    pub cluster: Option<String>,
     /// Its observer.
     pub observer: Observer,
     /// Its login checker.
@@ -86,8 +86,7 @@ impl Monitor {
 
     async fn scene(&self) -> Result<Arc<Scene>> {
         let (own, report) = self.read().await?;
-        let cluster_name =
-            self.observer.look_up(|definitions, _| definitions.cluster_name().unwrap_or("warren").to_owned());
+        let cluster_name = self.observer.look_up(|definitions, _| cluster_name(definitions, self.cluster.as_deref()));
         let (members, is_ready) = (self.observer.members(), self.obstacle(&report).is_none());
         Ok(Arc::new(Scene { own, report, members, cluster_name, is_ready }))
     }
@@ -110,12 +109,16 @@ impl FromRequestParts<Arc<(Monitor, Arc<Semaphore>)>> for Watcher {
 }
 
 fn reply(exposition: Exposition, turn: Option<OwnedSemaphorePermit>) -> Response {
-    let pieces = exposition.pieces().map(move |piece| {
-        let _until_the_end = &turn;
-        Ok::<_, Infallible>(piece)
-    });
+    let pieces = exposition.pieces().map(String::into_bytes);
+    // A scraper that stops reading must not keep its turn.
+    let body = match turn {
+        None => pieces.collect::<Vec<_>>().concat().into(),
+        Some(turn) => streamed(pieces.inspect(move |_| {
+            let _until_the_end = &turn;
+        })),
+    };
     let headers = [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8"), (CACHE_CONTROL, "no-store")];
-    (headers, Body::from_stream(stream::iter(pieces))).into_response()
+    (headers, body).into_response()
 }
 
 async fn aggregated(State(state): Shared) -> Result<Response> {

@@ -2,20 +2,16 @@
 
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::{Deserialize, Serialize};
 use warren_access::Session;
 use warren_amqp::protocol::{AMQPClass, exchange, queue};
 use warren_catalog::{Binding, Destination, Exchange, Queue, Vhost};
 
 use super::exchanges::real_name;
-use crate::json::{Object, from_table, text, to_table};
-use crate::list::Row;
+use crate::json::{Object, from_table, text, to_arguments};
+use crate::list::{Key, Row};
+use crate::properties_key::properties_key;
 use crate::{Api, Caller, Error, ListQuery, Listing, Result, View, loose};
-
-/// What a properties key escapes. A space becomes a plus.
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_').remove(b' ');
 
 /// A binding.
 #[derive(Clone, Debug, Serialize)]
@@ -113,6 +109,19 @@ impl BindingRow {
             properties_key: properties_key(key, arguments),
         }
     }
+
+    /// A field of its view other than the names, without the cost of making that.
+    fn key(&self, field: &str) -> Key {
+        let [_, key, arguments] = self.parts();
+        match (field, field.strip_prefix("arguments.")) {
+            ("destination_type", _) => Key::Number((self.destination.name().0 as u8).into()),
+            ("properties_key", _) => Key::Text(properties_key(key, arguments).into()),
+            _ if arguments.is_empty() => Key::Absent,
+            ("arguments", _) => Key::Text(serde_json::Value::from(from_table(arguments)).to_string().into()),
+            (_, Some(path)) => Key::of(&from_table(arguments), path),
+            _ => Key::Absent,
+        }
+    }
 }
 
 impl Row for BindingRow {
@@ -124,20 +133,6 @@ impl Row for BindingRow {
     fn names(&self) -> impl IntoIterator<Item = &[u8]> {
         let [source, key, _] = self.parts();
         [source, key, self.destination.name().1]
-    }
-}
-
-/// The escaped key, then a tilde and a hash if there are arguments. A lone tilde stands for nothing at all.
-fn properties_key(key: &[u8], arguments: &[u8]) -> String {
-    let escaped = percent_encode(key, ESCAPED).to_string().replace(' ', "+");
-    match (key, arguments) {
-        ([], []) => "~".into(),
-        (_, []) => escaped,
-        _ => {
-            // Of the JSON, so that neither the order of the fields nor the width of a number matters.
-            let hash = crc32fast::hash(serde_json::Value::from(from_table(arguments)).to_string().as_bytes());
-            format!("{escaped}~{}", BASE64_URL_SAFE_NO_PAD.encode(hash.to_be_bytes()))
-        }
     }
 }
 
@@ -229,16 +224,17 @@ impl Api {
         which: BindingsOf<'_>,
         query: &ListQuery,
     ) -> Result<Listing<BindingView>> {
-        let rows = self.binding_rows(caller, vhost, which)?;
+        let found = query.search(self.binding_rows(caller, vhost, which)?)?;
         // The names can be compared where they are, without a view of each row.
         let name: fn(&BindingRow) -> &[u8] = match query.field() {
             Some("vhost") => |row| &row.vhost.name,
             Some("source") => |row| row.parts()[0],
             Some("routing_key") => |row| row.parts()[1],
             Some("destination") => |row| row.destination.name().1,
-            _ => return query.list(rows, BindingRow::view),
+            Some(field) => return Ok(found.sorted_by_key(query, |row| row.key(field)).into_listing(|row| row.view())),
+            None => return Ok(found.sorted(query).into_listing(|row| row.view())),
         };
-        let page = query.search(rows)?.sorted_by(query, |this, other| name(this).cmp(name(other)));
+        let page = found.sorted_by(query, |this, other| name(this).cmp(name(other)));
         Ok(page.into_listing(|row| row.view()))
     }
 
@@ -259,7 +255,7 @@ impl Api {
 
     /// Makes a binding, unless it exists, and gives its properties key.
     pub async fn bind(&self, caller: &Caller, ends: &BindingEnds, new: &NewBinding) -> Result<String> {
-        let ((bind, _), arguments) = (ends.methods(&new.routing_key)?, to_table(&new.arguments)?);
+        let ((bind, _), arguments) = (ends.methods(&new.routing_key)?, to_arguments(&new.arguments)?);
         self.call(caller, &ends.vhost, bind, &arguments).await?;
         Ok(properties_key(new.routing_key.as_bytes(), &arguments))
     }

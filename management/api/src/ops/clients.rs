@@ -48,6 +48,14 @@ impl Row for ChannelRow {
 /// A channel, the position of one of its consumers, and that one's queue.
 struct ConsumerRow(ChannelRow, usize, Arc<Queue>);
 
+impl ConsumerRow {
+    fn view(&self) -> ConsumerView {
+        let Self(ChannelRow(client, channel), at, queue) = self;
+        let channel = &client.report.channels[*channel];
+        client.consumer_view(channel, &channel.consumers[*at], &queue.name)
+    }
+}
+
 impl Row for ConsumerRow {
     fn place(&self) -> impl Ord {
         (&self.0.0.vhost, &self.2.name, self.0.place(), self.1)
@@ -118,7 +126,7 @@ impl Api {
         query: &ListQuery,
     ) -> Result<Listing<ConnectionView>> {
         let Gathered { found, silent } = self.clients(caller, of, Detail::Connections).await?;
-        Ok(query.list(found, |client| client.view())?.without(silent))
+        Ok(query.list_in_turns(found, |client: &Arc<Client>| client.view()).await?.without(silent))
     }
 
     /// One connection.
@@ -155,7 +163,8 @@ impl Api {
     ) -> Result<Listing<ChannelView>> {
         let Gathered { found, silent } = self.clients(caller, of, Detail::Channels).await?;
         let view = |ChannelRow(client, at): &ChannelRow| client.channel_view(&client.report.channels[*at]);
-        Ok(query.list(channel_rows(&found).collect(), view)?.without(silent))
+        let rows = channel_rows(&found).collect();
+        Ok(query.list_in_turns(rows, view).await?.without(silent))
     }
 
     /// One channel, with its consumers.
@@ -167,7 +176,8 @@ impl Api {
         };
         let ChannelRow(client, at) = channel_rows(&found).find(is_named).ok_or_else(Error::not_found)?;
         let channel = client.channel_view(&client.report.channels[at]);
-        let consumers = self.list_consumers([ChannelRow(client, at)], &ListQuery::default())?;
+        let consumers = self.consumer_rows([ChannelRow(client, at)]);
+        let consumers = ListQuery::default().list(consumers, ConsumerRow::view)?;
         Ok(ChannelView { consumer_details: Some(consumers.items.collect()), ..channel })
     }
 
@@ -190,14 +200,11 @@ impl Api {
         query: &ListQuery,
     ) -> Result<Listing<ConsumerView>> {
         let Gathered { found, silent } = self.gather(which, Detail::Consumers, is_wanted).await;
-        Ok(self.list_consumers(channel_rows(&found), query)?.without(silent))
+        let rows = self.consumer_rows(channel_rows(&found));
+        Ok(query.list_in_turns(rows, ConsumerRow::view).await?.without(silent))
     }
 
-    fn list_consumers(
-        &self,
-        channels: impl IntoIterator<Item = ChannelRow>,
-        query: &ListQuery,
-    ) -> Result<Listing<ConsumerView>> {
+    fn consumer_rows(&self, channels: impl IntoIterator<Item = ChannelRow>) -> Vec<ConsumerRow> {
         let (view, mut rows) = (self.view(), Vec::new());
         for ChannelRow(client, channel) in channels {
             for (at, consumer) in client.report.channels[channel].consumers.iter().enumerate() {
@@ -205,9 +212,6 @@ impl Api {
                 rows.extend(view.queue_by_id(consumer.queue).map(row));
             }
         }
-        query.list(rows, |ConsumerRow(ChannelRow(client, channel), at, queue)| {
-            let channel = &client.report.channels[*channel];
-            client.consumer_view(channel, &channel.consumers[*at], &queue.name)
-        })
+        rows
     }
 }

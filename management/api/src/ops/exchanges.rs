@@ -9,7 +9,7 @@ use warren_catalog::{Exchange, Vhost};
 use warren_observe::Routings;
 
 use super::Paced;
-use crate::json::{Object, from_table, text, to_table};
+use crate::json::{Object, from_table, text, to_arguments};
 use crate::list::Row;
 use crate::{Api, Caller, Error, ListQuery, Listing, Put, Result, loose};
 
@@ -64,7 +64,7 @@ impl Row for ExchangeRow {
 }
 
 /// A path cannot always hold the default exchange's empty name, so it may also be called `amq.default`.
-pub(super) fn real_name(name: &str) -> &str {
+pub(crate) fn real_name(name: &str) -> &str {
     if name == "amq.default" { "" } else { name }
 }
 
@@ -90,7 +90,7 @@ impl Api {
 
     async fn list_exchanges(&self, rows: Vec<ExchangeRow>, query: &ListQuery) -> Result<Listing<ExchangeView>> {
         let routings = self.observer().exchanges().await;
-        let listing = query.list(rows, move |ExchangeRow { vhost, exchange }| ExchangeView {
+        let listing = query.list_in_turns(rows, move |ExchangeRow { vhost, exchange }: &ExchangeRow| ExchangeView {
             name: text(&exchange.name),
             vhost: text(&vhost.name),
             kind: exchange.kind.name(),
@@ -101,7 +101,7 @@ impl Api {
             policy: exchange.policies.as_ref().and_then(|applied| applied.policy.clone()),
             message_stats: routings.found.get(&exchange.id).map(|&(counts, rates)| Paced { counts, rates }),
         });
-        Ok(listing?.without(routings.silent))
+        Ok(listing.await?.without(routings.silent))
     }
 
     /// An exchange's definition, if the caller may look into its vhost.
@@ -125,7 +125,7 @@ impl Api {
         let (exchange, kind) = (Session::name(real_name(name))?, Session::name(kind.as_deref().unwrap_or("direct"))?);
         let declare = exchange::Declare { exchange, kind, durable, auto_delete, internal, ..Default::default() };
         let method = AMQPClass::Exchange(exchange::AMQPMethod::Declare(declare));
-        self.call(caller, vhost, method, &to_table(arguments)?).await.map(|_| put)
+        self.call(caller, vhost, method, &to_arguments(arguments)?).await.map(|_| put)
     }
 
     /// Deletes an exchange and its bindings; with `if_unused`, only if none leads from it.

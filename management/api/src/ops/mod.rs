@@ -27,12 +27,14 @@ pub use bindings::{BindingEnds, BindingView, BindingsOf, DestinationType, NewBin
 pub use client_views::{ChannelDetails, ChannelView, ConnectionDetails, ConnectionView, ConsumerView, QueueName};
 pub use clients::ClientsOf;
 pub use dead_letters::{Left, MAX_RETURNED_MESSAGES, Return, ReturnTo, Returned};
+pub(crate) use exchanges::real_name;
 pub use exchanges::{ExchangeView, NewExchange};
 pub use figures::{Depth, Paced};
 pub use health::{Check, Health};
 pub use limits::LimitsView;
 pub use messages::{AckMode, Encoding, Fetch, MessageView, NewMessage};
 pub use overview::{ListenerView, ObjectTotals, Overview};
+pub(crate) use parameters::cluster_name;
 pub use parameters::{GlobalParameterView, ParameterView};
 pub use permissions::{Grants, PermissionView, TopicPermissionView};
 pub use policies::PolicyView;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
-use warren_catalog::{CLUSTER_NAME, GlobalParameter, Json, Parameter, PolicyKind, SettingKey};
+use warren_catalog::{CLUSTER_NAME, Definitions, GlobalParameter, Json, Parameter, PolicyKind, SettingKey};
 
 use crate::list::own_row;
 use crate::{Api, Caller, Error, ListQuery, Listing, Put, Result, Tag};
@@ -119,8 +119,12 @@ impl Api {
 
     /// The name that an operator has given the cluster, or else its topology's, or else `warren`.
     pub fn cluster_name(&self) -> String {
-        self.view().cluster_name().or(self.0.cluster.as_deref()).unwrap_or("warren").into()
+        cluster_name(&self.view(), self.0.cluster.as_deref())
     }
+}
+
+pub(crate) fn cluster_name(definitions: &Definitions, in_topology: Option<&str>) -> String {
+    definitions.cluster_name().or(in_topology).unwrap_or("warren").into()
 }
 
 fn tag_to_change(global_parameter: &str) -> Tag {

@@ -1,5 +1,8 @@
 //! A queue as the API shows it.
 
+use std::time::Duration;
+
+use jiff::tz::Offset;
 use serde::Serialize;
 use warren_catalog::{Queue, QueueKind, Vhost};
 use warren_observe::{Freshness, QueueReading, Traffic};
@@ -8,6 +11,9 @@ use warren_proto::{NodeId, QueueId, Timestamp};
 use super::{ConsumerView, Depth, Paced};
 use crate::View;
 use crate::json::{Object, from_table, text};
+
+/// A queue that nothing has happened to for this long is idle.
+const IDLE_AFTER: Duration = Duration::from_secs(5);
 
 /// A queue.
 #[derive(Clone, Debug, Serialize)]
@@ -69,6 +75,15 @@ pub struct QueueCounts {
     /// Set while the queue is down: when these counts were true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stale_since: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_since: Option<String>,
+}
+
+/// The time of a queue's last change as RabbitMQ writes it, if that is long enough ago. Zero is no time at all.
+fn idle_since(changed_at: Timestamp, now: Timestamp) -> Option<String> {
+    let milliseconds = (changed_at.0 > 0 && now.since(changed_at) >= IDLE_AFTER).then_some(changed_at.0)?;
+    let time = jiff::Timestamp::from_millisecond(milliseconds.try_into().ok()?).ok()?;
+    Some(format!("{:.3}", time.display_with_offset(Offset::UTC)))
 }
 
 impl QueueCounts {
@@ -86,6 +101,8 @@ impl QueueCounts {
             message_bytes_unacknowledged: report.unacked_bytes,
             message_stats: Paced { counts: report.traffic, rates },
             stale_since,
+            // Of a silent queue nobody can tell, and scripts delete what is idle.
+            idle_since: stale_since.is_none().then(|| idle_since(report.changed_at, warren_runtime::now())).flatten(),
         })
     }
 }
@@ -139,5 +156,17 @@ impl QueueView {
             consumer_details: Some(consumers),
             ..self
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_is_idle_some_time_after_a_change_that_is_known() {
+        let then = Timestamp(86_400_050);
+        assert_eq!(idle_since(then, then + IDLE_AFTER).unwrap(), "1970-01-02T00:00:00.050+00:00");
+        assert_eq!([idle_since(then, then + IDLE_AFTER / 2), idle_since(Timestamp(0), then)], [None, None]);
     }
 }

@@ -12,7 +12,7 @@ use warren_catalog::{Queue, Vhost, strip_name};
 use warren_observe::{Clients, Freshness, QueueReading, QueueReport};
 
 use super::QueueView;
-use crate::json::{Object, to_table};
+use crate::json::{Object, to_arguments};
 use crate::list::{Key, MAX_PAGE_SIZE, Row, Selection};
 use crate::{Api, Caller, Error, ListQuery, Listing, Put, Result, loose};
 
@@ -55,7 +55,20 @@ impl Row for QueueRow {
     }
 }
 
-/// The counts that lists are mostly sorted by, which can be read without making a view.
+/// The fields of a definition that lists are mostly sorted by, which can be read without making a view.
+fn setting(field: &str) -> Option<fn(&Queue) -> Key> {
+    Some(match field {
+        "type" => |it| Key::Text(it.settings.kind.name().into()),
+        "durable" => |it| Key::Number(u8::from(it.durable).into()),
+        "policy" => |it| {
+            let policy = it.policies.as_ref().and_then(|applied| applied.policy.as_deref());
+            policy.map_or(Key::Absent, |name| Key::Text(name.into()))
+        },
+        _ => return None,
+    })
+}
+
+/// The same for counts.
 fn count(field: &str) -> Option<fn(&QueueReport) -> u64> {
     Some(match field {
         "messages" => QueueReport::messages,
@@ -101,6 +114,9 @@ impl Api {
             Some("name") => return found.sorted_by(query, |this, other| this.queue.name.cmp(&other.queue.name)),
             Some(field) => field,
         };
+        if let Some(setting) = setting(field) {
+            return found.sorted_by_key(query, |row| setting(&row.queue));
+        }
         self.observer().refresh_queues().await;
         if let Some(count) = count(field) {
             let table = self.observer().known_queues();
@@ -109,7 +125,7 @@ impl Api {
             let table = self.observer().known_queues();
             found.sorted_by_key(query, |row| Key::Number(table.get(row.queue.id).map_or(0.0, rate)))
         } else {
-            found.sorted_by_key(query, |row| Key::of(&self.queue_view(row), field))
+            found.sorted_in_turns(query, field, |row: &QueueRow| self.queue_view(row)).await
         }
     }
 
@@ -172,7 +188,8 @@ impl Api {
         }
         let NewQueue { durable, auto_delete, ref arguments } = *new;
         let declare = queue::Declare { queue: Session::name(name)?, durable, auto_delete, ..Default::default() };
-        self.call(caller, vhost, AMQPClass::Queue(queue::AMQPMethod::Declare(declare)), &to_table(arguments)?).await?;
+        self.call(caller, vhost, AMQPClass::Queue(queue::AMQPMethod::Declare(declare)), &to_arguments(arguments)?)
+            .await?;
         Ok(put)
     }
 

@@ -107,7 +107,8 @@ impl Action for Verb {
         match self {
             Self::List { selection, vhost } => selection.print(api, &vhost.after("queues"), COLUMNS).await,
             Self::Show(queue) => {
-                let queue: Value = api.get(&queue.path()).await?;
+                let request = api.request(Method::GET, &queue.path())?.query(&[("disable_stats", !api.json)]);
+                let queue: Value = api.answer(request).await?;
                 if api.json { output::json(&queue) } else { output::say(&output::fields(DETAILS, &queue)) }
             }
             Self::Declare { queue, kind, transient, auto_delete, arguments } => {

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::limits::{self, Ceiling, ceiling};
-use crate::failure::{Exit, Result};
+use crate::failure::Result;
 use crate::http::Api;
 use crate::output::Column;
 use crate::remote::Action;
@@ -63,11 +63,8 @@ impl Action for Verb {
                 api.print(COLUMNS, vhosts)
             }
             Self::Set { name, description, tags, default_queue_type, max_connections, max_queues } => {
-                let old: Value = Exit::NotFound.or_default(api.get(&["vhosts", &name]).await)?;
                 let given = [("description", description), ("tags", tags), ("default_queue_type", default_queue_type)];
-                let field = |(key, new): (&str, Option<String>)| {
-                    Some((key.into(), new.map(Value::from).or(old.get(key).cloned())?))
-                };
+                let field = |(key, new): (&str, Option<String>)| Some((key.into(), Value::from(new?)));
                 api.put(&["vhosts", &name], Map::from_iter(given.into_iter().filter_map(field)).into()).await?;
                 let given = [("max-connections", max_connections), ("max-queues", max_queues)];
                 limits::apply(api, "vhost-limits", &name, given).await
