@@ -49,8 +49,6 @@ pub(super) struct Listener {
     shard: Shard,
     crowd: Arc<Crowd>,
     accepted: u32,
-    /// The last socket may have taken the last descriptor that clients may have.
-    is_short: bool,
     reported: Option<Instant>,
 }
 
@@ -62,7 +60,7 @@ impl Listener {
         let prepare = move || (fcntl_dupfd_cloexec(&socket, highest).map(drop), socket).1;
         let socket = tokio::net::TcpListener::from_std(warren_runtime::unblock(prepare).await?)?;
         shard.meter(Stage::Accept).set_bound(MAX_HANDSHAKES as u64);
-        Ok(Self { socket, shard, crowd, accepted: 0, is_short: true, reported: None })
+        Ok(Self { socket, shard, crowd, accepted: 0, reported: None })
     }
 
     /// The next client's socket, which does not block. It outlasts every failure.
@@ -91,8 +89,7 @@ impl Listener {
     }
 
     async fn try_accept(&mut self) -> io::Result<(TcpStream, SocketAddr)> {
-        let is_out =
-            self.is_short && fcntl_dupfd_cloexec(&self.socket, 0).map_or(true, |next| is_reserved(next.as_raw_fd()));
+        let is_out = fcntl_dupfd_cloexec(&self.socket, 0).map_or(true, |next| is_reserved(next.as_raw_fd()));
         self.crowd.set_out_of_descriptors(is_out);
         if is_out {
             return Err(Errno::MFILE.into());
@@ -100,7 +97,6 @@ impl Listener {
         let meter = self.shard.meter(Stage::Accept);
         let (socket, peer) = meter.time_polls(self.socket.accept()).await?;
         meter.batch(1);
-        self.is_short = is_reserved(socket.as_raw_fd() + 1);
         Ok((socket.into_std()?, peer))
     }
 

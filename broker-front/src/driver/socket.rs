@@ -105,7 +105,7 @@ impl Task {
         let (mut writable, mut broken) =
             (matches!(flushed, Poll::Ready(Ok(()))), matches!(flushed, Poll::Ready(Err(_))));
         // What is left of its turn to read.
-        let mut left = 0;
+        let (mut left, mut has_read) = (0, false);
         loop {
             let needs = driver.front.needs(id);
             self.set_new(driver, needs.is_new);
@@ -138,11 +138,16 @@ impl Task {
                 let turn = driver.shard.meter(Stage::Decode).begin();
                 let read = poll_read(driver, id, stream, limit, context);
                 driver.shard.meter(Stage::Decode).end(turn);
+                // A consumer that sends nothing must not queue at the door after each write for ever.
+                if read.is_pending() && work == Work::Door && !needs.is_new && !has_read {
+                    self.standing.note_read(false);
+                }
                 match ready!(read)? {
                     0 => return Poll::Ready(Ok(End::Closed)),
                     bytes => {
                         left = left.saturating_sub(self.end_turn(driver, work, bytes).max(bytes));
                         self.standing.note_read(bytes >= limit);
+                        has_read = true;
                     }
                 }
             }
