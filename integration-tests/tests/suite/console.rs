@@ -75,7 +75,12 @@ async fn a_session_is_a_guarded_cookie_that_ends_with_a_logout_a_new_password_or
         [Some("no-store"), Some("nosniff")]
     );
     let proxied = Reply::to(stranger.http.request("GET", "/console/login").header("x-forwarded-proto", "https")).await;
-    assert!(proxied.header("set-cookie").unwrap().contains("; Secure"));
+    let secure = proxied.header("set-cookie").unwrap();
+    assert!(secure.starts_with("__Host-") && secure.contains("; Secure"), "{secure}");
+    assert!(stranger.cookie.starts_with("warren-"), "HTTP cannot replace a secure cookie, so it has its own");
+    let forged =
+        Reply::to(stranger.http.request("POST", "/console/login").header("sec-fetch-site", "cross-site")).await;
+    assert_eq!((forged.status, forged.header("set-cookie")), (403, None), "another site cannot end a session");
 
     let wanted = stranger.get("/console/queues?search=a").await;
     let login = wanted.header("location").unwrap();
@@ -154,7 +159,7 @@ const COMMANDS: [(&str, &str); 22] = [
     ("permission/set?user=made&topic=", "vhost=made&exchange=amq.topic&write=b&read=c"),
     ("permission/delete?user=made&vhost=made&topic=&exchange=amq.topic", ""),
     ("permission/delete?user=made&vhost=made", ""),
-    ("definitions", r#"definitions={"queues": [{"vhost": "made", "name": "imported", "durable": true}]}"#),
+    ("definitions", r#"sure=true&definitions={"queues": [{"vhost": "made", "name": "imported", "durable": true}]}"#),
     ("vhost/delete?name=made", ""),
     ("user/delete?name=made", ""),
 ];
@@ -224,6 +229,16 @@ async fn pages_and_commands_follow_the_apis_rules_and_take_only_the_consoles_own
         let is_about_messages = ["publish", "return", "purge"].iter().any(|verb| command.contains(verb));
         assert_eq!(api.get("/api/definitions").await == before, is_about_messages, "{command}");
     }
+
+    api.put("/api/policies/shop/kept", json!({"pattern": "^a", "definition": {"max-length": 1}})).await;
+    let before = api.get("/api/definitions").await;
+    let policy =
+        [("vhost", "shop"), ("name", "kept"), ("pattern", "."), ("apply-to", "queues"), ("definition", "expires = 9")];
+    assert!(admin.post("/console/policy/set", &policy).await.text.contains("exists already"));
+    let file = [("definitions", r#"{"vhosts": [{"name": "unasked"}]}"#)];
+    assert!(admin.post("/console/definitions", &file).await.text.contains("tick the box"));
+    assert_eq!(api.get("/api/definitions").await, before, "nothing is replaced without a yes");
+    assert_eq!(admin.post("/console/policy/set?vhost=shop&name=kept", &policy[2..]).await.status, 303);
     cluster.assert_healthy();
 }
 
@@ -262,4 +277,59 @@ async fn a_long_list_is_searched_sorted_and_paged_and_a_queue_moves_and_is_seen_
     assert!(ada.get(page).await.text.contains("<dt>Ready</dt><dd><bdi>3</bdi>"), "its last count stays");
     assert!(ada.get("/console/node?name=queue-2").await.text.contains("It was last heard from"));
     assert_eq!(ada.get("/console/queue/messages?vhost=%2F&name=q077").await.status, 503);
+}
+
+#[tokio::test]
+async fn a_connection_is_closed_a_move_cancelled_and_a_node_drained_and_put_back() {
+    let mut cluster = Cluster::start(Shape::split().and("queue-2", &["queue"]).tuned("replicas", "1")).await;
+    let api = cluster.api();
+    for (user, tag) in [("ada", "administrator"), ("mona", "monitoring")] {
+        api.add_user(user, tag).await;
+        api.permit(user, "/", [".*"; 3]).await;
+    }
+    let (ada, mona) = (Visitor::log_in(&cluster, "ada").await, Visitor::log_in(&cluster, "mona").await);
+    let command = async |path: &str, fields: &[(&str, &str)]| {
+        assert_eq!(mona.post(path, fields).await.status, 403, "{path}");
+        assert_eq!(ada.get(path).await.status, 200, "{path} asks first");
+        let done = ada.post(path, fields).await;
+        assert_eq!(done.status, 303, "{path}: {}", done.text);
+    };
+
+    let mut doomed = Raw::connect_as(cluster.first_front(), "ada", "/").await;
+    let list = ada.get("/console/connections?search=ada").await.text;
+    let page = quoted_after(&list, r#"<tr data-key=""#).next().unwrap();
+    let close = page.replace("/connection?", "/connection/close?");
+    assert!(ada.get(page).await.text.contains(&close));
+    let watched = mona.get(page).await;
+    assert!(watched.status == 200 && !watched.text.contains(&close), "{}", watched.text);
+    command(&close, &[("reason", &"é".repeat(10_000))]).await;
+    assert!(doomed.expect_connection_close(320).await.starts_with("CONNECTION_FORCED - éé"));
+
+    let client = cluster.client().await;
+    client.queue("jobs").await;
+    client.fill("jobs", 3).await;
+    cluster.admin("queue move jobs --to queue-1").await;
+    let stay = "/console/queue/stay?vhost=%2F&name=jobs";
+    let await_stay = async |status: u16| until(stay, async || ada.get(stay).await.status == status).await;
+    api.await_value("/api/queues/%2F/jobs", "/node", json!("queue-1")).await;
+    await_stay(400).await;
+    // The target hangs, so that the move is certainly under way.
+    cluster.process("queue-2").signal(Signal::STOP);
+    api.put("/api/warren/moves/%2F/jobs", json!({"to": ["queue-2"]})).await;
+    await_stay(200).await;
+    command(stay, &[]).await;
+    cluster.process("queue-2").signal(Signal::CONT);
+    await_stay(400).await;
+    assert_eq!(ada.post(stay, &[]).await.status, 400, "a move that is over is not said to be cancelled");
+    assert_eq!(cluster.load("queue-1").await, (1, 0));
+
+    assert_eq!(ada.get("/console/node/drain?name=nobody").await.status, 404);
+    let offers = async |form: &str| ada.get("/console/node?name=queue-1").await.text.contains(form);
+    command("/console/node/drain?name=queue-1", &[]).await;
+    api.await_value("/api/queues/%2F/jobs", "/node", json!("queue-2")).await;
+    until("the node to be draining", async || offers("node/restore").await).await;
+    command("/console/node/restore?name=queue-1", &[]).await;
+    until("the node to be in service", async || offers("node/drain").await).await;
+    client.await_ready("jobs", 3).await;
+    cluster.assert_healthy();
 }

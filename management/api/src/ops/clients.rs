@@ -12,6 +12,9 @@ use crate::json::text;
 use crate::list::Row;
 use crate::{Api, Caller, Error, ListQuery, Listing, Result, Tag};
 
+/// A reason for closing goes to every front and into a log. It is cut to this, which is all that AMQP can tell a client.
+const MAX_REASON_BYTES: usize = 255;
+
 /// Whose connections or channels are wanted. Without [`Tag::Monitoring`], a caller sees only its own among them.
 #[derive(Clone, Copy, Debug)]
 pub enum ClientsOf<'a> {
@@ -74,6 +77,10 @@ fn channel_rows(clients: &[Arc<Client>]) -> impl Iterator<Item = ChannelRow> {
 /// What is not found while a front is silent may be there.
 fn absent(silent: &[String]) -> Error {
     if silent.is_empty() { Error::not_found() } else { unanswered(silent) }
+}
+
+fn brief(reason: &str) -> &str {
+    &reason[..reason.floor_char_boundary(MAX_REASON_BYTES)]
 }
 
 fn unanswered(silent: &[String]) -> Error {
@@ -139,7 +146,8 @@ impl Api {
     pub async fn close_connection(&self, caller: &Caller, name: &str, reason: &str) -> Result<()> {
         for client in self.clients(caller, ClientsOf::Connection(name), Detail::Connections).await?.found {
             caller.require_self_or(&client.report.user, Tag::Administrator)?;
-            let Gathered { found, silent } = self.observer().close(Clients::WithId(client.report.id), reason).await;
+            let Gathered { found, silent } =
+                self.observer().close(Clients::WithId(client.report.id), brief(reason)).await;
             if found == 0 && silent.contains(&client.node) {
                 return Err(unanswered(&silent));
             }
@@ -150,7 +158,7 @@ impl Api {
     /// Closes all of a user's connections. It fails if a front is silent, since some may then be left.
     pub async fn close_connections_of(&self, caller: &Caller, user: &str, reason: &str) -> Result<()> {
         caller.require_self_or(user.as_bytes(), Tag::Administrator)?;
-        let silent = self.observer().close(Clients::OfUser(user.to_owned().into()), reason).await.silent;
+        let silent = self.observer().close(Clients::OfUser(user.to_owned().into()), brief(reason)).await.silent;
         if silent.is_empty() { Ok(()) } else { Err(unanswered(&silent)) }
     }
 

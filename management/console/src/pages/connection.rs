@@ -1,6 +1,6 @@
 //! One connection, and one channel.
 
-use warren_management::{ClientsOf, Result};
+use warren_management::{ClientsOf, Result, Tag};
 use warren_runtime::now;
 use warren_show::text;
 
@@ -19,6 +19,7 @@ async fn connection(visit: Visit) -> Result<Page> {
     let (Visit { api, caller, .. }, name, start) = (&visit, visit.name(), excerpt());
     let (it, channels) =
         tokio::try_join!(api.connection(caller, name), api.channels(caller, ClientsOf::Connection(name), &start))?;
+    let can_close = it.user == caller.name() || caller.has(Tag::Administrator);
     let figures = Facts::figures()
         .with("From client", text::byte_rate(it.octets.rates.received))
         .with("To client", text::byte_rate(it.octets.rates.sent))
@@ -54,7 +55,7 @@ async fn connection(visit: Visit) -> Result<Page> {
         it.user_provided_name.as_deref().filter(|name| !name.is_empty()).unwrap_or(peer(name)),
     )
     .about(state(it.state).and(Cell::code(name)))
-    .action(Action::destroy("Close", Url::named("connection/close", name)))
+    .action(can_close.then(|| Action::destroy("Close", Url::named("connection/close", name))))
     .with(Card::of(figures))
     .with(Card::new("Details").with(facts).half())
     .with(Card::new("What the client says of itself").with(client).half())

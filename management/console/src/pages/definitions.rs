@@ -2,7 +2,7 @@
 
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use warren_management::{Result, Tag};
+use warren_management::{Error, Result, Tag};
 
 use crate::ui::{Bar, Card, Field, Page, Prose, Section};
 use crate::url::Url;
@@ -32,7 +32,8 @@ async fn page(visit: Visit) -> Result<Page> {
         )
         .with(Field::select("vhost", "Put everything into", vhosts).or_none("The vhosts that the file names").half())
         .with(
-            Field::check("sure", "Replace users, permissions and policies that have the same names", false).required(),
+            Field::check("sure", "I know that this replaces users, permissions and policies of the same names", false)
+                .required(),
         );
     let import = Card::new("Import")
         .with(Prose("The file is checked as a whole, and nothing changes unless all of it can be honoured."))
@@ -47,6 +48,10 @@ async fn export(visit: Visit) -> Result<Response> {
 }
 
 async fn import(Visit { api, caller, form, url, .. }: Visit) -> Result<Done> {
+    caller.require(Tag::Administrator)?;
+    if !form.has("sure") {
+        return Err(Error::bad_request("an import replaces what has the same name, so tick the box that says so"));
+    }
     let imported = api.import_definitions(&caller, form.given("vhost"), form.lines("definitions").into()).await?;
     let unquoted = imported
         .warnings

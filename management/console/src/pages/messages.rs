@@ -61,15 +61,8 @@ async fn ask_publish(visit: Visit) -> Result<Page> {
 
 async fn publish(visit: Visit) -> Result<Done> {
     let form = &visit.form;
-    let (mut properties, headers) = (form.pairs("properties")?, form.pairs("headers")?);
-    // The others are text, however much they look like numbers.
-    for (_, value) in
-        properties.iter_mut().filter(|(name, _)| !matches!(name.as_str(), "priority" | "timestamp" | "delivery_mode"))
-    {
-        if value.is_number() {
-            *value = value.to_string().into();
-        }
-    }
+    let is_text = |name: &str| !matches!(name, "priority" | "timestamp" | "delivery_mode" | "headers");
+    let (mut properties, headers) = (form.pairs_with_text("properties", is_text)?, form.pairs("headers")?);
     properties.entry("delivery_mode").or_insert(if form.has("persistent") { 2 } else { 1 }.into());
     let explained =
         visit.beside("exchange").with("key", form.text("key")).with("headers", Params::write_pairs(&headers));

@@ -1,7 +1,8 @@
 //! Moving a queue to other nodes, and draining a node.
 
 use warren_catalog::Queue;
-use warren_management::{Result, Tag};
+use warren_management::{Error, Result, Tag};
+use warren_proto::NodeId;
 use warren_show::text;
 
 use crate::show::quoted;
@@ -79,21 +80,41 @@ async fn start_move(visit: Visit) -> Result<Done> {
     Ok(Done::new(visit.beside("queue"), format!("The move to {} has begun.", nodes.join(", "))))
 }
 
+/// What comes of cancelling a queue's move. The catalog takes that order for a move that is over too, and does nothing.
+fn fate(visit: &Visit) -> Result<String> {
+    visit.caller.require(Tag::Administrator)?;
+    let (queue, name) = (visit.api.find_queue(&visit.caller, visit.vhost(), visit.name())?, quoted(visit.name()));
+    if queue.moving.is_none() {
+        return Err(Error::bad_request(format_args!("{name} is not moving: its move has finished, or was cancelled")));
+    }
+    let view = visit.api.view();
+    let drained = view.node_of(queue.partition).and_then(|id| view.node(id)).filter(|node| node.draining);
+    Ok(match drained {
+        Some(node) => format!("{name} leaves {} all the same, until that node is put back in service.", node.name),
+        None => format!("{name} stays where it is, with all its messages."),
+    })
+}
+
 async fn ask_stay(visit: Visit) -> Result<Page> {
-    let form = visit
-        .new_form("Cancel the move")
-        .saying(format!("{} stays where it is, with all its messages.", quoted(visit.name())));
+    let form = visit.new_form("Cancel the move").saying(fate(&visit)?);
     Ok(Page::asking("Cancel this move?", form, visit.beside("queue")))
 }
 
 async fn stay(visit: Visit) -> Result<Done> {
+    let fate = fate(&visit)?;
     visit.api.cancel_move(&visit.caller, visit.vhost(), visit.name()).await?;
-    Ok(Done::new(visit.beside("queue"), "The move has been given up."))
+    Ok(Done::new(visit.beside("queue"), format!("The move has been given up. {fate}")))
+}
+
+/// The node that the address names, as it stands in a sentence, for a caller who may drain it.
+fn drainable(visit: &Visit) -> Result<String> {
+    visit.caller.require(Tag::Administrator)?;
+    visit.api.view().node(NodeId::of(visit.name())).map(|node| quoted(&node.name)).ok_or_else(Error::not_found)
 }
 
 async fn ask_drain(visit: Visit) -> Result<Page> {
     let warning =
-        format!("The queues on {} move to other nodes, and its clients are disconnected.", quoted(visit.name()));
+        format!("The queues on {} move to other nodes, and its clients are disconnected.", drainable(&visit)?);
     Ok(Page::asking("Drain this node?", visit.new_form("Drain").warning(warning), Url::named("node", visit.name())))
 }
 
@@ -103,8 +124,7 @@ async fn drain(visit: Visit) -> Result<Done> {
 }
 
 async fn ask_restore(visit: Visit) -> Result<Page> {
-    let form =
-        visit.new_form("Put back").saying(format!("{} takes clients and new queues again.", quoted(visit.name())));
+    let form = visit.new_form("Put back").saying(format!("{} takes clients and new queues again.", drainable(&visit)?));
     Ok(Page::asking("Put this node back in service?", form, Url::named("node", visit.name())))
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use warren_catalog::PolicyKind;
-use warren_management::{PolicyView, Result, Tag};
+use warren_management::{Error, PolicyView, Result, Tag};
 
 use super::list::List;
 use super::pairs_field;
@@ -122,6 +122,10 @@ async fn ask_set(visit: Visit) -> Result<Page> {
 
 async fn set(visit: Visit) -> Result<Done> {
     let (kind, form, vhost, name) = (Kind::of(&visit), &visit.form, visit.either("vhost"), visit.either("name"));
+    visit.caller.require(kind.tag)?;
+    if !visit.query.has("name") && visit.api.policy(&visit.caller, kind.kind, vhost, name).is_ok() {
+        return Err(Error::bad_request(format_args!("the {} {} exists already", kind.noun, quoted(name))));
+    }
     let policy = json!({
         "pattern": form.text("pattern"),
         "apply-to": form.text("apply-to"),

@@ -19,13 +19,19 @@ use crate::url::Url;
 /// A name, a password and a token. Nobody who has not logged in may send more.
 const MAX_LOGIN_BYTES: usize = 16 * 1024;
 
-/// Browsers share cookies between a host's ports, so each front has a name of its own for its cookie.
-fn cookie_name(console: &Console) -> String {
-    format!("warren-{}", console.api.node_name())
+/// Whether the browser speaks HTTPS. Whoever sends the header falsely only keeps the cookie from their own browser.
+fn is_secure(headers: &HeaderMap, origin: &Origin) -> bool {
+    origin.tls.is_some() || headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https")
 }
 
-pub(super) fn secret(console: &Console, headers: &HeaderMap) -> Option<Secret> {
-    let name = cookie_name(console);
+/// Browsers share cookies between a host's ports, so each front has a name of its own for its cookie. It has another
+/// for HTTPS, since plain HTTP can neither read nor replace a `Secure` cookie, and could then never log in.
+fn cookie_name(console: &Console, is_secure: bool) -> String {
+    format!("{}warren-{}", if is_secure { "__Host-" } else { "" }, console.api.node_name())
+}
+
+pub(super) fn secret(console: &Console, headers: &HeaderMap, origin: &Origin) -> Option<Secret> {
+    let name = cookie_name(console, is_secure(headers, origin));
     let lines = headers.get_all(COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
     Secret::parse(lines.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == name)?.value())
 }
@@ -37,9 +43,8 @@ fn with_cookie(
     origin: &Origin,
     secret: Secret,
 ) -> impl FnOnce(Response) -> Response + use<> {
-    // Whoever sends this header falsely only keeps the cookie from their own browser.
-    let is_secure = origin.tls.is_some() || headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
-    let cookie = Cookie::build((cookie_name(console), secret.reveal())).path("/").http_only(true);
+    let is_secure = is_secure(headers, origin);
+    let cookie = Cookie::build((cookie_name(console, is_secure), secret.reveal())).path("/").http_only(true);
     let cookie = cookie.same_site(SameSite::Lax).secure(is_secure).to_string();
     move |response| ([(SET_COOKIE, cookie)], response).into_response()
 }
@@ -71,9 +76,11 @@ fn next(uri: &Uri) -> Url {
 }
 
 fn page(console: &Console, uri: &Uri, headers: &HeaderMap, origin: &Origin, failure: Option<Error>) -> Response {
-    let Ok(secret) = secret(console, headers).map_or_else(new_secret, Ok) else {
+    let Ok(secret) = secret(console, headers, origin).map_or_else(new_secret, Ok) else {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     };
+    // Another site's form comes without the cookie, so a new one would take the place of a session.
+    let is_forged = failure.is_some() && is_cross_site(headers);
     let (status, note) = match failure {
         None => (StatusCode::OK, None),
         Some(error) if error == Error::not_authenticated() => {
@@ -89,7 +96,8 @@ fn page(console: &Console, uri: &Uri, headers: &HeaderMap, origin: &Origin, fail
         .with(Field::text("user", "User").completed_as("username").required().focused())
         .with(Field::password("password", "Password").completed_as("current-password").required());
     let page = Page::still(None, "Log in").with_all(note).with(Card::of(form));
-    with_cookie(console, headers, origin, secret)(respond(status, page, None))
+    let response = respond(status, page, None);
+    if is_forged { response } else { with_cookie(console, headers, origin, secret)(response) }
 }
 
 pub(super) async fn ask(
@@ -109,7 +117,7 @@ pub(super) async fn log_in(
     request: Request,
 ) -> Response {
     let attempt = async {
-        let old = secret(&console, &headers);
+        let old = secret(&console, &headers, &origin);
         let (form, _) = read_form(&console, old, request, MAX_LOGIN_BYTES).await?;
         let caller = console.api.login(form.text("user").as_bytes(), form.text("password").as_bytes(), &origin).await?;
         // A new secret, so that whoever knew or planted the old one has no share in the session.

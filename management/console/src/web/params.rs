@@ -50,10 +50,16 @@ impl Params {
 
     /// Lines of `name = value`. A value is JSON if it reads as JSON, and otherwise text.
     pub(crate) fn pairs(&self, name: &str) -> Result<Object> {
+        self.pairs_with_text(name, |_| false)
+    }
+
+    /// The same, where some names take only text, however much it looks like a number.
+    pub(crate) fn pairs_with_text(&self, name: &str, is_text: fn(&str) -> bool) -> Result<Object> {
         let pair = |(line, number): (&str, usize)| {
             let wrong = || Error::bad_request(format_args!("line {number} of the {name} is not `name = value`"));
             let (key, value) = line.split_once('=').ok_or_else(wrong)?;
-            Ok((key.trim().to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.trim().into())))
+            let json = serde_json::from_str::<Json>(value).ok().filter(|it| it.is_string() || !is_text(key.trim()));
+            Ok((key.trim().to_owned(), json.unwrap_or_else(|| value.trim().into())))
         };
         self.text(name).lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()).map(pair).collect()
     }
@@ -83,6 +89,13 @@ mod tests {
             json!({"ttl": 5, "quoted": "5", "word": "a=b", "list": [true], "empty": ""})
         );
         assert_eq!(pairs(&Params::write_pairs(&read)).unwrap(), read);
+    }
+
+    #[test]
+    fn what_must_be_text_keeps_every_digit() {
+        let form = Params::parse(b"lines=a = 1.10%0Ab = 12e3%0Ac = true%0Ad = %227%22%0Apriority = 7");
+        let read = form.pairs_with_text("lines", |name| name != "priority").unwrap();
+        assert_eq!(Json::from(read), json!({"a": "1.10", "b": "12e3", "c": "true", "d": "7", "priority": 7}));
     }
 
     #[test]

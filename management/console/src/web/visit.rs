@@ -52,7 +52,7 @@ impl FromRequestParts<Console> for Visit {
 
     async fn from_request_parts(parts: &mut Parts, console: &Console) -> Result<Self, Redirect> {
         let url = parts.uri.path_and_query().and_then(|it| Url::given(it.as_str())).unwrap_or_else(Url::home);
-        let secret = login::secret(console, &parts.headers);
+        let secret = parts.extensions.get().and_then(|origin| login::secret(console, &parts.headers, origin));
         let Some((secret, caller)) = secret.and_then(|secret| Some((secret, resume(console, &secret)?))) else {
             let is_return = parts.method == Method::GET && url != Url::home();
             let login = if is_return { Url::of("login").with("next", url.as_str()) } else { Url::of("login") };
