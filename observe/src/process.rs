@@ -91,13 +91,11 @@ impl Local {
     }
 
     fn process(&self) -> ProcessReport {
-        let statm = fs::read_to_string("/proc/self/statm").unwrap_or_default();
-        let pages: u64 = statm.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0);
         ProcessReport {
             pid: std::process::id(),
             cores: self.machine.cores as u32,
             cpu: Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default(),
-            memory_bytes: pages * rustix::param::page_size() as u64,
+            memory_bytes: warren_runtime::resident_bytes() as u64,
             memory_limit_bytes: self.machine.memory_bytes as u64,
             descriptors: open_descriptors(),
             descriptor_limit: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),

@@ -109,6 +109,7 @@ impl Desk {
     }
 
     fn send(&self, to: Address, note: impl FnOnce(u64) -> Note) -> Option<Replies<'_>> {
+        // An insight lane: it holds at most the one answer to this question, and goes when the asker stops waiting.
         let (id, (sender, slices)) = (self.last_id.get() + 1, mpsc::unbounded_channel());
         self.last_id.set(id);
         self.outbox.send(Port::Observer, to, note(id).seal()).ok()?;

@@ -64,10 +64,11 @@ fn measure(name: &str, kind: ExchangeKind, bindings: u64, bound: impl Fn(u64) ->
         let (id, arguments) = (BindingId(n), headers(&key).into());
         Change::BindingAdded(Arc::new(Binding { id, source: ExchangeId(0), destination, key: key.into(), arguments }))
     };
-    let update = Update::new(CatalogIndex(1), definitions(kind).chain((0..bindings).map(bind)).collect());
+    let update =
+        std::sync::Arc::new(Update::new(CatalogIndex(1), definitions(kind).chain((0..bindings).map(bind)).collect()));
     let (mut router, mut sink) = (Router::new(NodeId(0), Budget::new(usize::MAX)), Sink(0));
     let started = Instant::now();
-    router.handle_update(&update.into(), NOW, &mut sink);
+    router.handle_update(&update, NOW, &mut sink);
     let bind_ns = started.elapsed().as_nanos() / u128::from(bindings);
 
     let source = Address { node: NodeId(0), port: Port::Front(0) };

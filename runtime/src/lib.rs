@@ -17,7 +17,7 @@ pub use budget::{Budget, Charge};
 pub use clock::{now, simulate_this_thread, unblock};
 pub use gate::WriteGate;
 pub use load::Overflow;
-pub use machine::{DEFAULT_BUDGET_BYTES, Machine};
+pub use machine::{DEFAULT_BUDGET_BYTES, Machine, resident_bytes};
 pub use preference::Preference;
 pub use shard::{Settings, Shard, Stopped};
 pub use shutdown::{Phase, Shutdown};

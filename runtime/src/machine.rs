@@ -20,6 +20,12 @@ const MEMORY_PER_BUDGET: usize = 8;
 /// By default, a shard is started only for each this much memory.
 const MEMORY_BYTES_PER_SHARD: usize = 32 * MIB;
 
+/// This process's resident memory, or zero where the system does not say.
+pub fn resident_bytes() -> usize {
+    let statm = read_to_string("/proc/self/statm").unwrap_or_default();
+    statm.split(' ').nth(1).and_then(|pages| pages.parse::<usize>().ok()).unwrap_or(0) * rustix::param::page_size()
+}
+
 /// The cores and the memory that a process may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Machine {

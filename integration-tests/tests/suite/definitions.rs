@@ -133,9 +133,9 @@ async fn a_folder_is_imported_as_one_before_clients_are_let_in() {
         let mut cluster = Cluster::prepare(shape.tuned("definitions", "\"definitions\""));
         let folder = cluster.folder().join("definitions");
         fs::create_dir(&folder).unwrap();
-        // The first file binds to what the second declares.
+        // The first file binds to what the second declares, and is saved as on Windows.
         let mut library: Value = serde_json::from_str(LIBRARY).unwrap();
-        let bindings = json!({"bindings": library["bindings"].take()}).to_string();
+        let bindings = format!("\u{feff}{}\r\n", json!({"bindings": library["bindings"].take()}));
         for (name, text) in
             [("1.json", &*bindings), ("2.json", &library.to_string()), (".3.json", "?"), ("README", "?")]
         {

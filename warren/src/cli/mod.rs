@@ -10,6 +10,7 @@ mod provision;
 mod queue;
 mod serve;
 mod storage;
+mod thrift;
 mod topology;
 
 use std::io::{self, Write};

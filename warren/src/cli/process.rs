@@ -24,6 +24,7 @@ pub(super) fn block_on(work: impl Future<Output = Result<(), Error>>) -> Result<
 /// Runs a node until it is asked to stop. A further Ctrl-C ends the process at once, which loses nothing confirmed.
 pub(super) fn run_node(mut node: Node, cluster: Option<Cluster>, supervised: bool) -> Result<(), Error> {
     node.first_user = first_user::from_environment()?;
+    super::thrift::practise();
     block_on(async {
         let mut signals = Signals::new(!supervised)?;
         let stop = async move {

@@ -161,7 +161,7 @@ fn sources(files: &[File]) -> Result<Vec<Source<'_>>> {
                 "nothing was imported: line {line} of {name} is not UTF-8; save it as that"
             ))
         })?;
-        Ok(Source { name: name.as_deref(), text })
+        Ok(Source { name: name.as_deref(), text: text.trim_start_matches('\u{feff}') })
     }
     files.iter().map(source).collect()
 }
