@@ -114,7 +114,10 @@ async fn a_taken_port_gives_one_clear_line() {
 async fn a_node_with_the_wrong_secret_is_kept_out_and_says_why() {
     let mut cluster = Cluster::start(Shape::split()).await;
     cluster.terminate("front-1").await;
-    fs::write(cluster.folder().join("cluster.secret"), "another secret, also of more than thirty-two bytes").unwrap();
+    // Running nodes follow their secret's file, so the front is given another.
+    let topology = cluster.folder().join("topology.toml");
+    fs::write(&topology, fs::read_to_string(&topology).unwrap().replace("cluster.secret", "other.secret")).unwrap();
+    fs::write(cluster.folder().join("other.secret"), "another secret, also of more than thirty-two bytes").unwrap();
     cluster.launch("front-1");
 
     until("a complaint", async || cluster.process("front-1").stderr().contains("cluster secret differs")).await;
