@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use warren_amqp::protocol::AMQPClass;
+use warren_amqp::protocol::{AMQPClass, channel, connection};
 use warren_amqp::{ChannelCode, ConnectionCode, MethodId, ReplyCode};
 use warren_catalog::Refusal;
 
@@ -73,6 +73,23 @@ impl From<Refusal> for Fault {
             _ => ConnectionCode::InternalError.into(),
         };
         Self::new(code, refusal.text.split_once(" - ").map_or(&*refusal.text, |(_, detail)| detail))
+    }
+}
+
+impl From<Fault> for Refusal {
+    fn from(fault: Fault) -> Self {
+        refusal_in(&fault.to_close()).unwrap_or_else(|| Self { code: 541, text: fault.0.detail })
+    }
+}
+
+/// What a `channel.close` or a `connection.close` says.
+pub(crate) fn refusal_in(method: &AMQPClass) -> Option<Refusal> {
+    match method {
+        AMQPClass::Channel(channel::AMQPMethod::Close(channel::Close { reply_code, reply_text, .. }))
+        | AMQPClass::Connection(connection::AMQPMethod::Close(connection::Close { reply_code, reply_text, .. })) => {
+            Some(Refusal { code: *reply_code, text: reply_text.as_str().into() })
+        }
+        _ => None,
     }
 }
 

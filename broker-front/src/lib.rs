@@ -17,6 +17,7 @@ mod fault;
 mod front;
 mod hub;
 pub mod limits;
+pub mod native;
 mod network;
 mod passes;
 mod permits;

@@ -36,9 +36,11 @@ impl Network {
         }
     }
 
-    /// The partitions whose server or term has changed since the last call.
+    /// The partitions whose server or term has changed since the last call, or that are gone.
     pub fn review_partitions(&mut self, definitions: &Definitions, now: Timestamp) -> Vec<PartitionId> {
-        let (mut changed, mut cut_off) = (Vec::new(), Vec::new());
+        let gone = self.reviewed.extract_if(.., |&id, _| definitions.partition(id).is_none());
+        let (mut changed, mut cut_off) = (Vec::from_iter(gone.map(|(id, _)| id)), Vec::new());
+        changed.iter().for_each(|&id| self.leaders.remove(id));
         let is_cut_off = |node| !self.leaders.is_up(node) && definitions.node(node).is_some_and(|node| node.live);
         for partition in definitions.partitions() {
             let tenure = self.leaders.tenure(partition.id);
@@ -64,7 +66,8 @@ impl Network {
             let is_draining = definitions.node(node).is_some_and(|node| node.draining);
             (listed.is_empty() && site_of(node) != site_of(self.own), is_draining)
         };
-        let registered = definitions.nodes().filter(|node| listed.is_empty() && node.roles.router).map(|node| node.id);
+        let registered =
+            definitions.nodes().filter(|node| listed.is_empty() && node.routes_for(self.own)).map(|node| node.id);
         let mut routers: Vec<_> =
             listed.iter().copied().chain(registered).filter(|&node| self.leaders.is_up(node)).collect();
         if routers.contains(&self.own) {

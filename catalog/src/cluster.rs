@@ -27,6 +27,8 @@ pub struct Profile {
     pub site: Option<String>,
     /// What placement rules know it by.
     pub labels: BTreeSet<String>,
+    /// It lives in an application and is in no topology. It serves only that, and is forgotten when its session ends.
+    pub is_peer: bool,
 }
 
 /// A node that has registered.
@@ -50,7 +52,19 @@ pub struct Node {
     pub draining: bool,
 }
 
-/// Where a queue may go. With neither nodes nor labels, that is any queue node.
+impl Node {
+    /// Whether `source` may send its batches here to be routed.
+    pub fn routes_for(&self, source: NodeId) -> bool {
+        self.roles.router && (!self.profile.is_peer || self.id == source)
+    }
+
+    /// Whether queues may be placed here that did not ask for this very node.
+    pub fn takes_queues(&self) -> bool {
+        self.roles.queue && !self.profile.is_peer
+    }
+}
+
+/// Where a queue may go. With neither nodes nor labels, that is any queue node but a peer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Candidates {
     /// These nodes may hold it.
@@ -70,11 +84,12 @@ impl Candidates {
     /// Whether `node` is among them.
     pub fn admits(&self, node: &Node) -> bool {
         let has_labels = !self.labels.is_empty() && self.labels.is_subset(&node.profile.labels);
-        node.roles.queue && (!self.is_pinned() || self.nodes.contains(&node.id) || has_labels)
+        (node.roles.queue && self.nodes.contains(&node.id))
+            || (node.takes_queues() && (!self.is_pinned() || has_labels))
     }
 }
 
-/// A set of queues with one log. It is replicated or not for all its life, and is never removed.
+/// A set of queues with one log. It is replicated or not for all its life. Only a peer's is ever removed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partition {
     /// Its id, whose low byte is its slot. The slot picks the shard that runs it.

@@ -28,6 +28,8 @@ pub enum Change {
     NodeRemoved(Arc<Node>),
     /// A partition is new, or its replicas have changed.
     PartitionSet(Arc<Partition>),
+    /// A partition is gone, with the peer that had it.
+    PartitionRemoved(Arc<Partition>),
     /// A new exchange.
     ExchangeAdded(Arc<Exchange>),
     /// An exchange has other policies. A snapshot has the exchange as added.
@@ -127,7 +129,7 @@ impl Change {
             Self::UserSet(user) | Self::UserRemoved(user) => (Kind::User, user.id),
             Self::SettingSet(id, _) | Self::SettingRemoved(id, _) => (Kind::Setting, *id),
             Self::NodeSet(node) | Self::NodeRemoved(node) => (Kind::Node, node.id.0),
-            Self::PartitionSet(partition) => (Kind::Partition, partition.id.0.into()),
+            Self::PartitionSet(it) | Self::PartitionRemoved(it) => (Kind::Partition, it.id.0.into()),
             Self::ExchangeAdded(exchange)
             | Self::ExchangeChanged { after: exchange, .. }
             | Self::ExchangeRemoved(exchange) => (Kind::Exchange, exchange.id.0),
@@ -142,7 +144,7 @@ impl Change {
     pub(crate) fn result(&self) -> Option<Self> {
         match self {
             Self::NodeRemoved(_) | Self::ExchangeRemoved(_) | Self::QueueRemoved(_) | Self::BindingRemoved(_) => None,
-            Self::VhostRemoved(_) | Self::UserRemoved(_) | Self::SettingRemoved(..) => None,
+            Self::VhostRemoved(_) | Self::UserRemoved(_) | Self::SettingRemoved(..) | Self::PartitionRemoved(_) => None,
             Self::ExchangeChanged { after, .. } => Some(Self::ExchangeAdded(after.clone())),
             Self::QueueChanged { after, .. } => Some(Self::QueueAdded(after.clone())),
             other => Some(other.clone()),

@@ -45,6 +45,11 @@ impl Leaders {
         self.partitions.insert(partition, Hosts::Replicas(nodes.into_iter().map(replica).collect()));
     }
 
+    /// Forgets a partition that is gone.
+    pub fn remove(&mut self, partition: PartitionId) {
+        self.partitions.remove(&partition);
+    }
+
     /// Notes that a link has come up or gone down.
     pub fn handle_link(&mut self, node: NodeId, up: bool) {
         _ = if up { self.up.insert(node) } else { self.up.remove(&node) };

@@ -17,4 +17,6 @@ mod tests;
 pub use partition::{Identity, Neighbours, Partition, refuse};
 pub use replica::{check_survivor, make_sole_replica};
 pub use rules::{DeadLetterRoute, Kind, Overflow, Rules};
-pub use service::{CLUSTER_FILE, CloseError, Volume, VolumeError, is_partition_folder, missing_partitions, run};
+pub use service::{
+    CLUSTER_FILE, CloseError, Volume, VolumeError, is_partition_folder, missing_partitions, run, run_on,
+};

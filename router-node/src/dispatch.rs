@@ -52,6 +52,10 @@ impl Dispatcher {
             match change {
                 Change::NodeSet(node) => self.sites.set(self.node, node.id, Some(node)),
                 Change::NodeRemoved(node) => self.sites.set(self.node, node.id, None),
+                Change::PartitionRemoved(partition) => {
+                    self.leaders.remove(partition.id);
+                    changed.push(partition.id);
+                }
                 Change::PartitionSet(partition) => {
                     let before = self.leaders.tenure(partition.id);
                     if partition.is_replicated() {

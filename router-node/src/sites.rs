@@ -24,7 +24,8 @@ impl Sites {
     pub(crate) fn set(&mut self, own: NodeId, id: NodeId, node: Option<&Arc<Node>>) {
         _ = if let Some(node) = node { self.nodes.insert(id, node.clone()) } else { self.nodes.remove(&id) };
         let mut sites = BTreeMap::<_, Vec<_>>::new();
-        self.nodes.values().for_each(|node| sites.entry(&node.profile.site).or_default().push(node));
+        let members = self.nodes.values().filter(|node| !node.profile.is_peer || node.id == own);
+        members.for_each(|node| sites.entry(&node.profile.site).or_default().push(node));
         self.relays.clear();
         for nodes in sites.values().filter(|nodes| nodes.iter().all(|node| node.id != own)) {
             let routers: Vec<_> = nodes.iter().filter(|node| node.roles.router).map(|node| node.id).collect();

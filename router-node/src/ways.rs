@@ -40,6 +40,7 @@ impl Ways {
                 self.in_vhost.insert(vhost.id, places.collect());
             }
             Change::VhostRemoved(vhost) => _ = self.in_vhost.remove(&vhost.id),
+            Change::PartitionRemoved(it) => _ = self.afar.remove(&it.id),
             Change::PartitionSet(it) if it.node != own && !it.is_replicated() => _ = self.afar.insert(it.id, it.node),
             _ => {}
         }

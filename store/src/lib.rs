@@ -11,6 +11,7 @@
 //! | `change`, `errands` | The entries of a replicated log, and reading them back or copying a replica |
 //! | `format` | The bytes on disk, as `docs/storage.md` describes them |
 //! | `recovery` | Opening a folder, and checking and repairing a damaged one |
+//! | `memory` | The [`MemoryStore`], for a node that has no disk |
 //! | `disk` | The file system, real or simulated |
 
 mod change;
@@ -21,6 +22,7 @@ mod error;
 mod format;
 mod interface;
 mod inventory;
+mod memory;
 mod recovery;
 mod sizes;
 mod work;
@@ -33,5 +35,6 @@ pub use format::FORMAT_VERSION;
 pub use format::entry::Position;
 pub use interface::{Claim, Commit, Contents, QueueContents, Run, Store};
 pub use inventory::Ledger;
+pub use memory::MemoryStore;
 pub use recovery::{Inspection, Loss, is_scratch};
 pub use work::Stepper;

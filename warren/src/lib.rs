@@ -1,10 +1,16 @@
 //! Assembles Warren's roles into a node, for the `warren` command or inside another program.
 //!
-//! It only assembles: it must never know what the roles say to each other.
+//! It only assembles: it must never know what the roles say to each other. An application starts at [`embed`].
 
+// Topologies and data folders have parts that only the commands use.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
+#[cfg(feature = "cli")]
 mod backup;
+#[cfg(feature = "cli")]
 pub mod cli;
 mod data_folder;
+pub mod embed;
 mod error;
 mod first_user;
 mod node;

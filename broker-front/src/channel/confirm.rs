@@ -10,6 +10,7 @@ use warren_proto::record::{Flags, Record};
 use super::Scope;
 use super::transaction::Transaction;
 use super::waiting::Step;
+use crate::connection::News;
 use crate::fault::Fault;
 
 /// A mode is selected only while nothing is unsettled, and verdicts come in the order of publishing. So a message
@@ -105,7 +106,9 @@ impl Scope<'_> {
     }
 
     fn write_confirm(&mut self, tag: u64, multiple: bool, refused: bool) {
-        if self.client.is_listening() {
+        if let Some(native) = &mut self.client.native {
+            native.news.push(News::Verdict { tag, multiple, refused });
+        } else if self.client.is_listening() {
             let (number, out) = (self.channel.number, self.client.output.buffer());
             if refused {
                 Nack { tag, multiple, requeue: false }.write(number, out);

@@ -138,6 +138,7 @@ impl Scope<'_> {
         let (table, arguments, shard) = (arguments, Bytes::copy_from_slice(arguments.bytes()), self.hub.seat.shard);
         let vhost_name = self.hub.definitions.vhost_name(vhost).map_or(&[][..], |name| name);
         let candidates = self.hub.config.placement.candidates(vhost_name, &name);
+        let (candidates, shard) = self.own_place().filter(|_| !durable).unwrap_or((candidates, shard));
         let request = DeclareQueue {
             vhost,
             name,

@@ -10,7 +10,7 @@ use warren_proto::{Address, ConsumerId};
 
 use super::Scope;
 use super::unacked::Run;
-use crate::connection::{BY_REFERENCE_BYTES, Client};
+use crate::connection::{BY_REFERENCE_BYTES, Client, Handed, News};
 
 /// What the frames of a delivery take beyond its record and its consumer tag, at most.
 const FRAMING_BYTES: usize = 40;
@@ -76,8 +76,12 @@ impl Scope<'_> {
         }
         subscriber.unwritten_bytes += records.size() as u64;
         let (start, number, last_tag) = (self.client.output.end(), self.channel.number, self.channel.last_tag);
-        write_deliveries(self.client, number, &subscriber.prefix, last_tag, records, History::of(delivery));
-        self.client.output.mark(start, *id, records.size() as u64);
+        if let Some(native) = &mut self.client.native {
+            native.news.push(News::Deliveries(Handed { delivery: delivery.clone(), first_tag: last_tag + 1 }));
+        } else {
+            write_deliveries(self.client, number, &subscriber.prefix, last_tag, records, History::of(delivery));
+            self.client.output.mark(start, *id, records.size() as u64);
+        }
         let no_ack = subscriber.terms.no_ack;
         self.note_delivered(*id, (false, no_ack), delivery);
     }

@@ -19,6 +19,7 @@ mod held;
 mod incoming;
 mod methods;
 mod moving;
+mod native;
 mod permit;
 mod prefetch;
 mod publish;
@@ -40,7 +41,9 @@ use self::confirm::Mode;
 use self::direct_reply::ReplyConsumer;
 use self::held::Held;
 use self::incoming::Incoming;
+pub(crate) use self::native::head_for;
 use self::prefetch::Prefetch;
+pub(crate) use self::publish::too_large;
 use self::unacked::Unacked;
 use self::waiting::{Awaiting, Pending, Step};
 use crate::census::Entry;
@@ -252,8 +255,11 @@ impl Scope<'_> {
     }
 
     /// Closes the channel, or its connection. What it published before the fault is confirmed or returned first.
+    ///
+    /// A native client is only told, and finds its channel as good as new.
     fn fail(&mut self, fault: Fault) {
-        if fault.closes_connection() {
+        let is_native = self.client.native.is_some();
+        if fault.closes_connection() && !is_native {
             self.client.abort(self.hub, &fault);
         } else if self.channel.unsettled > 0 {
             return self.follow(&[], Ok(Some(Awaiting::Failure(fault))));
@@ -261,7 +267,7 @@ impl Scope<'_> {
             tracing::warn!(peer = %self.client.peer, channel = self.channel.number, "closing a channel: {fault}");
             self.send(fault.to_close());
         }
-        self.reset(State::Closing);
+        self.reset(if is_native { State::Open } else { State::Closing });
     }
 
     /// Gives up everything but the frames that it holds, which may open it again.

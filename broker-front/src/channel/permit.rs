@@ -13,6 +13,10 @@ const ANY_KEY: [&str; 3] = [".*", "^.*", "^.*$"];
 
 impl Scope<'_> {
     fn permit(&self, access: Access, kind: ResourceKind, name: &[u8]) -> Result<(), Fault> {
+        // It is part of the node, and so holds the cluster's secret.
+        if self.client.native.is_some() {
+            return Ok(());
+        }
         Ok(self.hub.definitions.check_permission(&self.client.user, self.client.vhost(), access, kind, name)?)
     }
 

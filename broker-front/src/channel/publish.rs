@@ -120,18 +120,18 @@ impl Scope<'_> {
 }
 
 #[cold]
-fn too_large(size: u64, limit: usize) -> Fault {
+pub(crate) fn too_large(size: u64, limit: usize) -> Fault {
     Fault::precondition(format_args!("message size {size} is larger than configured max size {limit}"))
 }
 
 #[cold]
-fn bad_copies(BadCopies { header, value }: BadCopies<'_>) -> Fault {
+pub(super) fn bad_copies(BadCopies { header, value }: BadCopies<'_>) -> Fault {
     let kind = value.type_name();
     Fault::precondition(format_args!("invalid message: {{unacceptable_type_in_header,\"{header}\",{kind}}}"))
 }
 
 /// The `expiration` property, in milliseconds.
-fn parse_expiration(expiration: &[u8]) -> Result<u64, Fault> {
+pub(super) fn parse_expiration(expiration: &[u8]) -> Result<u64, Fault> {
     let expiration = text(expiration);
     let sign = usize::from(expiration.starts_with(['+', '-']));
     let (number, rest) =

@@ -55,7 +55,7 @@ impl Scope<'_> {
     }
 
     /// Settles tags in order, and fails at the first that is not outstanding.
-    fn settle_each(&mut self, mut tags: Range<u64>, outcome: Outcome) -> Result<(), Fault> {
+    pub(super) fn settle_each(&mut self, mut tags: Range<u64>, outcome: Outcome) -> Result<(), Fault> {
         while !tags.is_empty() {
             match self.channel.unacked.take_first(tags.clone()) {
                 Some(run) if run.tags.start == tags.start => {

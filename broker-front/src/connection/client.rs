@@ -13,6 +13,7 @@ use warren_runtime::Charge;
 use super::ending::Ending;
 use super::login::Login;
 use super::moving::Departure;
+use super::native::{Native, News};
 use super::output::Output;
 use super::pressure::{Holdings, Pressure, Upload};
 use super::publisher::Publisher;
@@ -73,6 +74,8 @@ pub(crate) struct Client {
     pub frame_max: usize,
     pub channel_max: u16,
     pub output: Output,
+    /// Set for code in this process, which is handed values in place of `output`.
+    pub native: Option<Box<Native>>,
     pub publisher: Publisher,
     /// It has asked for an exclusive queue.
     pub owns_queues: bool,
@@ -115,6 +118,7 @@ impl Client {
             frame_max: MAX_HANDSHAKE_FRAME_BYTES,
             channel_max: 0,
             output: Output::new(&hub.seat.budget),
+            native: None,
             publisher: Publisher::new(flow, hub.address()),
             owns_queues: false,
             subscriptions: 0,
@@ -159,7 +163,9 @@ impl Client {
     }
 
     pub fn send(&mut self, channel: u16, method: AMQPClass) {
-        if self.is_listening()
+        if let Some(native) = self.native.as_mut().filter(|_| !self.muted) {
+            native.news.push(News::Method(Box::new(method)));
+        } else if self.is_listening()
             && let Err(error) = write_method(channel, method, self.output.buffer())
         {
             tracing::error!(peer = %self.peer, %error, "closing a connection: a method could not be encoded");

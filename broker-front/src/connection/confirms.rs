@@ -22,7 +22,7 @@ impl Connection {
     /// Settles every batch that can be, and then confirms each channel's messages with as few acks as will do.
     pub(super) fn take_verdicts(&mut self, hub: &mut Hub) {
         let mut runs: Vec<Run> = Vec::new();
-        while (hub.leased || !self.client.is_listening())
+        while (self.client.may_publish(hub) || !self.client.is_listening())
             && let Some(mut report) = self.client.publisher.poll_report(hub)
         {
             self.apply(hub, &report);

@@ -7,6 +7,7 @@ mod ending;
 mod handshake;
 mod login;
 mod moving;
+mod native;
 mod outages;
 mod output;
 mod pressure;
@@ -18,6 +19,7 @@ mod timers;
 pub(crate) use client::Client;
 use client::{Phase, Socket};
 pub use moving::Migrant;
+pub(crate) use native::{Handed, NATIVE_CHANNEL, News};
 pub(crate) use output::BY_REFERENCE_BYTES;
 use reader::Reader;
 use warren_access::Origin;
@@ -241,7 +243,7 @@ impl Connection {
         client.review_upload(hub);
         client.note_pressure(hub);
         let has_work = match client.socket {
-            Socket::Open if is_leaving => true,
+            Socket::Open if is_leaving || client.has_news() => true,
             Socket::Open => client.output.unsent_bytes() > 0 || (self.paused && client.read_bytes(hub) > 0),
             Socket::HangingUp => true,
             Socket::Gone => false,

@@ -46,6 +46,7 @@ impl Connection {
     fn can_move(&self, hub: &mut Hub) -> bool {
         let is_steady = |consumer: &mut Consumer| consumer.bond == Bond::Attached && consumer.queue.moving.is_none();
         matches!((&self.client.phase, self.client.socket, hub.leased), (Phase::Open, Socket::Open, true))
+            && self.client.native.is_none()
             && self.channels.iter().flatten().all(|channel| channel.can_move())
             && self.consumers().all(|id| hub.consumers.get_mut(id.0).is_some_and(is_steady))
     }

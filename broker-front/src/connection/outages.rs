@@ -33,6 +33,10 @@ impl Outages {
 
     /// When messages for a partition are given up on, if it is out of the routers' reach or of this front's.
     pub fn deadline(&self, hub: &Hub, partition: PartitionId) -> Option<Timestamp> {
+        // It has gone with its peer, and will not be back.
+        if hub.definitions.partition(partition).is_none() {
+            return Some(hub.now);
+        }
         let own = self.0.iter().filter(|outage| outage.partition == partition).map(|outage| outage.since);
         Some(own.chain(hub.network.unserved_since(partition)).min()? + hub.config.queue_node_wait)
     }

@@ -76,7 +76,7 @@ impl Client {
 
     /// How many more bytes of messages the broker would take from it.
     fn window_room(&self, hub: &Hub) -> usize {
-        if hub.leased { hub.window_bytes().saturating_sub(self.unsettled_bytes()) } else { 0 }
+        if self.may_publish(hub) { hub.window_bytes().saturating_sub(self.unsettled_bytes()) } else { 0 }
     }
 
     /// Whether it is read beyond its window, because acks that would relieve the broker may lie behind its publishes.

@@ -9,11 +9,13 @@ use tokio::io::DuplexStream;
 use tokio::net::TcpSocket;
 use tokio::sync::{mpsc, watch};
 use warren_access::{Dialer, Logins, Origin, ParkedTls, Reception};
+use warren_catalog::Owner;
 use warren_runtime::{Budget, Phase, Shard};
 
 use super::balance::Arrival;
 use super::greeter::Greeter;
 use super::listener::Listener;
+use crate::native::Opening;
 use crate::{Census, Crowd};
 
 /// Accepted sockets that wait for one shard. At the limit, the rest wait in the kernel's backlog.
@@ -29,6 +31,7 @@ pub(super) enum Socket {
     Tcp(TcpStream),
     Tls(ParkedTls),
     Memory(DuplexStream),
+    Native(Box<Opening>),
 }
 
 /// Where one shard's front gets its sockets.
@@ -105,6 +108,18 @@ impl Acceptor {
             let acceptor = acceptor.clone();
             async move { _ = acceptor.deal(Socket::Memory(stream), origin).await }
         })
+    }
+
+    /// Has a line served. If the front has stopped, the opening is dropped unanswered.
+    pub(crate) async fn open(&self, opening: Opening) {
+        let origin = Origin { is_in_process: true, ..SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into() };
+        self.deal(Socket::Native(Box::new(opening)), origin).await;
+    }
+
+    /// A name for an owner of exclusive queues that no connection has.
+    pub(crate) fn next_owner(&self) -> Owner {
+        let flow = self.shard.next_flow();
+        Owner { session: flow.session, connection: flow.serial }
     }
 
     /// Gives a socket to the shard with room for it. `None` if the front has stopped.

@@ -6,6 +6,7 @@ mod entrance;
 mod greeter;
 mod listener;
 mod login;
+mod native;
 mod socket;
 mod turns;
 

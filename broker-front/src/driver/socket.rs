@@ -54,6 +54,7 @@ pub(super) fn start(shared: &Shared, id: ConnectionId, socket: Socket, home: u16
             TcpStream::from_std(socket).map(|stream| spawn_local(task.serve(shared.clone(), stream)))
         }
         Socket::Tls(parked) => parked.resume().map(|stream| spawn_local(task.serve(shared.clone(), stream))),
+        Socket::Native(opening) => Ok(spawn_local(super::native::serve(shared.clone(), id, *opening))),
         Socket::Memory(stream) => Ok(spawn_local(task.serve(shared.clone(), stream))),
     };
     if let Err(error) = started {

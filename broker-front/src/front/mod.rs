@@ -3,6 +3,7 @@
 mod access;
 mod inquiry;
 mod moves;
+mod native;
 mod shifts;
 
 use std::io::IoSlice;

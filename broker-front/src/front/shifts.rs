@@ -37,7 +37,7 @@ impl Front {
                     self.hub.network.set_partition(partition);
                     concerns_nodes = true;
                 }
-                Change::NodeSet(_) | Change::NodeRemoved(_) => concerns_nodes = true,
+                Change::NodeSet(_) | Change::NodeRemoved(_) | Change::PartitionRemoved(_) => concerns_nodes = true,
                 Change::QueueChanged { before, after } => moving.push((after, before.partition != after.partition)),
                 Change::QueueAdded(queue) if update.snapshot.is_some() => moving.push((queue, false)),
                 _ => {}

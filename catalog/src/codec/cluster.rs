@@ -28,12 +28,12 @@ impl Codec for Profile {
     type Record = pb::Profile;
 
     fn to_record(&self) -> pb::Profile {
-        let Self { address, site, labels } = self.clone();
-        pb::Profile { address, site, labels: labels.into_iter().collect() }
+        let Self { address, site, labels, is_peer } = self.clone();
+        pb::Profile { address, site, labels: labels.into_iter().collect(), is_peer }
     }
 
-    fn from_record(pb::Profile { address, site, labels }: pb::Profile) -> Option<Self> {
-        Some(Self { address, site, labels: labels.into_iter().collect() })
+    fn from_record(pb::Profile { address, site, labels, is_peer }: pb::Profile) -> Option<Self> {
+        Some(Self { address, site, labels: labels.into_iter().collect(), is_peer })
     }
 }
 

@@ -50,6 +50,7 @@ impl Codec for Change {
             Self::NodeSet(node) => Kind::NodeSet(node.to_record()),
             Self::NodeRemoved(node) => Kind::NodeRemoved(node.to_record()),
             Self::PartitionSet(partition) => Kind::PartitionSet(partition.to_record()),
+            Self::PartitionRemoved(partition) => Kind::PartitionRemoved(partition.to_record()),
             Self::QueueChanged { before, after } => Kind::QueueChanged(pb::change::QueueChanged {
                 before: Some(before.to_record()),
                 after: Some(after.to_record()),
@@ -80,6 +81,7 @@ impl Codec for Change {
             Kind::NodeSet(node) => Self::NodeSet(Codec::from_record(node)?),
             Kind::NodeRemoved(node) => Self::NodeRemoved(Codec::from_record(node)?),
             Kind::PartitionSet(partition) => Self::PartitionSet(Codec::from_record(partition)?),
+            Kind::PartitionRemoved(partition) => Self::PartitionRemoved(Codec::from_record(partition)?),
             Kind::QueueChanged(it) => {
                 Self::QueueChanged { before: Codec::from_record(it.before?)?, after: Codec::from_record(it.after?)? }
             }

@@ -128,6 +128,14 @@ impl Attendance<'_> {
                 "node {name:?} has been removed from the cluster; `warren node remove --undo {name}` lets it join again"
             ));
         }
+        let is_peer = registration.profile.is_peer;
+        if state.node_named(name).is_some_and(|known| known.profile.is_peer != is_peer) {
+            let holder = if is_peer { "a node of the cluster" } else { "a peer in an application" };
+            return Err(format!("{holder} has the name {name:?}"));
+        }
+        if is_peer && registration.returning && state.node_of(self.session).is_none() {
+            return Err(format!("peer {name:?} was cut off for so long that the cluster has forgotten it"));
+        }
         // Its log may disagree with the group's under the same terms, which Raft cannot mend.
         let is_stranger = |id| self.voter.roster.borrow().iter().all(|seat| seat.id != id);
         if member.as_ref().is_some_and(|member| member.veteran && is_stranger(member.id))

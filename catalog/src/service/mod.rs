@@ -4,6 +4,7 @@ mod agent;
 mod attend;
 mod clerk;
 mod conversation;
+mod memory;
 mod offline;
 mod operator;
 mod storage;
@@ -116,6 +117,18 @@ impl Catalog {
     ///
     /// The cursor is at the start of the node's feed. Clone it for each follower, and drop it.
     pub fn start(config: Config) -> Result<(Self, Cursor), StartError> {
+        Self::launch(config, Parts::open)
+    }
+
+    /// The same for a node that is alone and keeps nothing: its definitions end with it.
+    pub fn start_in_memory(config: Config) -> Result<(Self, Cursor), StartError> {
+        Self::launch(config, async |_, agent| Ok(Parts::in_memory(agent)))
+    }
+
+    fn launch(
+        config: Config,
+        open: impl AsyncFnOnce(Config, Agent) -> Result<Parts, StartError> + Send + 'static,
+    ) -> Result<(Self, Cursor), StartError> {
         let (stop, stopping) = watch::channel(false);
         let (fail, failure) = watch::channel(None);
         let (votes, voting) = watch::channel(false);
@@ -136,7 +149,7 @@ impl Catalog {
                 Ok(runtime) => runtime,
                 Err(error) => return drop(started.send(Err(error.into()))),
             };
-            match runtime.block_on(Parts::open(config, agent)) {
+            match runtime.block_on(open(config, agent)) {
                 Ok(parts) => {
                     _ = started.send(Ok(()));
                     let outcome = runtime.block_on(parts.run(votes));
@@ -178,6 +191,11 @@ impl Catalog {
     /// Finishes the requests that are waiting, ends the node's session, hands the lead to another voter, and closes the
     /// file. It blocks.
     pub fn stop(mut self) {
+        self.leave();
+    }
+
+    /// The same, for a node that has more to stop afterwards.
+    pub fn leave(&mut self) {
         if let Some(stopping) = &self.stopping {
             stopping.send_replace(true);
         }

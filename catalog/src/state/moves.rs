@@ -55,6 +55,7 @@ impl State {
 
     /// Does what drains, removals and rebalances call for now.
     pub(super) fn tend(&mut self) {
+        self.forget_peers();
         self.tend_replicas();
         self.drain();
         if self.head.rebalancing {
@@ -99,7 +100,7 @@ impl State {
         {
             let (node, load) = (*node, loads.get(node).copied().unwrap_or(0));
             let is_lighter = |other: &NodeId| loads.get(other).is_some_and(|other| other + 1 < load);
-            if !self.nodes().any(|other| other.roles.queue && is_available(other) && is_lighter(&other.id)) {
+            if !self.nodes().any(|other| other.takes_queues() && is_available(other) && is_lighter(&other.id)) {
                 return;
             }
             if let Some(queue) = queues.pop().and_then(|id| self.view.queue_by_id(id)).cloned()

@@ -183,7 +183,26 @@ impl State {
                 self.make(Change::PartitionSet(Arc::new(Partition { candidates, ..Partition::clone(&group) })));
             }
         }
-        for queue in self.queues_touching(&lost) {
+        self.lose(&lost);
+    }
+
+    /// Leaves nothing of the peers whose sessions have ended. Their names are free at once.
+    pub(super) fn forget_peers(&mut self) {
+        for peer in self.nodes().filter(|it| it.profile.is_peer && !it.live).cloned().collect::<Vec<_>>() {
+            let partitions = self.singles_of(peer.id);
+            self.lose(&partitions);
+            for id in partitions {
+                self.make(Change::PartitionRemoved(Arc::new(Partition::single(id, peer.id))));
+            }
+            self.head.removed.remove(&peer.id);
+            self.head.sessions.remove(&peer.session);
+            self.make(Change::NodeRemoved(peer));
+        }
+    }
+
+    /// Deletes the queues of these partitions, and ends the moves that involve them.
+    fn lose(&mut self, lost: &[PartitionId]) {
+        for queue in self.queues_touching(lost) {
             match lost.contains(&queue.partition) {
                 true => self.delete(Destination::Queue(queue.id)),
                 false => self.end_move(&queue),

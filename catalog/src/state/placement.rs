@@ -33,6 +33,9 @@ impl Placement {
             self.queues.entry(home(queue)).or_default().insert(queue.id);
             self.moving.extend(queue.moving.map(|_| queue.id));
         }
+        if let Change::PartitionRemoved(partition) = change {
+            self.queues.remove(&partition.id);
+        }
     }
 
     pub(super) fn queues_of(&self, partition: PartitionId) -> impl Iterator<Item = QueueId> {

@@ -79,6 +79,7 @@ impl Definitions {
             Change::NodeSet(node) => _ = self.nodes.insert(node.id, node.clone()),
             Change::NodeRemoved(node) => _ = self.nodes.remove(&node.id),
             Change::PartitionSet(partition) => _ = self.partitions.insert(partition.id, partition.clone()),
+            Change::PartitionRemoved(partition) => _ = self.partitions.remove(&partition.id),
             Change::ExchangeAdded(exchange) | Change::ExchangeChanged { after: exchange, .. } => {
                 self.namespace(exchange.vhost).exchanges.insert(exchange.name.clone(), exchange.clone());
                 self.exchanges.insert(exchange.id, exchange.clone());

@@ -44,7 +44,8 @@ impl Machine {
         let mut words = node.split(' ');
         let name = words.next().expect("a name");
         let (site, labels): (Vec<_>, Vec<_>) = words.map(String::from).partition(|word| word.starts_with('@'));
-        let profile = Profile { address: None, site: site.first().cloned(), labels: labels.into_iter().collect() };
+        let profile =
+            Profile { site: site.first().cloned(), labels: labels.into_iter().collect(), ..Profile::default() };
         self.apply(&Command::Register(Registration { profile, ..registration(name, QUEUE, 100 + self.index().0) }));
     }
 

@@ -4,7 +4,7 @@ use crate::harness::*;
 
 /// A browser without a script.
 #[derive(Clone)]
-struct Visitor {
+pub struct Visitor {
     http: Http,
     cookie: String,
     token: String,
@@ -23,7 +23,7 @@ impl Visitor {
         visitor
     }
 
-    async fn log_in(cluster: &Cluster, user: &str) -> Self {
+    pub async fn log_in(cluster: &Cluster, user: &str) -> Self {
         let (mut visitor, password) = (Self::arrive(cluster).await, format!("{user}-password"));
         let welcome = visitor.post("/console/login", &[("user", user), ("password", &password)]).await;
         assert_eq!(welcome.status, 303, "{}", welcome.text);
@@ -38,7 +38,7 @@ impl Visitor {
         self.token = quoted_after(&page.text, r#"name="token" value=""#).next().unwrap().to_owned();
     }
 
-    async fn get(&self, path: &str) -> Reply {
+    pub async fn get(&self, path: &str) -> Reply {
         Reply::to(self.http.request("GET", path).header("cookie", &self.cookie)).await
     }
 

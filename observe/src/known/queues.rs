@@ -174,6 +174,7 @@ impl QueueTable {
         let mut listed = HashSet::default();
         for change in &update.changes {
             match change {
+                Change::PartitionRemoved(partition) => _ = self.sources.remove(&partition.id),
                 Change::PartitionSet(partition) => {
                     let source = self.sources.entry(partition.id).or_default();
                     source.partition = partition.clone();
@@ -271,7 +272,7 @@ impl QueueTable {
             }
         }
         for Wanted { partition, .. } in &survey.wanted {
-            let source = self.sources.entry(*partition).or_default();
+            let Some(source) = self.sources.get_mut(partition) else { continue };
             source.is_silent = !servers.contains_key(partition);
             if let Some(&(_, node)) = servers.get(partition) {
                 (source.server, source.heard_at) = (Some(node), Some(now));

@@ -1,11 +1,11 @@
-//! The two kinds of store that a partition runs on.
+//! The kinds of store that a partition runs on.
 
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use warren_proto::flow::Mark;
 use warren_proto::{FlowId, IdRange, MessageId, QueueId};
-use warren_store::{Claim, Commit, LogStore, Run, Store};
+use warren_store::{Claim, Commit, LogStore, MemoryStore, Run, Store};
 
 use crate::replica::Proposer;
 
@@ -13,6 +13,7 @@ use crate::replica::Proposer;
 pub(super) enum Backing {
     Local(LogStore),
     Replicated(Proposer),
+    Memory(MemoryStore),
 }
 
 macro_rules! either {
@@ -20,6 +21,7 @@ macro_rules! either {
         match $backing {
             Backing::Local($store) => $call,
             Backing::Replicated($store) => $call,
+            Backing::Memory($store) => $call,
         }
     };
 }
@@ -27,11 +29,19 @@ macro_rules! either {
 impl Backing {
     /// Ready when the partition may be able to do more.
     pub fn poll_progress(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        either!(self, store => store.poll_progress(context))
+        match self {
+            Self::Local(store) => store.poll_progress(context),
+            Self::Replicated(store) => store.poll_progress(context),
+            Self::Memory(store) => store.poll_progress(),
+        }
     }
 
     pub fn take_loaded(&mut self) -> Vec<QueueId> {
-        either!(self, store => store.take_loaded())
+        match self {
+            Self::Local(store) => store.take_loaded(),
+            Self::Replicated(store) => store.take_loaded(),
+            Self::Memory(_) => Vec::new(),
+        }
     }
 }
 

@@ -32,7 +32,7 @@ impl Service {
         let Some(index) = self.index else { return };
         let round = Round {
             shard: &self.shard,
-            data: &self.data,
+            data: self.data.as_ref(),
             askers: &self.askers,
             overdrafts: &self.overdrafts,
             cluster: self.cluster,
@@ -85,18 +85,19 @@ impl Service {
         let address = Address { node: self.shard.node(), port: Port::Partition(partition.id) };
         if let Some(host) = self.hosts.get_mut(&partition.id) {
             host.replica().into_iter().for_each(|replica| replica.set_plan(partition.clone()));
-        } else if (partition.is_replicated() || partition.node == address.node)
+        } else if (if partition.is_replicated() { self.data.is_some() } else { partition.node == address.node })
             && shard_of(address.port, self.shard.count()) == self.shard.index()
         {
-            let around = || Surroundings {
+            let around = |volume| Surroundings {
                 node: address.node,
                 cluster: self.cluster,
-                volume: self.data.clone(),
+                volume,
                 budget: self.shard.budget().clone(),
                 outbox: self.outbox.clone(),
                 catalog: self.catalog.clone(),
             };
-            let replica = partition.is_replicated().then(|| Replica::start(partition.clone(), around()));
+            let volume = self.data.clone().filter(|_| partition.is_replicated());
+            let replica = volume.map(|volume| Replica::start(partition.clone(), around(volume)));
             let identity =
                 Identity { address, flow: self.shard.next_flow(), since: self.since, replicated: replica.is_some() };
             self.hosts.insert(partition.id, Host::new(partition.id, identity, replica));

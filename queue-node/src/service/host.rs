@@ -14,7 +14,7 @@ use warren_observe::{PartitionReport, PartitionState, StageCounts};
 use warren_proto::parcel::{Command, Parcel, Refusal, Routed};
 use warren_proto::{Address, CatalogIndex, NodeId, PartitionId, Port, QueueId, Timestamp};
 use warren_runtime::{Budget, Shard, unblock};
-use warren_store::{Contents, Gauges, LogStore, StoreError};
+use warren_store::{Contents, Gauges, LogStore, MemoryStore, StoreError};
 
 use super::backing::Backing;
 use super::{Volume, VolumeError};
@@ -53,7 +53,7 @@ enum State {
 /// What the service knows in a round.
 pub(super) struct Round<'a> {
     pub shard: &'a Shard,
-    pub data: &'a Arc<dyn Volume>,
+    pub data: Option<&'a Arc<dyn Volume>>,
     pub askers: &'a BTreeMap<PartitionId, BTreeSet<Address>>,
     pub overdrafts: &'a Budget,
     pub cluster: ClusterId,
@@ -190,16 +190,19 @@ impl Host {
         if self.replica.is_some() {
             return self.advance_replica(round);
         }
-        self.state = match std::mem::replace(&mut self.state, State::Stopped) {
-            State::Announced => {
-                let (id, cluster, data) = (self.id, round.cluster, round.data.clone());
+        self.state = match (std::mem::replace(&mut self.state, State::Stopped), round.data) {
+            (State::Announced, None) => {
+                self.start(Backing::Memory(MemoryStore::new(round.shard.budget().clone())), Contents::default(), round)
+            }
+            (State::Announced, Some(data)) => {
+                let (id, cluster, data) = (self.id, round.cluster, data.clone());
                 let budget = round.shard.budget().clone();
                 let weighed: HashSet<_> =
                     self.queues.keys().copied().filter(|id| is_weighed(&self.queues, *id)).collect();
                 State::Reading(unblock(move || data.open(cluster, id, budget, &|queue| weighed.contains(&queue))))
             }
-            State::Read(opened) => self.start(Backing::Local(opened.0), opened.1, round),
-            state => state,
+            (State::Read(opened), _) => self.start(Backing::Local(opened.0), opened.1, round),
+            (state, _) => state,
         };
     }
 

@@ -68,6 +68,18 @@ pub async fn run(
     cursor: Cursor,
     data: impl Volume,
 ) -> Result<(), CloseError> {
+    run_on(shard, inbox, outbox, catalog, cursor, Some(Arc::new(data))).await
+}
+
+/// The same for a node that may have no disk. Then its queues are in memory only, and it holds no replicas.
+pub async fn run_on(
+    shard: Shard,
+    inbox: Inbox,
+    outbox: Outbox,
+    catalog: Client,
+    cursor: Cursor,
+    data: Option<Arc<dyn Volume>>,
+) -> Result<(), CloseError> {
     let stopping = shard.shutdown().reached(Phase::Stopping);
     let mut service = Service {
         overdrafts: Budget::new(Machine::this().memory_bytes / MEMORY_PER_OVERDRAFTS / usize::from(shard.count())),
@@ -79,7 +91,7 @@ pub async fn run(
         reported: Vec::new(),
         catalog,
         cursor,
-        data: Arc::new(data),
+        data,
         index: None,
         since: CatalogIndex(0),
         cluster: ClusterId::default(),
@@ -115,7 +127,7 @@ struct Service {
     pin: HorizonPin,
     reporter: Reporter,
     reported: Vec<Report>,
-    data: Arc<dyn Volume>,
+    data: Option<Arc<dyn Volume>>,
     /// How far the feed has been followed. Nothing is known before its first snapshot.
     index: Option<CatalogIndex>,
     /// The index of that snapshot, and the catalog that it was of.

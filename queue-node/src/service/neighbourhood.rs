@@ -31,6 +31,7 @@ impl Neighbourhood {
             Change::PartitionSet(partition) => {
                 Arc::make_mut(&mut self.neighbours).hosts.insert(partition.id, partition.hosts().collect());
             }
+            Change::PartitionRemoved(it) => drop(Arc::make_mut(&mut self.neighbours).hosts.remove(&it.id)),
             Change::Horizon(index) => Arc::make_mut(&mut self.neighbours).horizon = *index,
             _ => {}
         }
@@ -46,7 +47,7 @@ impl Neighbourhood {
         if std::mem::take(&mut self.is_stale) {
             let here = shard.node();
             let site = self.nodes.get(&here).and_then(|node| node.profile.site.as_ref());
-            let is_usable = |node: &&Arc<Node>| node.roles.router && (node.id == here || outbox.is_up(node.id));
+            let is_usable = |node: &&Arc<Node>| node.routes_for(here) && (node.id == here || outbox.is_up(node.id));
             let mut routers: Vec<_> = self.nodes.values().filter(is_usable).collect();
             // Each queue node ranks equals in an order of its own, which spreads the load.
             routers.sort_by_key(|node| (node.id != here, node.profile.site.as_ref() != site, node.id.0 ^ here.0));

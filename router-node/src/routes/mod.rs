@@ -163,7 +163,8 @@ impl Routes {
                 Change::Horizon(horizon) => self.horizon = self.horizon.max(*horizon),
                 Change::VhostSet(_) | Change::VhostRemoved(_) | Change::UserSet(_) | Change::UserRemoved(_) => {}
                 Change::SettingSet(..) | Change::SettingRemoved(..) => {}
-                Change::NodeSet(_) | Change::NodeRemoved(_) | Change::PartitionSet(_) => {}
+                Change::NodeSet(_) | Change::NodeRemoved(_) | Change::PartitionSet(_) | Change::PartitionRemoved(_) => {
+                }
             }
         }
     }

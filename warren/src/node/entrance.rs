@@ -21,7 +21,8 @@ pub(super) struct ClientPort(Port, Reception);
 
 /// A front's ports, and what must be there before they open.
 pub(super) struct Entrance {
-    pub(super) plain: ClientPort,
+    /// A front in an application may have none.
+    pub(super) plain: Option<ClientPort>,
     pub(super) secure: Option<ClientPort>,
     pub(super) handshake_timeout: Duration,
     pub(super) acceptor: Acceptor,
@@ -52,7 +53,9 @@ impl Entrance {
             let there =
                 || definitions.nodes().filter(|node| node.live && (node.id == self.own || linked.contains(&node.id)));
             let may_route = |node: &NodeId| self.routers.is_empty() || self.routers.contains(node);
-            if there().any(|node| node.roles.router && may_route(&node.id)) && there().any(|node| node.roles.queue) {
+            if there().any(|node| node.routes_for(self.own) && may_route(&node.id))
+                && there().any(|node| node.takes_queues() || (node.roles.queue && node.id == self.own))
+            {
                 return;
             }
             tokio::select! {
@@ -63,7 +66,7 @@ impl Entrance {
     }
 
     /// Gives the address of the plain port, which opens last.
-    pub(super) fn open(self, tasks: &mut Tasks, observer: &Observer) -> Result<SocketAddr, Error> {
+    pub(super) fn open(self, tasks: &mut Tasks, observer: &Observer) -> Result<Option<SocketAddr>, Error> {
         let mut open = |ClientPort(port, reception), protocol| {
             let acceptor = self.acceptor.behind(reception, self.handshake_timeout);
             let (acceptor, listener) = (acceptor.context("cannot start the threads for handshakes")?, port.open()?);
@@ -76,7 +79,7 @@ impl Entrance {
             let address = open(port, "amqp/ssl")?;
             tracing::info!("taking clients with TLS at amqps://{address}");
         }
-        open(self.plain, "amqp")
+        self.plain.map(|port| open(port, "amqp")).transpose()
     }
 }
 

@@ -48,7 +48,11 @@ impl HttpPorts {
         }
         let mut routes = monitor.router();
         if let Some(api) = &api {
-            routes = routes.merge(warren_management::router(api.clone())).merge(warren_console::router(api.clone()));
+            routes = routes.merge(warren_management::router(api.clone()));
+        }
+        #[cfg(feature = "console")]
+        if let Some(api) = &api {
+            routes = routes.merge(warren_console::router(api.clone()));
         }
         let thread = Thread::start("http", async move || {
             api.map(Api::follow_catalog).map(tokio::spawn);

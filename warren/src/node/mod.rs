@@ -1,6 +1,7 @@
 //! One node: what it is made of, and its life from start to stop.
 
 mod datagrams;
+pub(crate) mod embedded;
 mod entrance;
 mod http;
 mod peers;
@@ -81,9 +82,9 @@ impl Node {
         if cluster.is_none() && self.roles != Role::ALL.into() {
             return Err(Error("a node that is in no cluster needs every role".into()));
         }
-        let mut running = Running::start(&self, cluster)?;
+        let mut running = Running::start(&self, cluster, embedded::Setting::default())?;
         let served = tokio::select! {
-            served = running.serve(ready) => served,
+            served = running.serve(|address| _ = address.map(ready)) => served,
             () = stop => {
                 tracing::info!("stopping");
                 Ok(())

@@ -65,6 +65,7 @@ impl Peers {
                     Some(address) => self.heard.insert(node.name.clone(), Some(address.clone())),
                     None => continue,
                 },
+                Change::NodeRemoved(node) if node.profile.is_peer => self.heard.remove(&node.name),
                 Change::NodeRemoved(node) => self.heard.insert(node.name.clone(), None),
                 _ => continue,
             };

@@ -15,6 +15,7 @@ use warren_router::CastWay;
 use warren_runtime::{Phase, Shard, Shards, Thread};
 use warren_transport::{Mesh, Service, Switchboard};
 
+use super::embedded::Setting;
 use super::entrance::{ClientPort, Entrance};
 use super::http::HttpPorts;
 use super::peers::Peers;
@@ -25,19 +26,20 @@ use crate::error::{Context, Error};
 use crate::{DataFolder, Member, Role};
 
 pub(super) struct Running {
-    tasks: Tasks,
-    catalog: Catalog,
+    pub(super) tasks: Tasks,
+    pub(super) catalog: Catalog,
     /// A front's, until it is opened.
-    entrance: Option<Entrance>,
+    pub(super) entrance: Option<Entrance>,
+    pub(super) switchboard: Switchboard,
     _http: Option<Thread>,
     observer: ObserverThread,
-    _shards: Shards,
+    _shards: Option<Shards>,
     /// Last, so that it stays locked until nothing can write to it.
     _data: Option<DataFolder>,
 }
 
 impl Running {
-    pub(super) fn start(node: &Node, cluster: Option<Cluster>) -> Result<Self, Error> {
+    pub(super) fn start(node: &Node, mut cluster: Option<Cluster>, setting: Setting) -> Result<Self, Error> {
         let (amqp, secure) = (ClientPort::plain(node)?, ClientPort::secure(node)?);
         let http = HttpPorts::bind(node)?;
         let files = node
@@ -46,14 +48,20 @@ impl Running {
             .map(DefinitionFiles::read)
             .transpose()
             .context("cannot read the definitions")?;
-        let (link_listener, catalog_listener) = listen_to_peers(node, cluster.as_ref())?;
+        let (link_listener, catalog_listener) = listen_to_peers(node, cluster.as_mut())?;
         let datagrams = cluster.as_ref().map(|cluster| datagrams::bind(node, cluster)).transpose()?.flatten();
         let data = node.data.as_deref().map(|path| DataFolder::open(path, &node.name)).transpose()?;
 
         let id = NodeId::of(&node.name);
-        let shards = Shards::start(node.tuning.runtime(id)).context("cannot start the shards")?;
-        let shard = shards.first();
-        let (catalog, cursor) = start_catalog(node, cluster.as_ref(), shard, data.as_ref(), catalog_listener)?;
+        let (shard, shards) = match setting.shard {
+            Some(shard) => (shard, None),
+            None => {
+                let shards = Shards::start(node.tuning.runtime(id)).context("cannot start the shards")?;
+                (shards.first().clone(), Some(shards))
+            }
+        };
+        let (shard, is_peer) = (&shard, setting.is_peer);
+        let (catalog, cursor) = start_catalog(node, cluster.as_ref(), shard, data.as_ref(), catalog_listener, is_peer)?;
         let roles = [(Role::Front, Service::Front), (Role::Router, Service::Router), (Role::Queue, Service::Queue)];
         let services: Vec<_> = roles
             .into_iter()
@@ -63,13 +71,13 @@ impl Running {
             .chain(datagrams.as_ref().map(|_| Service::Cast))
             .collect();
         let switchboard = Switchboard::new(id, shard.count(), &services);
-        let wiring = Wiring { switchboard, client: catalog.client(), cursor };
+        let wiring = Wiring { switchboard: switchboard.clone(), client: catalog.client(), cursor };
         let observer = wiring.start_observer(node, shard)?;
         let mut tasks = Tasks::new(shard.clone());
 
         for index in 0..shard.count() {
-            if let Some(data) = data.as_ref().filter(|_| node.has(Role::Queue)) {
-                wiring.clone().start_queues(&mut tasks, index, data);
+            if node.has(Role::Queue) {
+                wiring.clone().start_queues(&mut tasks, index, data.as_ref());
             }
             if node.has(Role::Router) {
                 wiring.clone().start_router(&mut tasks, index, datagrams::ways(cluster.as_ref()));
@@ -82,7 +90,7 @@ impl Running {
             });
         }
         let (reachable, importer) = (watch::Sender::default(), importer(cluster.as_ref(), &wiring.client, shard));
-        let entrance = amqp.map(|plain| {
+        let entrance = node.has(Role::Front).then(|| {
             let config = front_config(node, cluster.as_ref());
             let (acceptor, doors) = warren_front::entrance(shard);
             for (index, door) in (0..).zip(doors) {
@@ -95,7 +103,7 @@ impl Running {
             let (reachable, cursor) = (reachable.subscribe(), wiring.cursor.clone());
             let warren_front::Config { routers, handshake_timeout, .. } = config;
             Entrance {
-                plain,
+                plain: amqp,
                 secure,
                 handshake_timeout,
                 acceptor,
@@ -137,13 +145,22 @@ impl Running {
             let Cluster { name: cluster, key, .. } = cluster;
             let mesh =
                 Mesh { name: node.name.clone(), cluster, peers, key, switchboard: wiring.switchboard, reachable };
-            tasks.spawn("link service", 0, Phase::Stopped, |shard| mesh.run(shard, listener));
+            let lease = wiring.client.lease().clone();
+            tasks.spawn("link service", 0, Phase::Stopped, move |shard| async move {
+                // Until the catalog has given a peer its name, its calls could displace the links of another that has it.
+                tokio::select! {
+                    () = lease.held(), if is_peer => {}
+                    () = std::future::ready(()), if !is_peer => {}
+                    () = shard.shutdown().reached(Phase::Stopped) => return Ok(()),
+                }
+                mesh.run(shard, listener).await
+            });
         }
-        Ok(Self { tasks, catalog, entrance, _http, observer, _shards: shards, _data: data })
+        Ok(Self { tasks, catalog, entrance, switchboard, _http, observer, _shards: shards, _data: data })
     }
 
     /// Opens a front's port when it can serve, and goes on until the node is removed or something fails.
-    pub(super) async fn serve(&mut self, ready: impl FnOnce(SocketAddr)) -> Result<(), Error> {
+    pub(super) async fn serve(&mut self, ready: impl FnOnce(Option<SocketAddr>)) -> Result<(), Error> {
         let Self { tasks, catalog, entrance, observer, .. } = self;
         let serving = async {
             if let Some(mut entrance) = entrance.take() {
@@ -167,10 +184,15 @@ impl Running {
 
     pub(super) async fn stop(mut self) -> Result<(), Error> {
         let drained = self.tasks.finish(Phase::Draining).await;
+        drained.and(self.stop_services().await)
+    }
+
+    /// What follows the end of the fronts.
+    pub(super) async fn stop_services(&mut self) -> Result<(), Error> {
         let synced = self.tasks.finish(Phase::Stopping).await;
         let unlinked = self.tasks.finish(Phase::Stopped).await;
-        self.catalog.stop();
-        drained.and(synced).and(unlinked)
+        self.catalog.leave();
+        synced.and(unlinked)
     }
 }
 
@@ -196,11 +218,11 @@ impl Wiring {
         ObserverThread::start(config).context("cannot start the observer")
     }
 
-    fn start_queues(self, tasks: &mut Tasks, index: u16, data: &DataFolder) {
-        let data = data.path().to_owned();
+    fn start_queues(self, tasks: &mut Tasks, index: u16, data: Option<&DataFolder>) {
+        let data = data.map(|data| Arc::new(data.path().to_owned()) as Arc<dyn warren_queue::Volume>);
         tasks.spawn("queue service", index, Phase::Stopping, move |shard| {
             let (inbox, outbox) = self.switchboard.open(Service::Queue, index);
-            warren_queue::run(shard, inbox, outbox, self.client, self.cursor, data)
+            warren_queue::run_on(shard, inbox, outbox, self.client, self.cursor, data)
         });
     }
 
@@ -247,12 +269,17 @@ fn front_config(node: &Node, cluster: Option<&Cluster>) -> warren_front::Config 
 /// The listeners for links and for the catalog, as far as this node has them.
 fn listen_to_peers(
     node: &Node,
-    cluster: Option<&Cluster>,
+    cluster: Option<&mut Cluster>,
 ) -> Result<(Option<TcpListener>, Option<TcpListener>), Error> {
     let Some(cluster) = cluster else { return Ok((None, None)) };
-    let own = cluster.members.iter().find(|member| member.node.name == node.name);
+    let own = cluster.members.iter_mut().find(|member| member.node.name == node.name);
     let own = own.ok_or_else(|| Error(format!("{} is not a member of its cluster", node.name)))?;
     let links = Port::bind(&own.bind, "other nodes")?.open()?;
+    // A peer may leave its port to the system.
+    if own.bind.port == 0 {
+        let port = links.local_addr().context("cannot tell the port for other nodes")?.port();
+        (own.address.port, own.bind.port) = (port, port);
+    }
     let catalog = node.has(Role::Catalog).then(|| Port::bind(&own.catalog_bind(), "the catalog's followers")?.open());
     Ok((Some(links), catalog.transpose()?))
 }
@@ -269,16 +296,18 @@ fn start_catalog(
     shard: &Shard,
     data: Option<&DataFolder>,
     listener: Option<TcpListener>,
+    is_peer: bool,
 ) -> Result<(Catalog, Cursor), Error> {
     let own = cluster.and_then(|cluster| cluster.members.iter().find(|member| member.node.name == node.name));
     let config = warren_catalog::Config {
         name: node.name.clone(),
         session: shard.session(),
         roles: data_roles(node),
-        profile: own.map_or_else(Profile::default, |own| Profile {
+        profile: own.map_or(Profile { is_peer, ..Profile::default() }, |own| Profile {
             address: Some(own.address.to_string()),
             site: own.site.clone(),
             labels: own.labels.clone(),
+            is_peer,
         }),
         cluster: cluster.and_then(|cluster| cluster.name.clone()),
         first_user: node.first_user.clone(),
@@ -288,5 +317,6 @@ fn start_catalog(
         listener,
         security: cluster.map(|cluster| cluster.key.clone()),
     };
-    Catalog::start(config).context("cannot start the catalog")
+    let start = if is_peer && cluster.is_none() { Catalog::start_in_memory } else { Catalog::start };
+    start(config).context("cannot start the catalog")
 }

@@ -210,7 +210,7 @@ fn every_example_is_sound_and_so_is_its_compose_file() {
     let files = std::fs::read_dir(deploy().join("topologies")).unwrap().map(|entry| entry.unwrap().path());
     let files = files.filter(|path| path.extension().is_some_and(|extension| extension == "toml"));
     let mut texts: Vec<_> = files.map(|path| read_text(&path).unwrap()).collect();
-    assert_eq!(texts.len(), 6);
+    assert_eq!(texts.len(), 7);
     let is_example = |rest: &&str| rest.contains(" = ") || rest.starts_with("[[");
     let uncommented = TEMPLATE.lines().map(|line| line.strip_prefix("# ").filter(is_example).unwrap_or(line));
     texts.extend([TEMPLATE.into(), uncommented.collect::<Vec<_>>().join("\n")]);

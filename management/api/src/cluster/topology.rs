@@ -27,6 +27,8 @@ pub struct NodePlace {
     pub name: String,
     /// Its jobs.
     pub roles: Vec<&'static str>,
+    /// It lives in an application, and is in no topology.
+    pub peer: bool,
     /// Where other nodes reach it.
     pub address: Option<String>,
     /// Where it is.
@@ -133,6 +135,7 @@ fn node_place(survey: &Survey, node: &Node) -> NodePlace {
     NodePlace {
         name: node.name.clone(),
         roles: roles(node).chain(survey.voters.contains(&node.name).then_some("catalog")).collect(),
+        peer: node.profile.is_peer,
         address: node.profile.address.clone(),
         site: node.profile.site.clone(),
         labels: node.profile.labels.iter().cloned().collect(),

@@ -25,7 +25,7 @@ pub(super) fn obstacle(report: &NodeReport, standing: &Standing<'_>) -> Option<S
     let of_front = [
         (own.draining, "it is being drained"),
         (!holds_lease, "it is cut off from the catalog"),
-        (!members.iter().any(|node| node.roles.router && is_reachable(node)), "it reaches no router"),
+        (!members.iter().any(|node| node.routes_for(own.id) && is_reachable(node)), "it reaches no router"),
         (!listens, "it takes no clients yet"),
     ];
     let of_partition = |partition: &warren_observe::PartitionReport| match partition.state {

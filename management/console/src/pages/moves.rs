@@ -20,7 +20,7 @@ pub(super) fn routes(routes: Routes) -> Routes {
 
 /// The queue nodes, in order of name.
 pub(super) fn targets(visit: &Visit) -> Vec<String> {
-    let mut names = Vec::from_iter(visit.api.view().nodes().filter(|it| it.roles.queue).map(|it| it.name.clone()));
+    let mut names = Vec::from_iter(visit.api.view().nodes().filter(|it| it.takes_queues()).map(|it| it.name.clone()));
     names.sort_unstable();
     names
 }

@@ -30,7 +30,12 @@ pub(crate) fn node_link(name: &str) -> Cell {
 }
 
 pub(crate) fn roles(node: &Node) -> Cell {
-    let roles = Cell::flags([(node.roles.front, "front"), (node.roles.router, "router"), (node.roles.queue, "queue")]);
+    let roles = Cell::flags([
+        (node.profile.is_peer, "peer"),
+        (node.roles.front, "front"),
+        (node.roles.router, "router"),
+        (node.roles.queue, "queue"),
+    ]);
     if roles.is_empty() { Cell::badge("catalog", Tone::Plain) } else { roles }
 }
 

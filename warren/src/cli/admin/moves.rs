@@ -147,7 +147,7 @@ pub(in crate::cli) async fn rebalance(admin: &mut Admin, stop: bool) -> Result<(
 
 /// How many queues are on nodes that have more than their share.
 fn surplus(survey: &Survey, replicated: bool) -> u64 {
-    let nodes = survey.definitions.nodes().filter(|node| node.roles.queue && node.live && !node.draining);
+    let nodes = survey.definitions.nodes().filter(|node| node.takes_queues() && node.live && !node.draining);
     let load = |node| survey.count_queues(|it| it.node == node && it.is_replicated() == replicated);
     let loads: Vec<_> = nodes.map(|node| load(node.id)).collect();
     let share = loads.iter().sum::<u64>().div_ceil(loads.len().max(1) as u64);

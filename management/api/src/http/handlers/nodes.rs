@@ -100,6 +100,7 @@ fn node_view(reading: &NodeReading) -> Both<Value, Option<Value>> {
         "running": !is_silent,
         "being_drained": node.draining,
         "roles": Value::from_iter(roles.into_iter().filter_map(|(has, role)| has.then_some(role))),
+        "peer": node.profile.is_peer,
         "site": node.profile.site,
         "stale_since": heard_at.filter(|_| *is_silent),
         "partitions": [],

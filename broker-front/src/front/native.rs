@@ -1,0 +1,39 @@
+//! The ways in and out for connections of code in this process.
+
+use warren_amqp::ConnectionCode;
+use warren_catalog::Owner;
+
+use super::Front;
+use crate::ConnectionId;
+use crate::channel::Scope;
+use crate::connection::{NATIVE_CHANNEL, News};
+use crate::fault::Fault;
+use crate::hub::Place;
+
+impl Front {
+    /// Opens a connection that has just been accepted, and gives the size of the largest body that it may publish.
+    pub(crate) fn open_natively(
+        &mut self,
+        id: ConnectionId,
+        (vhost, owner): (&str, Owner),
+        exchange: Option<&[u8]>,
+    ) -> Result<usize, Fault> {
+        let missing = || Fault::new(ConnectionCode::NotAllowed, format_args!("vhost {vhost} not found"));
+        let vhost = self.hub.definitions.vhost(vhost.as_bytes()).ok_or_else(missing)?.id;
+        self.with_connection(id, |connection, _| connection.open_natively(vhost, owner));
+        let mut checked = Ok(());
+        self.with_native(id, |scope| checked = exchange.map_or(Ok(()), |name| scope.check_native_exchange(name)));
+        checked.map(|()| self.hub.config.max_message_bytes)
+    }
+
+    pub(crate) fn with_native(&mut self, connection: ConnectionId, act: impl FnOnce(&mut Scope<'_>)) {
+        self.with_channel(Place { connection, channel: NATIVE_CHANNEL }, act);
+    }
+
+    /// Moves a connection's news to `news`, and says whether all that it has published is settled.
+    pub(crate) fn take_news(&mut self, id: ConnectionId, news: &mut Vec<News>) -> bool {
+        let Some(connection) = self.connections.get_mut(id.0) else { return true };
+        connection.client.native.iter_mut().for_each(|native| news.append(&mut native.news));
+        connection.client.publisher.flow.is_settled()
+    }
+}

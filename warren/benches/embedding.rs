@@ -1,0 +1,186 @@
+//! Embedded peers beside ZeroMQ: `cargo bench -p warren-broker --bench embedding`. It needs `cc` and `libzmq3-dev`.
+//!
+//! Both libraries have the two ends on two threads of one process, and each figure is the median of a few runs.
+
+#[path = "../examples/support/mod.rs"]
+mod support;
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::TryStreamExt;
+use support::Outcome;
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::sync::oneshot;
+use warren_broker::Topology;
+use warren_broker::embed::{Consumer, Options, Peer, Publisher, Queue};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The first byte of a run's last message.
+const LAST: u8 = 1;
+
+#[derive(Clone, Copy)]
+struct Trial {
+    /// Messages a second, or else the nanoseconds of a round trip.
+    is_rate: bool,
+    size: usize,
+    time: Duration,
+}
+
+fn main() -> Outcome {
+    // Run as a test, it only shows that it works.
+    let is_measuring = std::env::args().any(|argument| argument == "--bench");
+    let (runs, time) = if is_measuring { (3, Duration::from_secs(1)) } else { (1, Duration::from_millis(50)) };
+    let median = |run: &dyn Fn() -> Outcome<f64>| {
+        let mut figures = (0..runs).map(|_| run()).collect::<Outcome<Vec<_>>>()?;
+        figures.sort_by(f64::total_cmp);
+        Outcome::Ok(figures[runs / 2])
+    };
+    let (topology, folder) = support::topology("")?;
+    let zeromq = folder.path().join("zeromq");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/zeromq.c");
+    output(Command::new("cc").args(["-O2", "-pthread", source, "-lzmq", "-o"]).arg(&zeromq))?;
+    let _hub = run(Peer::member(&topology, "hub"))??;
+
+    println!("{:44}{:>12}{:>12}{:>8}", "", "Warren", "ZeroMQ", "Ratio");
+    for (name, cluster) in [("local, inproc", None), ("brokerless, tcp", Some(&topology))] {
+        for (is_rate, size) in [(true, 16), (true, 256), (false, 16), (false, 256)] {
+            let trial = Trial { is_rate, size, time };
+            let ours = median(&|| trial.warren(cluster))?;
+            let theirs = median(&|| trial.zeromq(&zeromq, cluster.is_some()))?;
+            let row = format!("{name}, {size} B, {}", if is_rate { "messages/s" } else { "round trip, ns" });
+            println!("{row:44}{ours:12.0}{theirs:12.0}{:8.2}", ours / theirs);
+        }
+    }
+    for burst in [1, 16, 256] {
+        let row = format!("one thread, {burst} at a time, ns a message");
+        println!("{row:44}{:12.0}", median(&|| run(on_one_thread(burst, time))?)?);
+    }
+    Ok(())
+}
+
+fn run<T>(work: impl Future<Output = T>) -> Outcome<T> {
+    Ok(Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?.block_on(work))
+}
+
+fn output(command: &mut Command) -> Outcome<String> {
+    let output = command.output()?;
+    if !output.status.success() {
+        return Err(format!("{command:?} has failed: {}", String::from_utf8_lossy(&output.stderr)).into());
+    }
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// A peer on the calling thread: one of `cluster`, or else a local one.
+async fn start(cluster: Option<&Topology>, name: &str) -> Outcome<Peer> {
+    let options = Options { on_this_thread: true, ..Options::default() };
+    Ok(match cluster {
+        Some(topology) => options.join(topology, name, "127.0.0.1:0").await?,
+        None => options.local().await?,
+    })
+}
+
+/// A publisher to queues by name, and a consumer of a new queue in this peer.
+async fn ends(peer: &Peer, queue: &str) -> Outcome<(Publisher, Consumer)> {
+    peer.declare_queue(Queue::here(queue)).await?;
+    Ok((peer.publisher("").await?, peer.subscribe(queue).await?))
+}
+
+/// Takes a message, and says whether it is the last.
+async fn take(consumer: &mut Consumer) -> Outcome<bool> {
+    Ok(consumer.try_next().await?.ok_or("the stream has ended")?.body()[0] == LAST)
+}
+
+impl Trial {
+    fn zeromq(self, program: &Path, is_tcp: bool) -> Outcome<f64> {
+        let mut command = Command::new(program);
+        command.args([if self.is_rate { "rate" } else { "trip" }, if is_tcp { "tcp" } else { "inproc" }]);
+        Ok(output(command.args([self.size.to_string(), self.time.as_millis().to_string()]))?.trim().parse()?)
+    }
+
+    /// The near end measures. The far end, on another thread, floods it or echoes, and shares a local peer with it.
+    fn warren(self, cluster: Option<&Topology>) -> Outcome<f64> {
+        run(async {
+            let peer = Arc::new(start(cluster, "near").await?);
+            let (mut publisher, mut consumer) = ends(&peer, "near").await?;
+            let (shared, cluster, (done, is_done)) = (peer.clone(), cluster.cloned(), oneshot::channel());
+            let far = async move {
+                let Some(cluster) = cluster else { return self.far_end(&shared).await };
+                let own = start(Some(&cluster), "far").await?;
+                self.far_end(&own).await?;
+                Ok(own.close().await?)
+            };
+            let thread = std::thread::spawn(|| _ = done.send(run(far).flatten().map_err(|error| error.to_string())));
+            let far = async { Outcome::Ok(is_done.await??) };
+            let (figure, ()) = tokio::try_join!(self.near_end(&mut publisher, &mut consumer), far)?;
+            thread.join().map_err(|_| "the far end has panicked")?;
+            Arc::into_inner(peer).ok_or("the far end still has the peer")?.close().await?;
+            Ok(figure)
+        })?
+    }
+
+    fn body(self, first: u8) -> Vec<u8> {
+        vec![first; self.size]
+    }
+
+    async fn near_end(self, publisher: &mut Publisher, consumer: &mut Consumer) -> Outcome<f64> {
+        take(consumer).await?;
+        let (body, start, mut count) = (self.body(0), Instant::now(), 1u32);
+        if self.is_rate {
+            while !take(consumer).await? {
+                count += 1;
+            }
+            return Ok(f64::from(count) / start.elapsed().as_secs_f64());
+        }
+        while start.elapsed() < self.time {
+            publisher.publish("far", &body).await?;
+            take(consumer).await?;
+            count += 1;
+        }
+        publisher.publish("far", &self.body(LAST)).await?;
+        take(consumer).await?;
+        Ok(start.elapsed().as_nanos() as f64 / f64::from(count))
+    }
+
+    async fn far_end(self, peer: &Peer) -> Outcome {
+        let ((mut publisher, mut consumer), body) = (ends(peer, "far").await?, self.body(0));
+        publisher.publish_confirmed("near", &body).await?.await?;
+        let start = Instant::now();
+        while self.is_rate && start.elapsed() < self.time {
+            for _ in 0..1000 {
+                publisher.publish("near", &body).await?;
+            }
+        }
+        while !self.is_rate && !take(&mut consumer).await? {
+            publisher.publish("near", &body).await?;
+        }
+        Ok(publisher.publish_confirmed("near", &self.body(LAST)).await?.await?)
+    }
+}
+
+/// The nanoseconds from publish to receipt for each of `burst` messages that are published before any is read.
+async fn on_one_thread(burst: u32, time: Duration) -> Outcome<f64> {
+    let peer = start(None, "").await?;
+    let (mut publisher, mut consumer) = ends(&peer, "events").await?;
+    // As a task, since the runtime looks at its sockets before each turn of the future that it blocks on.
+    let rounds = tokio::task::spawn_local(async move {
+        let (start, mut count) = (Instant::now(), 0);
+        while start.elapsed() < time {
+            for _ in 0..burst {
+                publisher.publish("events", &[0; 16]).await?;
+            }
+            for _ in 0..burst {
+                take(&mut consumer).await?;
+            }
+            count += burst;
+        }
+        Ok(start.elapsed().as_nanos() as f64 / f64::from(count))
+    });
+    let figure = rounds.await?;
+    peer.close().await?;
+    figure
+}
