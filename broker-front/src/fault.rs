@@ -78,7 +78,7 @@ impl From<Refusal> for Fault {
 
 impl From<Fault> for Refusal {
     fn from(fault: Fault) -> Self {
-        refusal_in(&fault.to_close()).unwrap_or_else(|| Self { code: 541, text: fault.0.detail })
+        refusal_in(&fault.to_close()).unwrap_or(Self { code: 541, text: fault.0.detail })
     }
 }
 

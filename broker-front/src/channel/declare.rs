@@ -156,6 +156,9 @@ impl Scope<'_> {
             None => {
                 self.permit_dead_letters(&request.name, table)?;
                 self.client.owns_queues |= exclusive;
+                if let Some(native) = self.client.native.as_mut().filter(|_| !durable) {
+                    native.next_slot = native.next_slot.wrapping_add(1);
+                }
                 self.submit(Request::DeclareQueue(request), OnVerdict::DeclareQueue { nowait })
             }
         }

@@ -78,11 +78,10 @@ impl Scope<'_> {
 
     /// The node and the slot for a queue that a native client wants beside itself. A peer's queues take its slots in
     /// turn: each has room of its own there, so a stage can go on filling one queue while it empties another.
-    pub(super) fn own_place(&mut self) -> Option<(Candidates, u16)> {
-        let (native, seat) = (self.client.native.as_mut()?, &self.hub.seat);
+    pub(super) fn own_place(&self) -> Option<(Candidates, u16)> {
+        let (native, seat) = (self.client.native.as_ref()?, &self.hub.seat);
         let own = self.hub.definitions.node(seat.node).filter(|own| own.roles.queue)?;
-        native.declares = native.declares.wrapping_add(1);
-        let slot = if own.profile.is_peer { native.declares } else { seat.shard };
+        let slot = if own.profile.is_peer { native.next_slot } else { seat.shard };
         Some((Candidates { nodes: vec![own.id], replicas: 1, ..Candidates::default() }, slot))
     }
 }

@@ -16,8 +16,8 @@ pub(crate) const NATIVE_CHANNEL: u16 = 1;
 pub(crate) struct Native {
     /// What its driver has yet to pass on. Each item answers a call or a batch, or has spent credit.
     pub news: Vec<News>,
-    /// Counts its declares of queues.
-    pub declares: u16,
+    /// Counts the queues that it has made beside itself.
+    pub next_slot: u16,
 }
 
 #[derive(Debug)]

@@ -55,6 +55,8 @@ pub struct Queue {
 
 impl Queue {
     /// A queue in this process, which ends with it. Anyone may bind it, publish to it or consume from it.
+    ///
+    /// If this is a topology's node that lacks the queue role, it goes where the topology says.
     pub fn here(name: &str) -> Self {
         Self { name: name.into(), ..Self::default() }
     }

@@ -20,6 +20,15 @@ async fn join(cluster: &Cluster, name: &str) -> Peer {
     step("a peer to join", Peer::join(&topology(cluster), name, "127.0.0.1:0")).await.unwrap()
 }
 
+/// A peer in a process of its own, once it has bound a queue of its name to `amq.fanout`.
+async fn application(cluster: &Cluster, name: &str, log: &str) -> Process {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_peer-under-test"));
+    command.arg(name);
+    let process = cluster.spawn(log, command);
+    until("a peer to bind its queue", async || process.stdout().contains("bound")).await;
+    process
+}
+
 /// The names in a list of the API, in order.
 async fn names(cluster: &Cluster, path: &str) -> Vec<String> {
     let list = cluster.api().get(path).await;
@@ -123,25 +132,30 @@ async fn a_brokerless_stream_sends_only_what_is_wanted_and_outlasts_the_whole_cl
 }
 
 #[tokio::test]
-async fn a_peer_that_is_killed_leaves_nothing_and_its_publishers_go_on() {
+async fn a_peer_that_is_killed_or_cut_off_leaves_nothing_and_its_publishers_go_on() {
     let mut cluster = Cluster::start(Shape::split()).await;
-    let mut victim = cluster.spawn("victim", Command::new(env!("CARGO_BIN_EXE_peer-under-test")));
-    until("the victim to bind its queue", async || victim.stdout().contains("bound")).await;
+    // After a crash its name can be taken again at once, without waiting for its lease.
+    application(&cluster, "victim", "first-run").await.kill();
+    let mut victim = application(&cluster, "victim", "second-run").await;
+    let mut sleeper = application(&cluster, "sleeper", "sleeper").await;
     let (producer, client) = (join(&cluster, "producer").await, cluster.client().await);
     let mut publisher = producer.publisher("amq.fanout").await.unwrap();
     confirmed(&mut publisher, "", b"taken").await.unwrap();
     assert_eq!(client.ready("victim").await, 1);
 
     victim.kill();
+    sleeper.signal(Signal::STOP);
     // They are answered when its lease runs out, well before `queue_node_wait`.
     let stranded =
         async { tokio::join!(confirmed(&mut publisher, "", b"lost"), client.offer("amq.fanout", "", "lost")) };
     let (own, clients) = timeout(Duration::from_secs(25), stranded).await.unwrap();
     assert!(own.is_err() && clients.is_nack());
-    confirmed(&mut publisher, "", b"unwanted").await.unwrap();
     let rest = ["front-1", "producer", "queue-1", "router-1"];
-    until("the victim to be gone", async || names(&cluster, "/api/nodes").await == rest).await;
+    until("both to be gone", async || names(&cluster, "/api/nodes").await == rest).await;
     assert!(!client.has_queue("victim").await && !client.routes("amq.fanout", "").await);
+    until("the producer to hear of it", async || confirmed(&mut publisher, "", b"unwanted").await.is_ok()).await;
+    sleeper.signal(Signal::CONT);
+    assert!(!sleeper.exit().await.success() && sleeper.stderr().contains("forgotten it"), "{}", sleeper.output());
 
     // A peer routes for nobody else, so with the router gone a client's message waits.
     client.queue("kept").await;

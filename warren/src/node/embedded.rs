@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
+use warren_catalog::{Change, Cursor};
 use warren_front::Acceptor;
 use warren_front::native::Session;
 use warren_runtime::{Phase, Shard};
@@ -53,15 +54,22 @@ impl Node {
         }
         let is_peer = setting.is_peer;
         let mut running = Running::start(&self, cluster, setting)?;
-        let acceptor = running.entrance.as_ref().ok_or_else(no_front)?.acceptor.clone();
+        let entrance = running.entrance.as_ref().ok_or_else(no_front)?;
+        let (acceptor, cursor) = (entrance.acceptor.clone(), entrance.cursor.clone());
         let switchboard = running.switchboard.clone();
         let (served, session) = tokio::select! {
+            // It hears of this along with the loss of its queues, which may be why the application is closing it.
+            biased;
+            why = forgotten(&self.name, cursor) => (Err(why), None),
             served = running.serve(|amqp| _ = ready.send(Access { acceptor, switchboard, amqp })) => (served, None),
             session = stop => (Ok(()), session.ok()),
         };
 
         let deadline = Instant::now() + CLOSE_PATIENCE;
-        let taken = timeout_at(deadline, async { Some(session?.drain().await) }).await;
+        let taken = match session {
+            Some(session) => timeout_at(deadline, session.drain()).await,
+            None => Ok(()),
+        };
         let drained = timeout_at(deadline, running.tasks.finish(Phase::Draining)).await;
         let late = |_| Error(format!("some messages had not reached their queues after {CLOSE_PATIENCE:?}"));
         let drained = taken.and(drained).map_err(late).flatten();
@@ -71,4 +79,13 @@ impl Node {
         }
         served.and(drained).and(running.stop_services().await)
     }
+}
+
+/// Completes if the feed says that the peer with this name is gone.
+async fn forgotten(name: &str, mut cursor: Cursor) -> Error {
+    let is_own = |change: &Change| matches!(change, Change::NodeRemoved(it) if it.profile.is_peer && it.name == name);
+    while !std::iter::from_fn(|| cursor.try_next()).any(|update| update.changes.iter().any(is_own)) {
+        cursor.news().await;
+    }
+    Error(format!("peer {name:?} was cut off for so long that the cluster has forgotten it"))
 }
