@@ -44,6 +44,8 @@ pub enum Edit {
     Set(Setting),
     /// Deletes one.
     Clear(SettingKey),
+    /// Deletes one if it is still just like this, and otherwise does nothing.
+    Retire(Setting),
     /// Declares an exchange, as a client would.
     DeclareExchange {
         /// The name of its vhost, in place of the id in the request.
@@ -90,6 +92,6 @@ pub enum Limited {
 impl Edit {
     /// Whether it only frees space, and so has no place in an import.
     pub(crate) fn is_deletion(&self) -> bool {
-        matches!(self, Self::DeleteVhost(_) | Self::DeleteUser(_) | Self::Clear(_))
+        matches!(self, Self::DeleteVhost(_) | Self::DeleteUser(_) | Self::Clear(_) | Self::Retire(_))
     }
 }

@@ -119,11 +119,16 @@ impl Import {
         self.len == 0
     }
 
+    /// What the edits so far would make of `definitions`, without those that would be refused.
+    pub fn outcome(&self, definitions: &Definitions) -> Definitions {
+        State::rehearse(definitions, BTreeMap::new(), &Vec::from_iter(self.parts.iter().cloned().map(Bytes::from))).1
+    }
+
     /// Tries every edit on a copy of `definitions`, and gives all that are refused, in order. It takes time in
     /// proportion to the import, so a large one belongs on a thread that may block.
     pub fn check(self, definitions: &Definitions) -> Result<CheckedImport, Vec<Fault>> {
         let (parts, mut faults): (Vec<_>, _) = (self.parts.into_iter().map(Bytes::from).collect(), self.faults);
-        faults.extend(State::rehearse(definitions, BTreeMap::new(), &parts));
+        faults.extend(State::rehearse(definitions, BTreeMap::new(), &parts).0);
         faults.sort_by_key(|fault| fault.position);
         if faults.is_empty() { Ok(CheckedImport { parts }) } else { Err(faults) }
     }

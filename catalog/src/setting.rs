@@ -22,6 +22,15 @@ pub struct Parameter {
     pub name: String,
     /// It may hold secrets, such as an address with a password.
     pub value: Json,
+    /// The user for whom its component acts. Deleting that user takes this away, so no namesake inherits it.
+    pub owner: Option<String>,
+}
+
+impl Parameter {
+    /// One with no owner.
+    pub fn new(vhost: &str, component: &str, name: &str, value: Json) -> Self {
+        Self { vhost: vhost.into(), component: component.into(), name: name.into(), value, owner: None }
+    }
 }
 
 impl fmt::Debug for Parameter {

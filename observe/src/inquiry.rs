@@ -16,7 +16,7 @@ use warren_runtime::{Stage, StageCounts};
 
 use crate::{
     Alarms, Clients, ConnectionReport, Counted, Detail, NodeReport, PartitionReport, PeekedMessage, QueueReport,
-    Routings, Totals,
+    Routings, ShovelReport, Totals,
 };
 
 /// How many things a role looks at for one slice, which keeps it to about a tenth of a millisecond.
@@ -39,6 +39,15 @@ pub enum Question {
     Queues(Vec<Wanted>),
     /// The queue's server answers with [`Finding::Messages`].
     Peek(Peek),
+    /// The node answers with [`Finding::Shovels`].
+    Shovels,
+    /// The node that has this shovel restarts it. Each answers with [`Finding::Restarted`].
+    RestartShovel {
+        /// Its vhost.
+        vhost: String,
+        /// Its name.
+        name: String,
+    },
 }
 
 /// Which queues of a partition a question is about.
@@ -105,6 +114,10 @@ pub enum Finding {
     Queues(Vec<Census>),
     /// The next messages of a queue, or `None` if it is not served here.
     Messages(Option<Vec<PeekedMessage>>),
+    /// Some shovels.
+    Shovels(Vec<ShovelReport>),
+    /// Whether the shovel was here.
+    Restarted(bool),
 }
 
 /// What a role's logic counts for itself. It is added to the shards' meters.

@@ -14,6 +14,7 @@ use warren_runtime::now;
 
 use crate::inquiry::{Finding, Peek, Question, SLICE_ITEMS};
 use crate::known::{Known, Survey};
+use crate::process::Shovels;
 use crate::service::{Answers, Call};
 use crate::*;
 
@@ -34,6 +35,7 @@ struct Shared {
     calls: mpsc::Sender<Call>,
     known: Mutex<Known>,
     listeners: watch::Sender<Vec<Listener>>,
+    shovels: Shovels,
     /// When the last question about all queues was sent. They are asked one at a time, and whoever has waited for one
     /// that was sent after it came shares the answer.
     surveyed_at: tokio::sync::Mutex<Option<Instant>>,
@@ -82,8 +84,15 @@ impl Observer {
         known: Known,
         calls: mpsc::Sender<Call>,
         listeners: watch::Sender<Vec<Listener>>,
+        shovels: Shovels,
     ) -> Self {
-        Self(Arc::new(Shared { own, calls, known: Mutex::new(known), listeners, surveyed_at: Default::default() }))
+        let (known, surveyed_at) = (Mutex::new(known), Default::default());
+        Self(Arc::new(Shared { own, calls, known, listeners, shovels, surveyed_at }))
+    }
+
+    /// Has `host` answer for this node's shovels. Only the first call counts.
+    pub fn add_shovels(&self, host: Arc<dyn ShovelHost>) {
+        _ = self.0.shovels.set(host);
     }
 
     /// Adds a port to this node's report. `protocol` is RabbitMQ's name for it, such as `amqp/ssl`.
@@ -268,6 +277,28 @@ impl Observer {
             by_router.entry(node).or_default().extend(exchanges);
         }
         Gathered { found: by_router, silent }
+    }
+
+    /// This node's shovels.
+    pub fn own_shovels(&self) -> Vec<ShovelReport> {
+        self.0.shovels.get().map(|host| host.reports()).unwrap_or_default()
+    }
+
+    /// The shovels of these nodes, each with its node.
+    pub async fn shovels(&self, nodes: Vec<NodeId>) -> Gathered<Vec<(NodeId, ShovelReport)>> {
+        let Gathered { found, silent } = self.gather(self.ask(nodes, Question::Shovels).await);
+        let mut shovels = Vec::new();
+        for (node, finding) in found {
+            let Finding::Shovels(reports) = finding else { continue };
+            shovels.extend(reports.into_iter().map(|report| (node, report)));
+        }
+        Gathered { found: shovels, silent }
+    }
+
+    /// Has a node restart a shovel, and says whether it answered that it has that one.
+    pub async fn restart_shovel(&self, node: NodeId, vhost: &str, name: &str) -> bool {
+        let question = Question::RestartShovel { vhost: vhost.into(), name: name.into() };
+        self.gather(self.ask(vec![node], question).await).found.contains(&(node, Finding::Restarted(true)))
     }
 
     /// The cluster over the last [`HISTORY`], oldest first. It is empty on a node that does not sample.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
@@ -15,7 +16,7 @@ use warren_runtime::{Machine, Shard, Stage, StageCounts};
 use warren_transport::{LinkReading, Service, Switchboard};
 
 use crate::inquiry::RoleReport;
-use crate::{Crossings, DiskReport, LinkReport, Listener, NodeReport, ProcessReport, ShardReport};
+use crate::{Crossings, DiskReport, LinkReport, Listener, NodeReport, ProcessReport, ShardReport, ShovelHost};
 
 /// What the observer can read without asking a role.
 pub(crate) struct Local {
@@ -26,7 +27,11 @@ pub(crate) struct Local {
     pub(crate) machine: Machine,
     pub(crate) started_at: Timestamp,
     pub(crate) listeners: watch::Receiver<Vec<Listener>>,
+    pub(crate) shovels: Shovels,
 }
+
+/// Set on a node that can run shovels.
+pub(crate) type Shovels = Arc<OnceLock<Arc<dyn ShovelHost>>>;
 
 impl Local {
     pub(crate) fn report(&self, roles: impl Iterator<Item = RoleReport>) -> NodeReport {

@@ -13,7 +13,7 @@ use warren_proto::parcel::Parcel;
 use warren_proto::{Address, NodeId, PartitionId, Port};
 use warren_transport::{Event, Service};
 
-use crate::inquiry::{Bookmark, Finding, Inquiry, Note, Question, Slice, encode};
+use crate::inquiry::{Bookmark, Finding, Inquiry, Note, Question, SLICE_ITEMS, Slice, encode};
 use crate::process::Local;
 
 /// A node that sends no part of its answer for this long is taken to be silent.
@@ -104,7 +104,10 @@ impl Desk {
             },
             Event::Parcel { .. } => {}
             Event::Up(node) => _ = self.overdue.borrow_mut().remove(&node),
-            Event::Down(node) => self.awaited.borrow_mut().retain(|_, (awaited, _)| *awaited != node),
+            Event::Down(node) => {
+                self.overdue.borrow_mut().remove(&node);
+                self.awaited.borrow_mut().retain(|_, (awaited, _)| *awaited != node);
+            }
         }
     }
 
@@ -134,14 +137,23 @@ impl Desk {
     async fn answer(&self, asker: Address, id: u64, question: Question) -> Option<()> {
         let tell = |slice| _ = self.outbox.send(Port::Observer, asker, Note::Slice { id, slice }.seal());
         let tell_part = |finding| tell(Slice { finding, next: Some(Bookmark::default()) });
-        if question == Question::Node {
-            let roles = RefCell::new(Vec::new());
-            self.consult_all(&question, |slice| roles.borrow_mut().extend(slice.open())).await?;
-            let roles =
-                roles.take().into_iter().filter_map(|it| if let Finding::Role(it) = it { Some(*it) } else { None });
-            tell_part(encode(&Finding::Node(Box::new(self.local.report(roles)))));
-        } else {
-            self.consult_all(&question, |slice| tell_part(slice.finding)).await?;
+        let shovels = self.local.shovels.get();
+        match &question {
+            Question::Node => {
+                let roles = RefCell::new(Vec::new());
+                self.consult_all(&question, |slice| roles.borrow_mut().extend(slice.open())).await?;
+                let roles =
+                    roles.take().into_iter().filter_map(|it| if let Finding::Role(it) = it { Some(*it) } else { None });
+                tell_part(encode(&Finding::Node(Box::new(self.local.report(roles)))));
+            }
+            Question::Shovels => {
+                let reports = shovels.map(|host| host.reports()).unwrap_or_default();
+                reports.chunks(SLICE_ITEMS).for_each(|some| tell_part(encode(&Finding::Shovels(some.to_vec()))));
+            }
+            Question::RestartShovel { vhost, name } => {
+                tell_part(encode(&Finding::Restarted(shovels.is_some_and(|host| host.restart(vhost, name)))));
+            }
+            _ => self.consult_all(&question, |slice| tell_part(slice.finding)).await?,
         }
         tell(Slice::default());
         Some(())
@@ -162,6 +174,7 @@ impl Desk {
             Question::Exchanges => routers.collect(),
             Question::Queues(_) => queues.take(256).collect(),
             Question::Peek(peek) => roles.queue.then_some(Port::Partition(peek.partition)).into_iter().collect(),
+            Question::Shovels | Question::RestartShovel { .. } => Vec::new(),
         };
         let take = &take;
         let consult = |port| async move { self.consult(port, question, take).await.ok_or(()) };

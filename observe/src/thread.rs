@@ -10,7 +10,7 @@ use warren_transport::Switchboard;
 
 use crate::Observer;
 use crate::known::Known;
-use crate::process::Local;
+use crate::process::{Local, Shovels};
 use crate::service::{self, MAX_QUESTIONS};
 
 /// What an observer is made from.
@@ -45,8 +45,9 @@ impl ObserverThread {
         let own = Node { id: shard.node(), name, roles, session: shard.session(), live: true, ..Node::default() };
         let known = Known::new(own, cursor, is_asked);
         let ((calls, called), (announce, listeners)) = (mpsc::channel(MAX_QUESTIONS), watch::channel(Vec::new()));
-        let observer = Observer::new(shard.node(), known, calls, announce);
-        let local = Local { shard, switchboard, roles, data, machine: Machine::this(), started_at: now(), listeners };
+        let (shovels, machine) = (Shovels::default(), Machine::this());
+        let observer = Observer::new(shard.node(), known, calls, announce, shovels.clone());
+        let local = Local { shard, switchboard, roles, data, machine, started_at: now(), listeners, shovels };
         let handle = observer.clone();
         let work = async move || {
             tokio::select! {

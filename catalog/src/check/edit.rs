@@ -40,7 +40,7 @@ impl Edit {
                 check_size("a binding's destination", destination)?;
                 check_size("a binding's key", &binding.key)?;
             }
-            Self::DeleteVhost(_) | Self::DeleteUser(_) | Self::Clear(_) => {}
+            Self::DeleteVhost(_) | Self::DeleteUser(_) | Self::Clear(_) | Self::Retire(_) => {}
         }
         match self.encoded_len() {
             ..=MAX_EDIT_BYTES => Ok(()),

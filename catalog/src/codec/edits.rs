@@ -32,6 +32,7 @@ impl Codec for Edit {
             }
             Self::Set(setting) => (String::new(), Kind::Set(setting.to_record())),
             Self::Clear(key) => (String::new(), Kind::Clear(key.to_record())),
+            Self::Retire(setting) => (String::new(), Kind::Retire(setting.to_record())),
             Self::DeclareExchange { vhost, exchange } => (vhost, Kind::DeclareExchange(exchange.to_record())),
             Self::DeclareQueue { vhost, queue } => (vhost, Kind::DeclareQueue(queue.to_record())),
             Self::Bind { vhost, binding } => (vhost, Kind::Bind(binding.to_record())),
@@ -60,6 +61,7 @@ impl Codec for Edit {
             }
             Kind::Set(setting) => Self::Set(Codec::from_record(setting)?),
             Kind::Clear(key) => Self::Clear(Codec::from_record(key)?),
+            Kind::Retire(setting) => Self::Retire(Codec::from_record(setting)?),
             Kind::DeclareExchange(exchange) => Self::DeclareExchange { vhost, exchange: Codec::from_record(exchange)? },
             Kind::DeclareQueue(queue) => Self::DeclareQueue { vhost, queue: Codec::from_record(queue)? },
             Kind::Bind(binding) => Self::Bind { vhost, binding: Codec::from_record(binding)? },

@@ -93,14 +93,14 @@ impl Codec for Setting {
             Self::Parameter(it) => {
                 // It may stand for a policy, whose key would decode as one.
                 key = SettingKey::new(&it.vhost, Class::Parameter, &it.component, &it.name);
-                record.json = it.value.to_string();
+                (record.json, record.owner) = (it.value.to_string(), it.owner.clone());
             }
             Self::GlobalParameter(it) => record.json = it.value.to_string(),
         }
         pb::Setting { key: Some(key.to_record()), ..record }
     }
 
-    fn from_record(pb::Setting { key, patterns, json, apply_to, priority }: pb::Setting) -> Option<Self> {
+    fn from_record(pb::Setting { key, patterns, json, apply_to, priority, owner: user }: pb::Setting) -> Option<Self> {
         let SettingKey { vhost, class, owner, name } = Codec::from_record(key?)?;
         let patterns: Vec<_> = patterns.iter().map(String::as_str).collect();
         Some(match class {
@@ -111,7 +111,9 @@ impl Codec for Setting {
                 let (pattern, apply_to) = (Pattern::stored(patterns.first()?), ApplyTo::named(&apply_to)?);
                 Policy { vhost, name, kind, pattern, apply_to, priority, definition: from_str(&json).ok()? }.into()
             }
-            Class::Parameter => Parameter { vhost, component: owner, name, value: from_str(&json).ok()? }.into(),
+            Class::Parameter => {
+                Parameter { vhost, component: owner, name, value: from_str(&json).ok()?, owner: user }.into()
+            }
             Class::GlobalParameter => GlobalParameter { name, value: from_str(&json).ok()? }.into(),
         })
     }

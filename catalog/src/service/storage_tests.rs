@@ -54,7 +54,7 @@ fn every_kind_of_edit() -> Vec<Edit> {
     let user = |name: &str, password| Edit::SetUser { name: name.into(), password, tags: vec!["management".into()] };
     let policy = |apply_to: &str, definition: Json| json!({"pattern": "^q", "apply-to": apply_to, "priority": -3, "definition": definition});
     let parameter = |component: &str, value| {
-        Edit::Set(Parameter { vhost: "shop".into(), component: component.into(), name: "p".into(), value }.into())
+        Edit::Set(Parameter { owner: Some("argon2".into()), ..Parameter::new("shop", component, "p", value) }.into())
     };
     let exchange = DeclareExchange { name: "q".into(), kind: "topic".into(), durable: true, ..Default::default() };
     vec![
@@ -72,6 +72,10 @@ fn every_kind_of_edit() -> Vec<Edit> {
         parameter("policy", policy("all", json!({"message-ttl": 5, "alternate-exchange": "x"}))),
         parameter("operator_policy", policy("quorum_queues", json!({"message-ttl": 2}))),
         Edit::Clear(SettingKey::policy("shop", "p", PolicyKind::User)),
+        parameter("spent", json!(1)),
+        Edit::Retire(
+            Parameter { owner: Some("argon2".into()), ..Parameter::new("shop", "spent", "p", json!(1)) }.into(),
+        ),
         Edit::DeleteUser("md5".into()),
         Edit::DeleteVhost("shop".into()),
     ]

@@ -66,6 +66,10 @@ impl State {
             Edit::DeleteUser(name) => {
                 let user = self.user_named(name)?.clone();
                 self.clear_all(self.view.permission_keys_of(name).cloned().collect());
+                let owned = self.view.parameters().filter(|it| it.owner.as_ref() == Some(name));
+                for orphan in Vec::from_iter(owned.map(|it| Parameter { owner: None, ..Parameter::clone(it) })) {
+                    self.set(orphan.into());
+                }
                 self.make(Change::UserRemoved(user));
             }
             Edit::SetLimit { of: Limited::User(name), limit, value } => {
@@ -75,6 +79,9 @@ impl State {
             Edit::SetLimit { of: Limited::Vhost(name), limit, value } => self.limit_vhost(name, *limit, *value)?,
             Edit::Set(setting) => {
                 self.check_owners(&setting.key())?;
+                if let Setting::Parameter(parameter) = setting {
+                    parameter.owner.as_ref().map(|owner| self.user_named(owner)).transpose()?;
+                }
                 self.set(setting.resolved()?);
             }
             Edit::Clear(key) => {
@@ -82,6 +89,8 @@ impl State {
                 self.view.setting(key).ok_or_else(|| Refusal::not_found(key))?;
                 self.clear(key);
             }
+            Edit::Retire(setting) if self.view.setting(&setting.key()) == Some(setting) => self.clear(&setting.key()),
+            Edit::Retire(_) => {}
             Edit::DeclareExchange { vhost, exchange } => {
                 self.declare_exchange(
                     &DeclareExchange { vhost: self.vhost_named(vhost)?.id, ..exchange.clone() },
@@ -145,8 +154,7 @@ impl State {
         if limits.0.is_empty() {
             self.clear(&SettingKey::parameter(vhost, component, name));
         } else {
-            let value = limits.to_json();
-            self.set(Parameter { vhost: vhost.into(), component: component.into(), name: name.into(), value }.into());
+            self.set(Parameter::new(vhost, component, name, limits.to_json()).into());
         }
         Ok(())
     }

@@ -31,8 +31,13 @@ impl Job {
 }
 
 impl State {
-    /// What would be refused, if these parts were carried out on `definitions` with these `sweeps` under way.
-    pub(crate) fn rehearse(definitions: &Definitions, sweeps: BTreeMap<VhostId, Sweep>, parts: &[Bytes]) -> Vec<Fault> {
+    /// What would be refused and what would result, if these parts were carried out on `definitions` with these
+    /// `sweeps` under way.
+    pub(crate) fn rehearse(
+        definitions: &Definitions,
+        sweeps: BTreeMap<VhostId, Sweep>,
+        parts: &[Bytes],
+    ) -> (Vec<Fault>, Definitions) {
         // Far above the ids that are in use.
         let head = Head { last_id: u64::MAX / 2, last_partition: u32::MAX >> 9, sweeps, ..Head::default() };
         let mut stage = Self { head, view: definitions.clone(), ..Self::default() };
@@ -49,7 +54,7 @@ impl State {
             stage.unannounced.clear();
             faults.extend(tried.err().map(|refusal| Fault { position, refusal }));
         }
-        faults
+        (faults, stage.view)
     }
 
     pub(super) fn import(&mut self, session: SessionId, step: &ImportStep, disk_full: bool) -> Verdict {
@@ -70,7 +75,7 @@ impl State {
         check_room(disk_full)?;
         if *first && *last {
             // It is made in one update, so nothing can come between this check and its effect.
-            let mut faults = Self::rehearse(&self.view, self.head.sweeps.clone(), std::slice::from_ref(edits));
+            let (mut faults, _) = Self::rehearse(&self.view, self.head.sweeps.clone(), std::slice::from_ref(edits));
             if !faults.is_empty() {
                 faults.truncate(MAX_KEPT_FAULTS);
                 return Ok(Outcome::Faults(faults));

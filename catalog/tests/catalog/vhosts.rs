@@ -8,7 +8,7 @@ use crate::machine::Machine;
 use crate::support::*;
 
 fn parameter(component: &str, name: &str, value: Json) -> Edit {
-    Edit::Set(Parameter { vhost: "/".into(), component: component.into(), name: name.into(), value }.into())
+    Edit::Set(Parameter::new("/", component, name, value).into())
 }
 
 #[test]
@@ -114,4 +114,27 @@ fn an_invalid_edit_is_refused_with_its_cause() {
 fn a_parameters_value_stays_out_of_debug_output() {
     let shovel = parameter("shovel", "s", json!({"src-uri": "amqp://ada:sesame@elsewhere"}));
     assert!(!format!("{:?}", edit(shovel)).contains("sesame"));
+}
+
+#[test]
+fn a_parameters_owner_must_exist_and_leaves_nothing_to_a_namesake() {
+    let mut machine = Machine::whole();
+    let owned =
+        || Edit::Set(Parameter { owner: Some("ada".into()), ..Parameter::new("/", "shovel", "s", json!(1)) }.into());
+    let owners = |machine: &Machine| Vec::from_iter(machine.view.parameters().map(|it| it.owner.clone()));
+    assert_eq!(machine.edit(owned()).unwrap_err().code, 404);
+    machine.edits([user("ada"), owned()]);
+    assert_eq!(owners(&machine), [Some("ada".into())]);
+    machine.edits([Edit::DeleteUser("ada".into()), user("ada")]);
+    assert_eq!(owners(&machine), [None]);
+}
+
+#[test]
+fn retiring_a_parameter_spares_one_that_has_replaced_it() {
+    let mut machine = Machine::whole();
+    let retire = |value| Edit::Retire(Parameter::new("/", "shovel", "s", json!(value)).into());
+    machine.edits([parameter("shovel", "s", json!(2)), retire(1)]);
+    assert_eq!(machine.view.parameters().count(), 1);
+    machine.edits([retire(2), retire(2)]);
+    assert_eq!(machine.view.parameters().count(), 0);
 }

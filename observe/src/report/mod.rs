@@ -3,9 +3,11 @@
 mod clients;
 mod node;
 mod queues;
+mod shovels;
 mod traffic;
 
 pub use clients::*;
 pub use node::*;
 pub use queues::*;
+pub use shovels::*;
 pub use traffic::*;

@@ -200,7 +200,7 @@ impl Translator<'_> {
                 "a '{component}' parameter is kept, but has no effect: Warren has no such component"
             ));
         }
-        self.push(item, Edit::Set(Parameter { vhost, component: component.into(), name: name.into(), value }.into()))
+        self.push(item, Edit::Set(Parameter::new(&vhost, &component, &name, value).into()))
     }
 
     fn exchange(&mut self, item: &mut Fields<'_>) -> Option<()> {

@@ -78,7 +78,7 @@ impl Api {
         value: Json,
     ) -> Result<Put> {
         self.check_component(caller, component, vhost)?;
-        self.set(Parameter { vhost: vhost.into(), component: component.into(), name: name.into(), value }).await
+        self.set(Parameter::new(vhost, component, name, value)).await
     }
 
     /// Deletes a parameter.
