@@ -19,6 +19,8 @@ pub(crate) enum Exit {
     NotFound = 5,
     Refused = 6,
     Degraded = 7,
+    /// A migration has left messages at the source, or would.
+    Unfinished = 8,
     Interrupted = 130,
 }
 

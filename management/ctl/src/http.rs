@@ -24,14 +24,14 @@ pub(crate) struct Options {
     #[arg(long, env = URL_VARIABLE, hide_env_values = true, default_value = "http://127.0.0.1:15672", help_heading = "Broker")]
     url: String,
     #[command(flatten)]
-    login: Login,
+    pub login: Login,
 }
 
 pub(crate) struct Api {
     client: Client,
     /// Without a login, or a slash at its end.
     pub address: String,
-    credentials: Credentials,
+    pub credentials: Credentials,
     /// How long a request may take.
     pub timeout: Duration,
     /// The user wants JSON, and not tables.
@@ -40,6 +40,10 @@ pub(crate) struct Api {
 
 impl Api {
     pub fn new(Options { json, url, login }: &Options) -> Result<Self> {
+        Ok(Self { json: *json, ..Self::at(url, login)? })
+    }
+
+    pub fn at(url: &str, login: &Login) -> Result<Self> {
         let (url, is_tls) = parse_url(url, "http")?;
         let client = (Client::builder().tls_backend_preconfigured(login.tls(is_tls)?))
             .redirect(redirect::Policy::none())
@@ -52,7 +56,7 @@ impl Api {
             address: address(&url),
             credentials: login.credentials(&url)?,
             timeout: login.timeout(),
-            json: *json,
+            json: false,
         })
     }
 
@@ -107,7 +111,7 @@ impl Api {
     pub async fn answer<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         let body = self.send(request).await?.bytes().await.map_err(|error| self.unreachable(&error))?;
         serde_json::from_slice(if body.is_empty() { b"null" } else { &body }).map_err(
-            Exit::Failed.while_doing(format_args!("{} does not answer as Warren's HTTP API does", self.address)),
+            Exit::Failed.while_doing(format_args!("{} does not answer as a management API does", self.address)),
         )
     }
 

@@ -2,6 +2,7 @@
 //!
 //! It must never know a node's insides, or the cluster's secret.
 
+mod amqp;
 mod commands;
 mod failure;
 mod flags;

@@ -35,9 +35,44 @@ pub(crate) struct Login {
     /// Give up when the broker has not answered for this long
     #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
     timeout: u32,
+    /// It is made of a [`SourceLogin`], so it must not get the password that is meant for the other broker.
+    #[arg(skip)]
+    is_for_source: bool,
+}
+
+// The same flags for a second broker, from which a command takes something.
+#[derive(clap::Args)]
+pub(crate) struct SourceLogin {
+    /// Who logs in there [default: the URL's user, or guest]
+    #[arg(long, env = "WARREN_FROM_USER", value_name = "NAME")]
+    from_user: Option<String>,
+    /// A file with that user's password; otherwise it comes from WARREN_FROM_PASSWORD, or is asked for
+    #[arg(long, env = "WARREN_FROM_PASSWORD_FILE", hide_env_values = true, value_name = "FILE")]
+    from_password_file: Option<PathBuf>,
+    /// The authorities to trust for TLS there, in PEM [default: the system's]
+    #[arg(long, env = "WARREN_FROM_CA_FILE", value_name = "FILE")]
+    from_ca_file: Option<PathBuf>,
+    /// A client certificate and its key, in one PEM file, if that broker asks for one
+    #[arg(long, env = "WARREN_FROM_IDENTITY_FILE", value_name = "FILE")]
+    from_identity_file: Option<PathBuf>,
+}
+
+impl SourceLogin {
+    /// It has only the timeout of the `other`.
+    pub fn beside(self, other: &Login) -> Login {
+        Login {
+            user: self.from_user,
+            password_file: self.from_password_file,
+            ca_file: self.from_ca_file,
+            identity_file: self.from_identity_file,
+            timeout: other.timeout,
+            is_for_source: true,
+        }
+    }
 }
 
 /// It has no `Debug`, so that it cannot be printed.
+#[derive(Clone)]
 pub(crate) struct Credentials {
     pub user: String,
     pub password: String,
@@ -54,16 +89,20 @@ impl Login {
         let named = Some(decoded(url.username())).filter(|name| !name.is_empty());
         let user = self.user.clone().or(named.clone()).unwrap_or(GUEST.into());
         let in_url = url.password().filter(|_| named.as_ref() == Some(&user)).map(decoded);
+        let (variable, flag) = match self.is_for_source {
+            true => ("WARREN_FROM_PASSWORD", "--from-password-file"),
+            false => ("WARREN_PASSWORD", "--password-file"),
+        };
         let known = match in_url {
             Some(password) => Some(password),
-            None => password::stored(self.password_file.as_deref(), "WARREN_PASSWORD")?,
+            None => password::stored(self.password_file.as_deref(), variable)?,
         };
         let password = match known {
             Some(password) => password,
             None if self.user.is_none() && named.is_none() => GUEST.into(),
             None => password::ask(
-                &format!("Password for {user}"),
-                &format!("there is no password for {user:?}: set WARREN_PASSWORD, or give --password-file"),
+                &format!("Password for {user} at {}", url.host_str().unwrap_or_default()),
+                &format!("there is no password for {user:?}: set {variable}, or give {flag}"),
             )?,
         };
         Ok(Credentials { user, password })

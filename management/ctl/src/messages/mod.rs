@@ -6,19 +6,16 @@ pub(crate) mod publish;
 
 use std::borrow::Cow;
 use std::env;
-use std::sync::Arc;
 
-use rustls::pki_types::ServerName;
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
-use warren_client::{Connection, Keep, Settings, dial};
+use warren_client::Connection;
 use warren_show::json::Object;
 
+use crate::amqp::Amqp;
 use crate::failure::{Exit, Result};
 use crate::flags::VHOST_VARIABLE;
 use crate::http::URL_VARIABLE;
-use crate::login::{Login, parse_url};
+use crate::login::Login;
 
 const LOCAL_BROKER: &str = "amqp://127.0.0.1:5672";
 
@@ -68,23 +65,8 @@ impl Broker {
             return Err(Exit::Usage.because(text));
         }
         let text = self.url.as_deref().unwrap_or(LOCAL_BROKER);
-        let ((url, is_tls), mut uri) = (parse_url(text, "amqp")?, warren_client::parse_url(text)?);
-        let (credentials, limit) = (self.login.credentials(&url)?, self.login.timeout());
-        (uri.authority.userinfo.username, uri.authority.userinfo.password) = (credentials.user, credentials.password);
-        uri.vhost = self.vhost.clone().unwrap_or(uri.vhost);
-        // A broker is given up after two silent periods.
-        uri.query.heartbeat.get_or_insert(limit.as_secs().div_ceil(2).try_into().unwrap_or(u16::MAX));
-
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let (tls, stream) = (self.login.tls(is_tls)?, dial(host, uri.authority.port, limit).await?);
-        let settings = Settings { uri: &uri, product, keep: Keep::Whole, timeout: limit };
-        if !is_tls {
-            return Ok(Connection::open(stream, settings).await?);
-        }
-        let name = ServerName::try_from(host.to_owned()).map_err(Exit::Usage.while_doing(host))?;
-        let handshake = async { timeout(limit, TlsConnector::from(Arc::new(tls)).connect(name, stream)).await? };
-        let stream = handshake.await.map_err(Exit::Unreachable.while_doing(format_args!("no TLS with {host}")))?;
-        Ok(Connection::open(stream, settings).await?)
+        let broker = Amqp::new(text, &self.login, |url| self.login.credentials(url))?;
+        broker.in_vhost(self.vhost.as_ref().unwrap_or(&broker.uri.vhost)).connect(product).await
     }
 }
 
