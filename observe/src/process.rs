@@ -81,6 +81,7 @@ impl Local {
             let mut sum = match stage {
                 Stage::Route => self.switchboard.read_inboxes(Service::Router),
                 Stage::Queue => self.switchboard.read_inboxes(Service::Queue),
+                Stage::Link => Some(self.switchboard.read_totals().outbound),
                 // Credit bounds deliveries, and the front reports that.
                 Stage::Deliver => {
                     self.switchboard.read_inboxes(Service::Front).map(|it| StageCounts { bound: 0, ..it })
@@ -88,7 +89,6 @@ impl Local {
                 _ => None,
             }
             .unwrap_or_default();
-            links.iter().filter(|_| stage == Stage::Link).for_each(|link| sum += link.outbound);
             self.shard.siblings().for_each(|shard| sum += shard.meter(stage).read());
             (stage, sum)
         };

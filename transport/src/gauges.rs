@@ -1,7 +1,7 @@
 //! What a node counts of its links.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use warren_proto::NodeId;
 use warren_proto::wire::{FrameSize, Wire};
@@ -17,6 +17,12 @@ pub(crate) struct PeerMeters {
     pub(crate) sent: Tally,
     pub(crate) received: Tally,
     pub(crate) datagrams: Mutex<Intake>,
+}
+
+impl PeerMeters {
+    pub(crate) fn datagrams(&self) -> Intake {
+        *self.datagrams.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -71,4 +77,24 @@ pub struct LinkReading {
     pub datagrams: Intake,
     /// What waits to be sent, for how long, and how long the socket took nothing.
     pub outbound: StageCounts,
+}
+
+/// The sum over every peer since the node started, with those that have left.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LinkTotals {
+    /// Bytes of frames, before encryption.
+    pub sent_bytes: u64,
+    /// What has come as datagrams.
+    pub datagrams: Intake,
+    /// As [`LinkReading::outbound`].
+    pub outbound: StageCounts,
+}
+
+impl LinkTotals {
+    pub(crate) fn plus(mut self, link: LinkReading) -> Self {
+        self.sent_bytes += link.sent.bytes;
+        self.datagrams += link.datagrams;
+        self.outbound += link.outbound;
+        self
+    }
 }

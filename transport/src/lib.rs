@@ -14,7 +14,7 @@ mod secure;
 mod service;
 mod switchboard;
 
-pub use gauges::{Crossed, LinkReading};
+pub use gauges::{Crossed, LinkReading, LinkTotals};
 pub use line::Line;
 pub use link::{Mesh, Peer};
 pub use mailbox::{MAX_ROUTER_WAITING_BYTES, MAX_WAITING_BYTES};

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -8,9 +8,12 @@ use warren_proto::{Address, NodeId, Port};
 use warren_runtime::{Meter, StageCounts};
 
 use crate::datagram::Intake;
-use crate::gauges::{LinkReading, PeerMeters};
+use crate::gauges::{LinkReading, LinkTotals, PeerMeters};
 use crate::mailbox::Mailbox;
 use crate::{Inbox, MAX_ROUTER_WAITING_BYTES, MAX_WAITING_BYTES, Outbox};
+
+/// Peers that have left and whose counters can still be read. Those of earlier ones are only in the totals.
+pub(crate) const MAX_DEPARTED: usize = 64;
 
 /// A kind of service. A node runs each of its kinds once on every shard, but has only one observer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,8 +68,22 @@ pub(crate) struct Link<P> {
     pub(crate) meters: Arc<PeerMeters>,
 }
 
-/// Each peer that there has been a link to, with the latest.
-type Peers<P> = BTreeMap<NodeId, (Arc<PeerMeters>, Weak<Link<P>>)>;
+/// A peer's counters, and its latest link.
+type Known<P> = (Arc<PeerMeters>, Weak<Link<P>>);
+
+struct Peers<P> {
+    known: BTreeMap<NodeId, Known<P>>,
+    /// Those of them that have left, in that order.
+    departed: VecDeque<NodeId>,
+    forgotten: LinkTotals,
+}
+
+fn read<P>((&peer, (meters, link)): (&NodeId, &Known<P>)) -> LinkReading {
+    let link = link.upgrade().filter(|link| !link.broken.load(Relaxed));
+    let outbound = link.as_ref().map_or_else(|| meters.outbound.read(), |link| link.mailbox.read());
+    let (sent, received, datagrams) = (meters.sent.read(), meters.received.read(), meters.datagrams());
+    LinkReading { peer, is_up: link.is_some(), sent, received, datagrams, outbound }
+}
 
 /// The mailboxes of one node's services. They exist from the start, so services may open them in any order.
 pub struct Switchboard<P = Parcel>(Arc<Board<P>>);
@@ -101,7 +118,9 @@ impl<P: Wire> Switchboard<P> {
         let mailboxes = kinds.map(|(service, count)| {
             (0..count).filter(|_| services.contains(&service)).map(|_| mailbox(only_routes, Arc::default())).collect()
         });
-        Self(Arc::new(Board { node, shards, only_routes, mailboxes, peers: Mutex::default() }))
+        let (known, departed, forgotten) = Default::default();
+        let peers = Mutex::new(Peers { known, departed, forgotten });
+        Self(Arc::new(Board { node, shards, only_routes, mailboxes, peers }))
     }
 
     /// What waits in a service's inboxes, and what has waited or been refused there. `None` if it does not run here.
@@ -112,22 +131,34 @@ impl<P: Wire> Switchboard<P> {
         })
     }
 
-    /// Every peer that there has been a link to.
+    /// Every peer that there has been a link to, but only the latest of those that have left.
     pub fn read_links(&self) -> Vec<LinkReading> {
-        let read = |(&peer, (meters, link)): (&NodeId, &(Arc<PeerMeters>, Weak<Link<P>>))| {
-            let link = link.upgrade().filter(|link| !link.broken.load(Relaxed));
-            let outbound = link.as_ref().map_or_else(|| meters.outbound.read(), |link| link.mailbox.read());
-            let (sent, received) = (meters.sent.read(), meters.received.read());
-            let datagrams = *meters.datagrams.lock().unwrap_or_else(PoisonError::into_inner);
-            LinkReading { peer, is_up: link.is_some(), sent, received, datagrams, outbound }
-        };
-        self.peers().iter().map(read).collect()
+        self.peers().known.iter().map(read).collect()
+    }
+
+    /// The sum over all peers, which never goes back when one is forgotten.
+    pub fn read_totals(&self) -> LinkTotals {
+        let peers = self.peers();
+        peers.known.iter().map(read).fold(peers.forgotten, LinkTotals::plus)
+    }
+
+    /// Notes that a peer has left, so that its counters go in their turn.
+    pub(crate) fn note_departure(&self, peer: NodeId) {
+        let Peers { known, departed, forgotten } = &mut *self.peers();
+        departed.retain(|&other| other != peer);
+        departed.push_back(peer);
+        if departed.len() > MAX_DEPARTED
+            && let Some((first, counters)) = departed.pop_front().and_then(|first| known.remove_entry(&first))
+        {
+            *forgotten = forgotten.plus(read((&first, &counters)));
+        }
     }
 
     /// Adds to what has come from `peer` as datagrams.
     pub fn note_datagrams(&self, peer: NodeId, intake: Intake) {
         if intake != Intake::default() {
-            *self.peers().entry(peer).or_default().0.datagrams.lock().unwrap_or_else(PoisonError::into_inner) += intake;
+            let meters = self.peers().known.entry(peer).or_default().0.clone();
+            *meters.datagrams.lock().unwrap_or_else(PoisonError::into_inner) += intake;
         }
     }
 
@@ -170,7 +201,8 @@ impl<P: Wire> Switchboard<P> {
     /// Tells every service of a new link. It must follow the end of the last link to that peer.
     pub(crate) fn link_up(&self, peer: NodeId, serial: u64) -> Arc<Link<P>> {
         let mut peers = self.peers();
-        let (meters, latest) = peers.entry(peer).or_default();
+        peers.departed.retain(|&other| other != peer);
+        let (meters, latest) = peers.known.entry(peer).or_default();
         let mailbox = mailbox(self.0.only_routes, meters.outbound.clone());
         let link = Arc::new(Link { peer, serial, broken: AtomicBool::new(false), mailbox, meters: meters.clone() });
         *latest = Arc::downgrade(&link);

@@ -113,7 +113,10 @@ impl Attendance<'_> {
                 "another process has started as node {name:?}, or the catalog has been recovered"
             )));
         }
-        self.office.members.send_modify(|members| _ = members.insert(name.clone(), member.clone()));
+        // Peers come and go under any number of names, and never have a seat.
+        if !registration.profile.is_peer {
+            self.office.members.send_modify(|members| _ = members.insert(name.clone(), member.clone()));
+        }
         Some(Ok(()))
     }
 

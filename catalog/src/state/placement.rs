@@ -117,8 +117,7 @@ impl State {
         if let Some(found) = self.view.partitions().find(|it| it.node == node && it.id.0 as u8 == slot && fits(it)) {
             return found.id;
         }
-        self.head.last_partition += 1;
-        let id = PartitionId(self.head.last_partition << 8 | u32::from(slot));
+        let id = self.next_partition(slot);
         let mut partition = Partition::single(id, node);
         if replicated {
             (partition.replicas, partition.joining) = (nodes.to_vec(), nodes.to_vec());
@@ -127,6 +126,17 @@ impl State {
         }
         self.make(Change::PartitionSet(Arc::new(partition)));
         id
+    }
+
+    /// Every run of a peer takes new ids, so in time they come round. Only those of peers, who have no disk, are freed.
+    fn next_partition(&mut self, slot: u8) -> PartitionId {
+        loop {
+            self.head.last_partition = self.head.last_partition % (u32::MAX >> 8) + 1;
+            let id = PartitionId(self.head.last_partition << 8 | u32::from(slot));
+            if self.view.partition(id).is_none() {
+                return id;
+            }
+        }
     }
 
     /// Whether its node is up, or most of its replicas.
@@ -162,5 +172,19 @@ impl State {
         let partitions = self.singles_of(node);
         let goes = |queue: &Queue| !queue.durable && queue.owner.is_none() && partitions.contains(&queue.partition);
         self.queues_touching(&partitions).iter().filter(|queue| goes(queue)).map(|queue| queue.id).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn partition_ids_that_come_round_pass_over_those_in_use() {
+        let (mut state, wanted) = (State::default(), Candidates { replicas: 1, ..Candidates::default() });
+        let first = state.partition_on(&[NodeId(1)], &wanted, 0);
+        state.head.last_partition = (u32::MAX >> 8) - 1;
+        (2..6).for_each(|node| _ = state.partition_on(&[NodeId(node)], &wanted, 0));
+        assert_eq!((state.view.partition(first).unwrap().node, state.view.partitions().count()), (NodeId(1), 5));
     }
 }

@@ -5,6 +5,7 @@ mod hello;
 mod peer;
 mod pump;
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::net::TcpListener;
@@ -18,7 +19,7 @@ use warren_proto::wire::Wire;
 use warren_runtime::{Phase, Shard};
 
 use self::hello::Hello;
-use crate::{ClusterKey, SecureListener, Switchboard};
+use crate::{ClusterKey, SecureListener, SecureStream, Switchboard};
 
 /// Another node of the cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,16 +51,10 @@ impl<P: Wire> Mesh<P> {
     pub async fn run(self, shard: Shard, listener: TcpListener) -> io::Result<()> {
         let mut listener = SecureListener::new(listener, self.key.clone())?.reporting();
         let (mut peers, mesh) = (self.peers.clone(), Rc::new(self));
-        let (mut keepers, mut greetings, mut callers) = (JoinSet::new(), JoinSet::new(), HashMap::new());
-        let mut keeper_of = |name: &String| {
-            let start = || {
-                let (caller, calls) = mpsc::channel(1);
-                keepers.spawn_local(peer::keep_linked(mesh.clone(), shard.clone(), name.clone(), calls));
-                caller
-            };
-            callers.entry(name.clone()).or_insert_with(start).clone()
-        };
-        peers.borrow_and_update().iter().for_each(|peer| _ = keeper_of(&peer.name));
+        let (tasks, callers, serials) = Default::default();
+        let mut keepers = Keepers { mesh: mesh.clone(), shard: shard.clone(), tasks, callers, serials };
+        let mut greetings = JoinSet::new();
+        peers.borrow_and_update().iter().for_each(|peer| _ = keepers.of(&peer.name));
         loop {
             tokio::select! {
                 (mut stream, from) = listener.accept() => {
@@ -68,19 +63,48 @@ impl<P: Wire> Mesh<P> {
                 }
                 Some(Ok((greeted, stream, from))) = greetings.join_next() => match greeted {
                     // A call that finds another waiting is dropped, and made again if need be.
-                    Ok(name) => _ = keeper_of(&name).try_send(stream),
+                    Ok(name) => _ = keepers.of(&name).try_send(stream),
                     // The caller has been told enough to report the cause.
                     Err(error) => tracing::debug!("refused a node at {from}: {error}"),
                 },
-                Ok(()) = peers.changed() => peers.borrow_and_update().iter().for_each(|peer| _ = keeper_of(&peer.name)),
+                Ok(()) = peers.changed() => peers.borrow_and_update().iter().for_each(|peer| _ = keepers.of(&peer.name)),
+                Some(_) = keepers.tasks.join_next() => keepers.callers.retain(|_, caller| !caller.is_closed()),
                 () = shard.shutdown().reached(Phase::Stopped) => break,
             }
         }
-        keepers.join_all().await;
+        keepers.tasks.join_all().await;
         Ok(())
     }
 
     fn hello(&self, to: &str) -> Hello {
         Hello { name: self.name.clone(), cluster: self.cluster.clone().unwrap_or_default(), to: to.into() }
+    }
+}
+
+/// A task for each peer that is listed or linked.
+struct Keepers<P> {
+    mesh: Rc<Mesh<P>>,
+    shard: Shard,
+    tasks: JoinSet<()>,
+    callers: HashMap<String, mpsc::Sender<SecureStream>>,
+    /// The last link's serial. They share it, since a peer that comes back has a new task.
+    serials: Rc<Cell<u64>>,
+}
+
+impl<P: Wire> Keepers<P> {
+    /// Where a peer's calls go. Its task is started if need be.
+    fn of(&mut self, name: &str) -> &mpsc::Sender<SecureStream> {
+        if self.callers.get(name).is_none_or(mpsc::Sender::is_closed) {
+            let ((caller, calls), serials) = (mpsc::channel(1), self.serials.clone());
+            self.tasks.spawn_local(peer::keep_linked(
+                self.mesh.clone(),
+                self.shard.clone(),
+                name.into(),
+                calls,
+                serials,
+            ));
+            self.callers.insert(name.into(), caller);
+        }
+        &self.callers[name]
     }
 }

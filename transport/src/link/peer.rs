@@ -2,6 +2,7 @@
 //!
 //! Both may dial. The one whose name sorts first picks the connection that becomes the link, by sending a byte on it.
 
+use std::cell::Cell;
 use std::io;
 use std::pin::pin;
 use std::rc::Rc;
@@ -15,7 +16,7 @@ use warren_proto::wire::Wire;
 use warren_runtime::{Phase, Shard};
 
 use super::carrier::{Seat, carry};
-use super::{Mesh, pump};
+use super::{Mesh, Peer, pump};
 use crate::SecureStream;
 use crate::secure::HANDSHAKE_TIMEOUT;
 
@@ -28,28 +29,36 @@ const MAX_REDIAL: Duration = Duration::from_millis(250);
 /// A call that comes this soon after a link was made has crossed it, and is dropped.
 const CROSSING_TIME: Duration = Duration::from_secs(1);
 
-/// `calls` brings the connections that the peer has made.
+/// A peer that is neither linked nor listed for this long has left. A call that it has made gets that long to be picked.
+const ABSENCE: Duration = Duration::from_secs(2);
+
+/// Runs until the peer has left. `calls` brings the connections that it has made.
 pub(super) async fn keep_linked<P: Wire>(
     mesh: Rc<Mesh<P>>,
     shard: Shard,
     peer: String,
     mut calls: mpsc::Receiver<SecureStream>,
+    serials: Rc<Cell<u64>>,
 ) {
     let (id, picks, mut replacement) = (NodeId::of(&peer), mesh.name < peer, None);
-    for serial in 0.. {
+    loop {
         let mut stream = match replacement.take() {
             Some(stream) => stream,
             None => tokio::select! {
                 biased;
                 () = shard.shutdown().reached(Phase::Stopped) => return,
-                stream = dial(&mesh, &peer, picks) => stream,
+                stream = dial(&mesh, &peer, picks) => match stream {
+                    Some(stream) => stream,
+                    None => return mesh.switchboard.note_departure(id),
+                },
                 Some(stream) = next_call(&mut calls, picks, Instant::now()) => stream,
             },
         };
         if picks && (stream.write_u8(0).await.is_err() || stream.flush().await.is_err()) {
             continue;
         }
-        let link = mesh.switchboard.link_up(id, serial);
+        serials.update(|serial| serial + 1);
+        let link = mesh.switchboard.link_up(id, serials.get());
         mesh.reachable.send_modify(|reachable| _ = reachable.insert(id));
         tracing::info!("linked to {peer}");
 
@@ -98,21 +107,17 @@ async fn await_pick(stream: &mut SecureStream) -> io::Result<()> {
     timeout(HANDSHAKE_TIMEOUT, stream.read_u8()).await?.map(drop)
 }
 
-/// Tries until it succeeds, whenever the peer's address is known. A cause of failure is logged when it is new.
-async fn dial<P: Wire>(mesh: &Mesh<P>, peer: &str, picks: bool) -> SecureStream {
+/// Tries until it succeeds, or the peer has left. A cause of failure is logged when it is new.
+async fn dial<P: Wire>(mesh: &Mesh<P>, peer: &str, picks: bool) -> Option<SecureStream> {
     let (mut peers, mut is_waiting, mut refusal) = (mesh.peers.clone(), false, None);
     // The node that picks has a head start, so that two handshakes are rarely made for one link.
     let mut pause = if picks { MIN_REDIAL } else { MAX_REDIAL / 2 };
     loop {
         tokio::time::sleep(pause).await;
         pause = MAX_REDIAL.min(pause * 2);
-        let address = peers.borrow_and_update().iter().find(|known| known.name == peer).map(|it| it.address.clone());
-        let Some(address) = address else {
-            if peers.changed().await.is_err() {
-                std::future::pending::<()>().await;
-            }
-            continue;
-        };
+        let address_in = |list: &Vec<Peer>| list.iter().find(|known| known.name == peer).map(|it| it.address.clone());
+        let address =
+            address_in(&*timeout(ABSENCE, peers.wait_for(|list| address_in(list).is_some())).await.ok()?.ok()?)?;
         let attempt = async {
             let mut stream = mesh.key.connect(&address).await?;
             mesh.hello(peer).exchange(&mut stream).await?;
@@ -122,7 +127,7 @@ async fn dial<P: Wire>(mesh: &Mesh<P>, peer: &str, picks: bool) -> SecureStream 
             io::Result::Ok(stream)
         };
         match attempt.await {
-            Ok(stream) => return stream,
+            Ok(stream) => return Some(stream),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 if refusal.replace(error.to_string()) != refusal {
                     tracing::error!("cannot link to {peer} at {address}: {error}");

@@ -1,5 +1,6 @@
 use std::io::ErrorKind;
 use std::net::TcpListener;
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::watch;
@@ -7,6 +8,8 @@ use warren_proto::wire::{FrameSize, PROTOCOL_VERSION};
 use warren_runtime::{Phase, Settings, Shard, Shards};
 
 use super::*;
+use crate::datagram::Intake;
+use crate::switchboard::MAX_DEPARTED;
 use crate::{ClusterKey, Inbox, Mesh, Outbox, Peer, SecureListener, SecureStream, Service, Switchboard};
 
 /// An address that no attempt is made to reach, since it does not parse.
@@ -28,6 +31,7 @@ struct Node {
     inbox: Inbox<Note>,
     outbox: Outbox<Note>,
     peers: watch::Sender<Vec<Peer>>,
+    switchboard: Switchboard<Note>,
 }
 
 impl Node {
@@ -38,10 +42,10 @@ impl Node {
         let (inbox, outbox) = switchboard.open(Service::Front, 0);
         let (peers, known) = watch::channel(vec![Peer { name: peer.into(), address: address.into() }]);
         let (name, reachable) = (name.into(), Default::default());
-        let mesh = Mesh { name, cluster: None, peers: known, key: key(1), switchboard, reachable };
+        let mesh = Mesh { name, cluster: None, peers: known, key: key(1), switchboard: switchboard.clone(), reachable };
         let (shard, listener) = (shards.first().clone(), listener.try_clone().unwrap());
         tokio::spawn(async move { shard.run_on(0, |shard: Shard| mesh.run(shard, listener)).await });
-        Self { shards, inbox, outbox, peers }
+        Self { shards, inbox, outbox, peers, switchboard }
     }
 
     async fn expect(&mut self, event: fn(NodeId) -> Event<Note>, peer: &str) {
@@ -64,10 +68,45 @@ fn called_node() -> (Node, String) {
 }
 
 async fn call_as_a(address: &str) -> SecureStream {
+    call_as("a", address).await
+}
+
+/// The name must sort before `b`.
+async fn call_as(name: &str, address: &str) -> SecureStream {
     let mut stream = key(1).connect(address).await.unwrap();
-    stream.write_all(&[&PROTOCOL_VERSION.to_be_bytes()[..], b"\x01a\0\x01b\0"].concat()).await.unwrap();
+    let hello = [&PROTOCOL_VERSION.to_be_bytes()[..], &[name.len() as u8], name.as_bytes(), b"\0\x01b\0"];
+    stream.write_all(&hello.concat()).await.unwrap();
     stream.read_exact(&mut [0; 8]).await.unwrap();
     stream
+}
+
+#[tokio::test]
+async fn peers_that_have_left_leave_no_task_and_few_counters_and_may_come_back() {
+    const VISITORS: usize = MAX_DEPARTED + 10;
+    let (mut b, address) = called_node();
+    let shard = b.shards.first().clone();
+    let count = |_| async { tokio::runtime::Handle::current().metrics().num_alive_tasks() };
+    let mut tasks_with_one = 0;
+    for name in (0..VISITORS).map(|number| format!("a{number}")) {
+        let stream = call_as(&name, &address).await;
+        b.expect(Event::Up, &name).await;
+        if name == "a0" {
+            tasks_with_one = shard.run_on(0, count).await.unwrap();
+        }
+        b.switchboard.note_datagrams(NodeId::of(&name), Intake { messages: 1, ..Intake::default() });
+        drop(stream);
+        b.expect(Event::Down, &name).await;
+    }
+    let forgotten = async {
+        while b.switchboard.read_links().len() > MAX_DEPARTED || shard.run_on(0, count).await.unwrap() > tasks_with_one
+        {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(30), forgotten).await.unwrap();
+    assert_eq!(b.switchboard.read_totals().datagrams.messages, VISITORS as u64);
+    let _stream = call_as("a0", &address).await;
+    b.expect(Event::Up, "a0").await;
 }
 
 #[tokio::test]

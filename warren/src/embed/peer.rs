@@ -78,23 +78,18 @@ impl Peer {
 
     /// The bytes that it has sent over its links to nodes and other peers, before encryption.
     pub fn bytes_sent(&self) -> u64 {
-        self.switchboard.read_links().iter().map(|link| link.sent.bytes).sum()
+        self.switchboard.read_totals().sent_bytes
     }
 
     /// What has come to it as datagrams from all senders since it started, and how much of their streams it has missed.
     pub fn datagrams(&self) -> Intake {
-        self.intake(|_| true)
+        self.switchboard.read_totals().datagrams
     }
 
-    /// The same for the node or peer with this name.
+    /// The same for the node or peer with this name. Of those that have left, the last 64 are remembered.
     pub fn datagrams_from(&self, sender: &str) -> Intake {
-        self.intake(|node| node == NodeId::of(sender))
-    }
-
-    fn intake(&self, is_counted: impl Fn(NodeId) -> bool) -> Intake {
-        let mut sum = Intake::default();
-        self.switchboard.read_links().iter().filter(|link| is_counted(link.peer)).for_each(|it| sum += it.datagrams);
-        sum
+        let link = self.switchboard.read_links().into_iter().find(|link| link.peer == NodeId::of(sender));
+        link.map(|link| link.datagrams).unwrap_or_default()
     }
 
     /// Gives what it has published 5 s to reach its queues, leaves its cluster, and stops.
