@@ -13,6 +13,8 @@ use crate::unit::Packer;
 pub(crate) struct Outbound {
     /// Each one's spans are in reverse, and go as they are packed.
     waiting: BTreeMap<StreamKey, VecDeque<Cast>>,
+    /// The verdicts on batches that are packed, each with the messages that its stream must have sent before it is due.
+    leaving: BTreeMap<StreamKey, VecDeque<(u64, Address, Settled)>>,
     packer: Packer,
 }
 
@@ -27,14 +29,34 @@ impl Outbound {
         self.waiting.entry(StreamKey { terms: cast.way.into(), to: cast.to }).or_default().push_back(cast);
     }
 
-    /// Gives each stream what it has room for, and `settle` the verdict on each batch that has all gone.
-    pub fn pack(&mut self, station: &mut Station, now: Instant, mut settle: impl FnMut(Address, Settled)) {
+    /// Has each stream send what its pace allows, and gives `settle` the verdict on each batch that has all left.
+    pub fn send(&mut self, station: &mut Station, now: Instant, mut settle: impl FnMut(Address, Settled)) {
+        self.pack(station, now);
+        station.flush(now);
+        self.leaving.retain(|&key, verdicts| {
+            let sent = station.sender(key, now).filter(|it| !it.is_drained()).map_or(u64::MAX, |it| it.sent_messages());
+            while let Some((_, source, verdict)) = verdicts.pop_front_if(|&mut (due, ..)| due <= sent) {
+                settle(source, verdict);
+            }
+            !verdicts.is_empty()
+        });
+    }
+
+    /// Gives each stream what it has room for.
+    fn pack(&mut self, station: &mut Station, now: Instant) {
         self.waiting.retain(|&key, casts| {
-            let mut settle = |Routed { stamp, share, .. }| settle(stamp.source, Settled::accepting(&stamp, share));
+            let leaving = self.leaving.entry(key).or_default();
+            let earlier = leaving.len();
+            let mut packed = |Routed { stamp, share, .. }| {
+                leaving.push_back((0, stamp.source, Settled::accepting(&stamp, share)));
+            };
             match station.sender(key, now) {
-                Some(sender) => fill(sender, casts, &mut self.packer, now, &mut settle),
+                Some(sender) => {
+                    fill(sender, casts, &mut self.packer, now, &mut packed);
+                    leaving.range_mut(earlier..).for_each(|(due, ..)| *due = sender.pushed_messages());
+                }
                 // Its node is not running, and nobody waits for one that is not.
-                None => casts.drain(..).for_each(|cast| settle(cast.routed)),
+                None => casts.drain(..).for_each(|cast| packed(cast.routed)),
             }
             !casts.is_empty()
         });
@@ -47,7 +69,7 @@ fn fill(
     casts: &mut VecDeque<Cast>,
     packer: &mut Packer,
     now: Instant,
-    settle: &mut impl FnMut(Routed),
+    packed: &mut impl FnMut(Routed),
 ) {
     let send = |sender: &mut Sender, packer: &mut Packer, more| {
         let (unit, messages) = packer.finish();
@@ -63,7 +85,7 @@ fn fill(
             sender.skip(spans.drain(..).map(|span| u64::from(span.records.count())).sum(), now);
         }
         let Some(span) = spans.last_mut() else {
-            casts.pop_front().into_iter().for_each(|cast| settle(cast.routed));
+            casts.pop_front().into_iter().for_each(|cast| packed(cast.routed));
             continue;
         };
         let queues = queues.get(span.queues.start as usize..span.queues.end as usize).unwrap_or_default();

@@ -107,15 +107,16 @@ impl Service {
         let now = Instant::now();
         let mut is_busy = self.take_events(context, now);
         let Self { station, inbound, outbound, outbox, switchboard, .. } = self;
-        outbound.pack(station, now, |to, verdict| _ = outbox.send(Port::Cast, to, Parcel::Settled(verdict)));
-        station.flush(now);
+        outbound.send(station, now, |to, verdict| _ = outbox.send(Port::Cast, to, Parcel::Settled(verdict)));
         // Sending may have made room.
         is_busy |= outbound.can_pack(station, now);
 
+        let note = |from, intake| switchboard.note_datagrams(from, intake);
+        station.end_streams(now, &mut |unit| inbound.add(unit), note);
         let has_room = inbound.has_room();
         is_busy |= station.poll_receive(context, has_room, now, &mut |unit| inbound.add(unit)).is_ready();
         if has_room {
-            station.ask(now, &mut |unit| inbound.add(unit), |from, intake| switchboard.note_datagrams(from, intake));
+            station.ask(now, &mut |unit| inbound.add(unit), note);
         }
         inbound.flush(now, outbox);
 
@@ -186,7 +187,7 @@ impl Service {
                     let resolved = node.profile.address.as_ref().and_then(|address| address.parse().ok());
                     self.introduce(node, resolved, Duration::ZERO, now);
                 }
-                None => self.set_neighbour(id, None, now),
+                None => self.station.set_neighbour(id, None, now),
             }
         }
     }
@@ -196,7 +197,7 @@ impl Service {
         let Some((address, since)) = node.profile.address.clone().zip(self.inbound.since()) else { return };
         let neighbour =
             Neighbour { session: node.session, address: address.clone(), resolved, is_younger: node.since > since };
-        self.set_neighbour(node.id, Some(neighbour), now);
+        self.station.set_neighbour(node.id, Some(neighbour), now);
         if resolved.is_none() && node.live {
             self.lookups.spawn(async move {
                 sleep(pause).await;
@@ -206,14 +207,11 @@ impl Service {
         }
     }
 
-    fn set_neighbour(&mut self, node: NodeId, neighbour: Option<Neighbour>, now: Instant) {
-        let last = self.station.set_neighbour(node, neighbour, now, &mut |unit| self.inbound.add(unit));
-        self.switchboard.note_datagrams(node, last);
-    }
-
     fn log_losses(&mut self) {
+        let logged = std::mem::take(&mut self.logged.0);
         for link in self.switchboard.read_links() {
-            let missed = link.datagrams.missed - self.logged.0.insert(link.peer, link.datagrams.missed).unwrap_or(0);
+            self.logged.0.insert(link.peer, link.datagrams.missed);
+            let missed = link.datagrams.missed.saturating_sub(logged.get(&link.peer).copied().unwrap_or(0));
             if missed > 0 {
                 let sender = self.nodes.get(&link.peer).map_or("a node that has left", |node| &node.name);
                 tracing::warn!("missed {missed} messages that {sender} sent as datagrams");

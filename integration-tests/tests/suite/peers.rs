@@ -219,3 +219,25 @@ async fn a_consumer_reads_exactly_how_many_datagram_messages_it_missed() {
     };
     tokio::task::LocalSet::new().run_until(body).await;
 }
+
+#[tokio::test]
+async fn a_producer_that_closes_first_sends_what_waits_for_its_pace() {
+    // At this rate they take most of a second, and all fit the stream's own buffer.
+    const COUNT: u8 = 50;
+    let keys = "exchange = \"amq.fanout\"\nvia = \"udp\"\nrate = \"64KiB\"";
+    let cluster = Cluster::start(Shape::split().transport(keys)).await;
+    let (desk, feed) = tokio::join!(join(&cluster, "desk"), join(&cluster, "feed"));
+    let queue = desk.declare_queue(Queue::private()).await.unwrap();
+    desk.bind(&queue, "amq.fanout", "").await.unwrap();
+    let (mut publisher, mut consumer) =
+        (feed.publisher("amq.fanout").await.unwrap(), desk.subscribe(&queue).await.unwrap());
+    for number in 0..COUNT {
+        publisher.publish("", &[number; 1000]).await.unwrap();
+    }
+    feed.close().await.unwrap();
+    for number in 0..COUNT {
+        assert_eq!(next(&mut consumer).await.body(), [number; 1000]);
+    }
+    let intake = desk.datagrams_from("feed");
+    assert_eq!((intake.messages, intake.missed), (COUNT.into(), 0));
+}

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::pacer::Pacer;
 use super::packet::{Beat, Kind, Piece};
 use super::seal::{HEADER_BYTES, Seal, TAG_BYTES};
-use super::{MTU_RANGE, Mode, Terms};
+use super::{MTU_RANGE, Medium, Mode, Terms};
 
 /// What IPv6 and UDP put before a datagram, which is more than IPv4 and UDP do.
 const IP_AND_UDP_BYTES: usize = 48;
@@ -32,6 +32,9 @@ const FULL_PAUSE: Duration = Duration::from_micros(500);
 
 /// How long a full socket is waited for. After that, what it does not take is lost, as on a network.
 const FULL_LIMIT: Duration = Duration::from_millis(100);
+
+/// Waiting is forgiven at this fraction of the time without any, so a slow receiver costs at most about that much.
+const FORGIVENESS: u32 = 20;
 
 /// Where datagrams go.
 pub(super) trait Outlet {
@@ -60,8 +63,10 @@ pub struct Sender {
     pushed_messages: u64,
     sent_messages: u64,
     pacer: Pacer,
-    /// When the socket was first, and last, found full without a break.
-    full: Option<(Instant, Instant)>,
+    /// Whether the last flush left something for a full socket, when that was, and the waiting that is held against it.
+    is_blocked: bool,
+    flushed_at: Instant,
+    waited: Duration,
     beats: u64,
     beat_pause: Duration,
     spoke_at: Instant,
@@ -80,7 +85,9 @@ impl Sender {
             pushed_messages: 0,
             sent_messages: 0,
             pacer: Pacer::new(terms.bytes_per_second, now),
-            full: None,
+            is_blocked: false,
+            flushed_at: now,
+            waited: Duration::ZERO,
             beats: 0,
             beat_pause: FIRST_BEAT,
             spoke_at: now,
@@ -100,6 +107,11 @@ impl Sender {
     /// Whether all that it was given has left.
     pub fn is_drained(&self) -> bool {
         self.unsent_bytes == 0
+    }
+
+    /// The messages that it has been given.
+    pub fn pushed_messages(&self) -> u64 {
+        self.pushed_messages
     }
 
     /// The messages that have left.
@@ -135,15 +147,23 @@ impl Sender {
 
     /// Sends what the pace allows, or a beat if one is due.
     pub(super) fn flush(&mut self, now: Instant, outlet: &mut impl Outlet) {
+        let elapsed = now - std::mem::replace(&mut self.flushed_at, now);
+        self.waited = match std::mem::take(&mut self.is_blocked) {
+            true => self.waited + elapsed.min(FULL_LIMIT),
+            false => self.waited.saturating_sub(elapsed / FORGIVENESS),
+        };
         let first = (self.next - self.oldest) as usize;
         let due = within(self.log.range(first..), self.pacer.allowance(now));
         if !due.is_empty() {
             let mut gone = outlet.send(&due);
-            let since = self.full.filter(|_| gone == 0).map_or(now, |(since, _)| since);
-            self.full = (gone < due.len()).then_some((since, now));
-            if now - since >= FULL_LIMIT {
+            // A UDP socket fills at the pace of this host's own network, and a Unix socket at that of its receiver.
+            if gone > 0 && self.terms.medium != Medium::Unix {
+                self.waited = Duration::ZERO;
+            }
+            if self.waited >= FULL_LIMIT {
                 gone = due.len();
             }
+            self.is_blocked = gone < due.len();
             let bytes = due[..gone].iter().map(|datagram| datagram.len()).sum();
             self.note_sent(gone, bytes, now);
         }
@@ -187,7 +207,7 @@ impl Sender {
     /// When [`Self::flush`] is next due, unless more is pushed.
     pub(super) fn deadline(&self) -> Instant {
         let beat_at = self.spoke_at + self.beat_pause;
-        let send_at = self.full.map_or(self.pacer.ready_at(), |(_, at)| self.pacer.ready_at().max(at + FULL_PAUSE));
+        let send_at = if self.is_blocked { self.flushed_at + FULL_PAUSE } else { self.pacer.ready_at() };
         if self.is_drained() { beat_at } else { beat_at.min(send_at) }
     }
 

@@ -25,6 +25,9 @@ const SECRET_CHECK: Duration = Duration::from_secs(1);
 /// The streams that one run of a node may send here. Datagrams of any more are dropped.
 const MAX_STREAMS_PER_NEIGHBOUR: usize = 1024;
 
+/// How long a node that has left is still listened to. The catalog's word of that can overtake its last datagrams.
+pub(super) const FAREWELL: Duration = Duration::from_secs(1);
+
 /// One run of another node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Neighbour {
@@ -67,6 +70,8 @@ struct Contact {
     asked: Option<(Seal, u64)>,
     /// Its repairs have their own pace, by the serial of our stream, so that they cost no other receiver anything.
     repairs: BTreeMap<u64, Pacer>,
+    /// When its streams end, once that run is over.
+    ends_at: Option<Instant>,
 }
 
 impl Contact {
@@ -112,36 +117,38 @@ impl Station {
         Ok(Self { ports: Ports::new(sockets)?, streams, key, checked_at: now, terms, sessions: BTreeMap::new() })
     }
 
-    /// Says which run of a node there is. The streams of the one before end, and what they held goes to `deliver`.
-    pub fn set_neighbour(
-        &mut self,
-        node: NodeId,
-        neighbour: Option<Neighbour>,
-        now: Instant,
-        deliver: &mut impl FnMut(&[u8]),
-    ) -> Intake {
-        let (streams, mut intake) = (&mut self.streams, Intake::default());
-        let last = self.sessions.remove(&node).filter(|&last| neighbour.as_ref().is_none_or(|it| it.session != last));
-        if let Some(contact) = last.and_then(|last| streams.contacts.remove(&last)) {
-            for Inflow { mut receiver, .. } in contact.inflows.into_values() {
-                receiver.give_up(deliver);
-                intake += receiver.take_intake();
-            }
+    /// Says which run of a node there is. Nothing more is sent to the one before, and [`Self::end_streams`] does the rest.
+    pub fn set_neighbour(&mut self, node: NodeId, neighbour: Option<Neighbour>, now: Instant) {
+        let (streams, session) = (&mut self.streams, neighbour.as_ref().map(|it| it.session));
+        if self.sessions.remove(&node) != session {
             streams.senders.retain(|key, _| key.to != Some(node));
+            // What an earlier run has sent comes before anything of the next.
+            let ends_at = if session.is_some() { now } else { now + FAREWELL };
+            streams.contacts.values_mut().filter(|it| it.node == node).for_each(|it| it.ends_at = Some(ends_at));
         }
-        let Some(neighbour) = neighbour else { return intake };
+        let Some(neighbour) = neighbour else { return };
         self.sessions.insert(node, neighbour.session);
         let udp = neighbour.resolved.map(Target::Udp);
         if let Some(contact) = streams.contacts.get_mut(&neighbour.session) {
-            (contact.udp, contact.neighbour) = (udp, neighbour);
+            // A run has one address, which holds while its name is looked up again.
+            (contact.udp, contact.neighbour, contact.ends_at) = (udp.or(contact.udp.take()), neighbour, None);
         } else if let Some(seal) = Seal::fresh(&streams.secrets, streams.session, Some(neighbour.session)) {
-            let (unix, inflows, asked, repairs) = Default::default();
-            let contact = Contact { node, neighbour, udp, unix, inflows, asking: (seal, 0), asked, repairs };
+            let (unix, inflows, asked, repairs, ends_at) = Default::default();
+            let contact = Contact { node, neighbour, udp, unix, inflows, asking: (seal, 0), asked, repairs, ends_at };
             streams.contacts.insert(contact.neighbour.session, contact);
             // It should know where each group's streams stand before anything in them is for it.
             streams.senders.iter_mut().filter(|(key, _)| key.to.is_none()).for_each(|(_, sender)| sender.hail(now));
         }
-        intake
+    }
+
+    /// Ends the streams of runs that are over. What they held goes to `deliver`, and their last counts to `note`.
+    pub fn end_streams(&mut self, now: Instant, deliver: &mut impl FnMut(&[u8]), mut note: impl FnMut(NodeId, Intake)) {
+        for (_, contact) in self.streams.contacts.extract_if(.., |_, it| it.ends_at.is_some_and(|at| at <= now)) {
+            for Inflow { mut receiver, .. } in contact.inflows.into_values() {
+                receiver.give_up(deliver);
+                note(contact.node, receiver.take_intake());
+            }
+        }
     }
 
     /// A stream that leaves, begun if need be. `None` if there are no such terms, or its receiver is not running.
@@ -217,12 +224,14 @@ impl Station {
         }
     }
 
-    /// When [`Self::flush`] is next due, or [`Self::ask`] if it `has_room`.
+    /// When [`Self::flush`] or [`Self::end_streams`] is next due, or [`Self::ask`] if it `has_room`.
     pub fn deadline(&self, has_room: bool) -> Instant {
         let Streams { senders, contacts, .. } = &self.streams;
         let inflows = contacts.values().flat_map(|contact| contact.inflows.values()).filter(|_| has_room);
         let deadlines = senders.values().map(Sender::deadline).chain(inflows.filter_map(|it| it.receiver.deadline()));
-        deadlines.fold(self.checked_at + SECRET_CHECK, Instant::min)
+        deadlines
+            .chain(contacts.values().filter_map(|it| it.ends_at))
+            .fold(self.checked_at + SECRET_CHECK, Instant::min)
     }
 
     fn follow_secret(&mut self, now: Instant) {

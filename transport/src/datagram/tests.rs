@@ -1,15 +1,18 @@
 //! Both ends of a stream on virtual time, across a network that loses, repeats and reorders.
 
+use std::future::poll_fn;
 use std::time::{Duration, Instant};
 
-use warren_proto::SessionId;
+use warren_proto::{NodeId, SessionId};
 
 use super::pacer::Pacer;
 use super::packet::{Ask, Beat, Kind, Piece};
 use super::receiver::Receiver;
 use super::seal::{Header, Seal, Secrets};
 use super::sender::{Outlet, Sender};
-use super::{Intake, Medium, Mode, Terms};
+use super::station::FAREWELL;
+use super::{Intake, Medium, Mode, Neighbour, Sockets, Station, StreamKey, Terms};
+use crate::tests::links::key;
 
 const FROM: SessionId = SessionId(1);
 const TO: SessionId = SessionId(2);
@@ -240,4 +243,61 @@ fn no_two_streams_or_kinds_share_a_key_stream() {
     let zeros = |seal: &Seal, kind| seal.close(kind, 0, 0, |out| out.extend([0; 16]))[25..41].to_vec();
     assert_ne!(zeros(&one, Kind::Piece), zeros(&other, Kind::Piece));
     assert_ne!(zeros(&one, Kind::Piece), zeros(&one, Kind::Beat));
+}
+
+/// A socket with room for this many datagrams.
+struct Room(usize);
+
+impl Outlet for Room {
+    fn send(&mut self, datagrams: &[&[u8]]) -> usize {
+        let count = datagrams.len().min(self.0);
+        self.0 -= count;
+        count
+    }
+}
+
+/// How many of a message each tick leave in 10 s, if the socket's room is renewed only every so many ticks.
+fn sent_past_a_slow_socket(medium: Medium, period: u32) -> u64 {
+    let (mut rig, mut room) = (Rig::new(Terms::new(medium), 0), Room(0));
+    for tick in 0..20_000 {
+        if rig.sender.is_drained() {
+            rig.sender.push(&[0], 1, false, rig.now);
+        }
+        room.0 = if tick % period == 0 { 10 } else { room.0 };
+        rig.now += TICK;
+        rig.sender.flush(rig.now, &mut room);
+    }
+    rig.sender.sent_messages()
+}
+
+#[test]
+fn a_slow_receiver_on_a_unix_socket_does_not_set_the_pace_and_the_senders_own_network_does() {
+    assert!(sent_past_a_slow_socket(Medium::Unix, 100) > 18_000);
+    assert!(sent_past_a_slow_socket(Medium::Unix, u32::MAX) > 18_000);
+    assert!(sent_past_a_slow_socket(Medium::Udp, 100) <= 2000);
+}
+
+#[tokio::test]
+async fn the_last_datagrams_of_a_node_that_has_left_are_taken_and_counted() {
+    let (terms, now, node) = (vec![Terms::new(Medium::Unix)], Instant::now(), NodeId(1));
+    let [(mut from, sender), (mut to, receiver)] = [FROM, TO].map(|session| {
+        let address = format!("test-{}-{}", std::process::id(), session.0);
+        let sockets = Sockets::bind(&address, ([127, 0, 0, 1], 0).into(), &terms, true).unwrap();
+        let station = Station::new(sockets, terms.clone(), key(1), session, now).unwrap();
+        (station, Neighbour { session, address, resolved: None, is_younger: false })
+    });
+    from.set_neighbour(node, Some(receiver), now);
+    to.set_neighbour(node, Some(sender), now);
+    let stream = from.sender(StreamKey { terms: 0, to: Some(node) }, now).unwrap();
+    stream.skip(2, now);
+    stream.push(b"last", 1, false, now);
+    from.flush(now);
+
+    let (mut got, mut intake) = (Vec::new(), Intake::default());
+    let deliver = &mut |unit: &[u8]| got.extend_from_slice(unit);
+    to.set_neighbour(node, None, now);
+    to.end_streams(now, deliver, |_, _| {});
+    poll_fn(|context| to.poll_receive(context, true, now, deliver)).await;
+    to.end_streams(now + FAREWELL, deliver, |_, last| intake += last);
+    assert_eq!((&got[..], intake.messages, intake.missed), (&b"last"[..], 1, 2));
 }
