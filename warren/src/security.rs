@@ -7,36 +7,37 @@ use warren_access::{ClientCertificates, LoginName, Tls, TlsFiles};
 use crate::{Error, HostPort};
 
 /// TLS and the PROXY protocol. The default has neither.
-#[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
-#[command(next_help_heading = "TLS and proxies")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::Args))]
+#[cfg_attr(feature = "cli", command(next_help_heading = "TLS and proxies"))]
 pub struct Security {
     /// Where clients connect with TLS, usually on port 5671
-    #[arg(long, value_name = "ADDR")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "ADDR"))]
     pub amqps: Option<HostPort>,
     /// Where the HTTP API and the console are served with TLS, usually on port 15671
-    #[arg(long, value_name = "ADDR")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "ADDR"))]
     pub https: Option<HostPort>,
     /// The server's certificate and its chain, as PEM; this file and the next two may be replaced at any time
-    #[arg(long, value_name = "FILE")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FILE"))]
     pub tls_certificate: Option<PathBuf>,
     /// Its private key, as PEM
-    #[arg(long, value_name = "FILE")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FILE"))]
     pub tls_key: Option<PathBuf>,
     /// Ask AMQP clients for a certificate from one of these authorities, as PEM
-    #[arg(long, value_name = "FILE")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FILE"))]
     pub tls_client_ca: Option<PathBuf>,
     /// Whether such a certificate is `required` or `optional` [default: required]
-    #[arg(long, value_name = "RULE")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "RULE"))]
     pub tls_client_certificates: Option<ClientCertificates>,
     /// What in it names the user for SASL EXTERNAL: distinguished_name, common_name, san_dns, san_email, san_uri or
     /// san_ip [default: distinguished_name]
-    #[arg(long, value_name = "PART")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PART"))]
     pub tls_login_name: Option<LoginName>,
     /// Expect a PROXY header on every AMQP connection; only the proxy must be able to reach those ports [default: false]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true"))]
     pub proxy_protocol: Option<bool>,
     /// The same for every HTTP connection [default: false]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true"))]
     pub http_proxy_protocol: Option<bool>,
 }
 

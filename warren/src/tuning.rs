@@ -15,7 +15,8 @@ const MAX_SHARDS: NonZeroU16 = NonZeroU16::new(256).expect("not zero");
 const MAX_MESSAGE_SIZE: Size = Size(warren_front::limits::MAX_MESSAGE_BYTES);
 
 /// Latency against throughput.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Prefer {
     /// Small batches, and threads that stay awake between messages
@@ -27,33 +28,34 @@ pub enum Prefer {
 }
 
 /// What an operator may change. `None` leaves the default.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::Args)]
-#[command(next_help_heading = "Tuning")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::Args))]
+#[cfg_attr(feature = "cli", command(next_help_heading = "Tuning"))]
 pub struct Tuning {
     /// Threads that carry messages [default: one for each core that the process may use]
-    #[arg(long, value_name = "COUNT")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "COUNT"))]
     pub shards: Option<NonZeroU16>,
     /// Deal connections to shards in turn, rather than filling one shard first [default: false]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true"))]
     pub spread: Option<bool>,
     /// What to give up for what [default: balanced]
-    #[arg(long, value_name = "GOAL")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "GOAL"))]
     pub prefer: Option<Prefer>,
     /// Keep each shard's thread on a core of its own [default: false]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true"))]
     pub pin_cores: Option<bool>,
     /// Message buffers to hold in memory; the rest waits on disk or at its publisher [default: 32MiB, or an eighth
     /// of the memory that the process may use if that is less]
-    #[arg(long, value_name = "SIZE")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "SIZE"))]
     pub memory_budget: Option<Size>,
     /// The largest body that a client may publish, at most 512MiB [default: 16MiB]
-    #[arg(long, value_name = "SIZE")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "SIZE"))]
     pub max_message_size: Option<Size>,
     /// How long a delivery may go unacknowledged before its channel is closed [default: 30m]
-    #[arg(long, value_name = "TIME")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TIME"))]
     pub consumer_timeout: Option<Period>,
     /// How long a client may take to log in [default: 10s]
-    #[arg(long, value_name = "TIME")]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TIME"))]
     pub handshake_timeout: Option<Period>,
 }
 

@@ -75,6 +75,7 @@ impl Pool {
             let result = shard.meter(Stage::Login).time(work);
             if shard.meter(Stage::Login).read().depth == 0 {
                 // The allocator would keep the hash's memory for a next use that may never come.
+                #[cfg(feature = "mimalloc")]
                 mimalloc::collect(true);
             }
             result
