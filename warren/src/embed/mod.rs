@@ -46,5 +46,5 @@ pub use warren_proto::table::{Table, TableWriter, Value};
 pub use warren_transport::datagram::Intake;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/embedding.md")]
+#[doc = include_str!("../../embedding.md")]
 struct Manual;
