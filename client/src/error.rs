@@ -9,6 +9,10 @@ pub enum Error {
     Url,
     #[error("cannot connect to {address}: {source}")]
     Connect { address: String, source: io::Error },
+    #[error("{0}")]
+    TlsSetup(String),
+    #[error("no TLS with {host}: {source}")]
+    Handshake { host: String, source: io::Error },
     #[error("lost the connection to the broker: {0}")]
     Lost(#[source] io::Error),
     #[error("the broker hung up")]

@@ -3,13 +3,17 @@
 //! It must never know Warren's insides: it speaks to any broker.
 
 mod connection;
+mod endpoint;
 mod error;
 mod reader;
 mod socket;
+mod tls;
 mod unconfirmed;
 
 pub use connection::{CHANNEL, Connection, Settings, parse_url};
+pub use endpoint::{Endpoint, Stream};
 pub use error::Error;
 pub use reader::{Incoming, Keep, Message, Reader};
 pub use socket::dial;
+pub use tls::{tls_config, tls_unused};
 pub use unconfirmed::Unconfirmed;

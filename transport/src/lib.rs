@@ -17,7 +17,7 @@ mod switchboard;
 pub use gauges::{Crossed, LinkReading, LinkTotals};
 pub use line::Line;
 pub use link::{Mesh, Peer};
-pub use mailbox::{MAX_ROUTER_WAITING_BYTES, MAX_WAITING_BYTES};
+pub use mailbox::{MAX_ROUTER_WAITING_BYTES, MAX_WAITING_BYTES, Mailbox, Receiver};
 pub use secure::{ClusterKey, KeyError, Reloaded, SecureListener, SecureStream};
 pub use service::{Event, Inbox, Outbox, SendError};
 pub use switchboard::{Service, Switchboard, shard_of};

@@ -1,4 +1,4 @@
-//! The queue in front of every service and every link.
+//! The queue in front of every service, link and ramp.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -33,7 +33,7 @@ type Posted<T> = (T, usize, Option<Instant>);
 ///
 /// What cannot be refused has no bound here, because it has one at its source: an insight answers a message or a
 /// change of state, a delivery spends credit, and a batch that came over a link is within its flow's window.
-pub(crate) struct Mailbox<T> {
+pub struct Mailbox<T> {
     insights: SegQueue<T>,
     data: SegQueue<Posted<T>>,
     waiting_bytes: AtomicUsize,
@@ -45,7 +45,8 @@ pub(crate) struct Mailbox<T> {
 }
 
 impl<T> Mailbox<T> {
-    pub(crate) fn new(limit_bytes: usize, meter: Arc<Meter>) -> Arc<Self> {
+    /// One that is full once `limit_bytes` wait on its data lane.
+    pub fn new(limit_bytes: usize, meter: Arc<Meter>) -> Arc<Self> {
         Arc::new(Self {
             insights: SegQueue::new(),
             data: SegQueue::new(),
@@ -67,6 +68,11 @@ impl<T> Mailbox<T> {
         self.waiting_bytes.load(Relaxed) >= self.limit_bytes
     }
 
+    /// How many insights wait.
+    pub fn insights(&self) -> usize {
+        self.insights.len()
+    }
+
     /// Makes each item from now on count for at least this much.
     pub(crate) fn set_least_bytes(&self, bytes: usize) {
         self.least_bytes.store(bytes, Relaxed);
@@ -78,7 +84,7 @@ impl<T> Mailbox<T> {
     }
 
     /// Adds an item. On the data lane it counts as `bytes` towards the bound.
-    pub(crate) fn push(&self, lane: Lane, bytes: usize, item: T) {
+    pub fn push(&self, lane: Lane, bytes: usize, item: T) {
         match lane {
             Lane::Insight => self.insights.push(item),
             Lane::Data => {
@@ -93,17 +99,19 @@ impl<T> Mailbox<T> {
 }
 
 /// The taking end of a [`Mailbox`].
-pub(crate) struct Receiver<T> {
+pub struct Receiver<T> {
     mailbox: Arc<Mailbox<T>>,
     next_data: Option<Posted<T>>,
 }
 
 impl<T> Receiver<T> {
-    pub(crate) fn new(mailbox: Arc<Mailbox<T>>) -> Self {
+    /// The one that takes from `mailbox`.
+    pub fn new(mailbox: Arc<Mailbox<T>>) -> Self {
         Self { mailbox, next_data: None }
     }
 
-    pub(crate) fn pop(&mut self) -> Option<T> {
+    /// The next insight, or failing that the next data.
+    pub fn pop(&mut self) -> Option<T> {
         // Data is taken before insights are looked for, so it cannot slip past an insight that was pushed before it.
         if self.next_data.is_none() {
             self.next_data = self.mailbox.data.pop();
@@ -116,7 +124,8 @@ impl<T> Receiver<T> {
         })
     }
 
-    pub(crate) fn poll_pop(&mut self, context: &mut Context<'_>) -> Poll<T> {
+    /// The same, or a wake-up when there is one.
+    pub fn poll_pop(&mut self, context: &mut Context<'_>) -> Poll<T> {
         if let Some(item) = self.pop() {
             return Poll::Ready(item);
         }

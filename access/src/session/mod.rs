@@ -106,13 +106,18 @@ impl Dialer {
         Self(Arc::new(move |stream, origin| admit(stream, origin).boxed()))
     }
 
+    /// A bare stream to the front, on which SASL EXTERNAL logs in as `user`.
+    pub async fn stream(&self, user: &str) -> DuplexStream {
+        let (near, far) = tokio::io::duplex(BUFFER_BYTES);
+        self.0(far, Origin::in_process(user)).await;
+        near
+    }
+
     /// Opens a session as `user`. It is refused with 530 if the vhost is missing, or closed to that user.
     pub async fn open(&self, user: &str, vhost: &str) -> Result<Session, SessionError> {
         use connection::{AMQPMethod, Open, StartOk, TuneOk};
 
-        let (near, far) = tokio::io::duplex(BUFFER_BYTES);
-        self.0(far, Origin::in_process(user)).await;
-        let mut wire = Wire::new(near);
+        let mut wire = Wire::new(self.stream(user).await);
         wire.output.extend_from_slice(&PROTOCOL_HEADER);
         let start = StartOk { mechanism: "EXTERNAL".into(), ..StartOk::default() };
         wire.send(0, AMQPClass::Connection(AMQPMethod::StartOk(start)), &[])?;

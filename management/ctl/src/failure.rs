@@ -62,14 +62,31 @@ impl From<warren_client::Error> for Failure {
     fn from(error: warren_client::Error) -> Self {
         use warren_client::Error::*;
         let exit = match error {
-            Url => Exit::Usage,
-            Connect { .. } | Lost(_) | HungUp | Silent(_) | Closed { code: 320, .. } => Exit::Unreachable,
+            Url | TlsSetup(_) => Exit::Usage,
+            Connect { .. } | Handshake { .. } | Lost(_) | HungUp | Silent(_) | Closed { code: 320, .. } => {
+                Exit::Unreachable
+            }
             Closed { code: 403 | 530, .. } => Exit::Denied,
             Closed { code: 404, .. } | Cancelled => Exit::NotFound,
             Closed { code: 405 | 406, .. } => Exit::Refused,
             Closed { .. } | Protocol(_) | Encode(_) => Exit::Failed,
         };
         exit.because(error)
+    }
+}
+
+impl From<warren_ramps::Fault> for Failure {
+    fn from(fault: warren_ramps::Fault) -> Self {
+        use warren_ramps::FaultKind::*;
+        let exit = match fault.kind {
+            Unreachable => Exit::Unreachable,
+            Denied => Exit::Denied,
+            NotFound => Exit::NotFound,
+            Refused => Exit::Refused,
+            Input => Exit::Usage,
+            Broken | Failed => Exit::Failed,
+        };
+        exit.because(fault)
     }
 }
 

@@ -12,6 +12,8 @@ mod messages;
 mod output;
 mod password;
 mod remote;
+mod shovel;
+mod signals;
 mod top;
 
 use std::process::ExitCode;
@@ -36,6 +38,9 @@ pub enum Command {
     /// Write a queue's messages to standard output, one to a line, and acknowledge each once it is written
     #[command(after_long_help = EXIT_CODES)]
     Consume(consume::Args),
+    /// Move messages between brokers, files and webhooks
+    #[command(after_long_help = EXIT_CODES)]
+    Shovel(Box<shovel::Command>),
     /// Print a script that completes these commands in a shell
     Completion {
         /// The shell
@@ -50,6 +55,7 @@ impl Command {
             Self::Http(command) => command.run(),
             Self::Publish(args) => conclude(publish::run(args)),
             Self::Consume(args) => conclude(consume::run(args)),
+            Self::Shovel(command) => command.run(),
             Self::Completion { shell } => {
                 let (mut program, mut script) = (program(), Vec::new());
                 let name = program.get_name().to_owned();

@@ -1,18 +1,15 @@
 //! Who a command logs in as, and whom it trusts. HTTP and AMQP take the same flags.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::value_parser;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
-use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
-use rustls_platform_verifier::BuilderVerifierExt;
+use rustls::ClientConfig;
+use warren_client::{tls_config, tls_unused};
 
-use crate::failure::{Exit, Failure, Result};
+use crate::failure::{Exit, Result};
 use crate::password;
 
 const GUEST: &str = "guest";
@@ -110,33 +107,9 @@ impl Login {
 
     /// Unless TLS `is_used`, nobody is trusted and no file is read.
     pub fn tls(&self, is_used: bool) -> Result<ClientConfig> {
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let builder =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().map_err(unusable)?;
-        let mut roots = RootCertStore::empty();
-        let builder = match &self.ca_file {
-            _ if !is_used => return Ok(builder.with_root_certificates(roots).with_no_client_auth()),
-            None => builder.with_platform_verifier().map_err(unusable)?,
-            Some(path) => {
-                certificates(path)?.into_iter().try_for_each(|authority| roots.add(authority)).map_err(unusable)?;
-                builder.with_root_certificates(roots)
-            }
-        };
-        let Some(path) = &self.identity_file else { return Ok(builder.with_no_client_auth()) };
-        let doing = format!("cannot read a private key from {}", path.display());
-        let key = PrivateKeyDer::from_pem_file(path).map_err(Exit::Usage.while_doing(doing))?;
-        builder.with_client_auth_cert(certificates(path)?, key).map_err(unusable)
+        let identity = self.identity_file.as_deref().map(|both| (both, both));
+        Ok(if is_used { tls_config(self.ca_file.as_deref(), identity) } else { tls_unused() }?)
     }
-}
-
-fn unusable(error: rustls::Error) -> Failure {
-    Exit::Usage.because(format_args!("cannot set TLS up: {error}"))
-}
-
-fn certificates(path: &PathBuf) -> Result<Vec<CertificateDer<'static>>> {
-    let found = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<std::result::Result<Vec<_>, _>>);
-    let found = found.and_then(|found| if found.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(found) });
-    found.map_err(Exit::Usage.while_doing(format_args!("cannot read certificates from {}", path.display())))
 }
 
 /// A URL of the `plain` scheme or its TLS twin, and whether it is the latter. Errors never quote it.

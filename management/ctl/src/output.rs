@@ -1,11 +1,11 @@
 //! What commands print. Users' text never reaches a terminal as control characters.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
 use serde_json::Value;
 use warren_show::text::line;
+pub(crate) use warren_show::text::tame_json;
 
 use crate::failure::{Failure, Result};
 
@@ -34,17 +34,6 @@ pub(crate) fn say(text: &str) -> Result {
 /// A remark that is no part of the output.
 pub(crate) fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", line(text));
-}
-
-/// JSON escapes the first control characters itself. This does it for the others, which only strings can hold.
-pub(crate) fn tame_json(json: &str) -> Cow<'_, str> {
-    let steers = |letter: char| matches!(letter, '\u{7f}'..='\u{9f}');
-    if !json.contains(steers) {
-        return json.into();
-    }
-    let spell =
-        |letter: char| if steers(letter) { format!("\\u{:04x}", u32::from(letter)) } else { letter.to_string() };
-    json.chars().map(spell).collect()
 }
 
 pub(crate) fn json(value: &Value) -> Result {

@@ -1,5 +1,6 @@
 //! How names, numbers and bytes read on a page or in a terminal. Markup is escaped later, by the templates.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -17,6 +18,17 @@ pub fn line(bytes: impl AsRef<[u8]>) -> String {
 
 fn is_unseen(letter: char) -> bool {
     letter.is_control() || matches!(letter, '\u{200b}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
+}
+
+/// JSON escapes the first control characters itself. This does it for the others, which only strings can hold.
+pub fn tame_json(json: &str) -> Cow<'_, str> {
+    let steers = |letter: char| matches!(letter, '\u{7f}'..='\u{9f}');
+    if !json.contains(steers) {
+        return json.into();
+    }
+    let spell =
+        |letter: char| if steers(letter) { format!("\\u{:04x}", u32::from(letter)) } else { letter.to_string() };
+    json.chars().map(spell).collect()
 }
 
 /// A body as text, unless it holds something that text would hide. One that was `cut` may end inside a character.

@@ -1,28 +1,26 @@
 //! `warren consume`
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::value_parser;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 use warren_amqp::Ack;
 use warren_amqp::protocol::{AMQPClass, basic};
 use warren_client::{CHANNEL, Connection, Incoming, Message, Reader};
-use warren_proto::record::short_strings;
+use warren_ramps::encoding::{Encode, Json};
 use warren_show::text;
 
-use super::{Broker, Encoding, Envelope, short};
+use super::{Broker, short};
 use crate::failure::{Exit, Failure, Result};
 use crate::flags::seconds;
 use crate::output::tame_json;
+use crate::signals::Signals;
 
 const CONSUMER_TAG: &str = "warren-consume";
 
@@ -53,8 +51,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(Args { queue, count, idle, json, prefetch, broker }: Args) -> Result {
     let output = Output::open(json).map_err(Failure::of_output)?;
     let mut broker = broker.connect("warren consume").await?;
-    let catch = |kind| signal(kind).map_err(Exit::Failed.while_doing("cannot catch signals"));
-    let (mut interrupt, mut terminate) = (catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?);
+    let mut caught = Signals::catch()?;
 
     let count = count.unwrap_or(u64::MAX);
     let prefetch_count = count.try_into().map_or(prefetch, |count| prefetch.min(count));
@@ -66,7 +63,7 @@ pub(crate) async fn run(Args { queue, count, idle, json, prefetch, broker }: Arg
     let last_early_ack = count - u64::from(prefetch_count);
     let consumer = Consumer { broker, output, last_early_ack, written: 0, acked: 0, written_at: Instant::now() };
     let signals = async {
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        caught.next().await;
         stop.notify_one();
         sleep(STOP_PATIENCE).await;
     };
@@ -114,7 +111,7 @@ impl Consumer {
         let (mut received, mut has_reply) = (self.written, false);
         while let Some(incoming) = self.broker.reader.take()? {
             if let Incoming::Message(message) = incoming {
-                self.output.add(&message, &self.broker.reader).map_err(Failure::of_output)?;
+                self.output.add(&message, &self.broker.reader);
                 received = message.tag;
             } else {
                 has_reply = true;
@@ -155,17 +152,25 @@ impl Output {
         Ok(Self { file: file.into(), is_file, is_terminal, json, pending: Vec::new() })
     }
 
-    fn add(&mut self, message: &Message, contents: &Reader) -> io::Result<()> {
+    fn add(&mut self, message: &Message, contents: &Reader) {
         match (self.json, self.is_terminal) {
             (false, false) => self.pending.extend_from_slice(contents.body()),
             (false, true) => self.pending.extend(text::line(contents.body()).bytes()),
-            (true, false) => serde_json::to_writer(&mut self.pending, &envelope(message, contents))?,
-            (true, true) => {
-                self.pending.extend(tame_json(&serde_json::to_string(&envelope(message, contents))?).bytes())
+            (true, is_terminal) => {
+                let [address, properties, body] =
+                    [contents.address(), contents.properties(), contents.body()].map(Vec::from);
+                let (whole, start) = (
+                    warren_ramps::Message { address, properties, body, redelivered: message.redelivered },
+                    self.pending.len(),
+                );
+                Json.encode(&whole, &mut self.pending);
+                if is_terminal {
+                    let line = self.pending.split_off(start);
+                    self.pending.extend(tame_json(&String::from_utf8_lossy(&line)).bytes());
+                }
             }
         }
         self.pending.push(b'\n');
-        Ok(())
     }
 
     /// Writes on another thread, so that heartbeats go on beside a slow reader.
@@ -181,21 +186,5 @@ impl Output {
         };
         self.pending = spawn_blocking(write).await??;
         Ok(())
-    }
-}
-
-fn envelope<'a>(message: &Message, contents: &'a Reader) -> Envelope<'a> {
-    let mut address = short_strings(contents.address()).map(String::from_utf8_lossy);
-    let (payload, payload_encoding) = match str::from_utf8(contents.body()) {
-        Ok(text) => (Cow::from(text), Encoding::String),
-        Err(_) => (BASE64_STANDARD.encode(contents.body()).into(), Encoding::Base64),
-    };
-    Envelope {
-        exchange: address.next().unwrap_or_default(),
-        routing_key: address.next().unwrap_or_default(),
-        redelivered: message.redelivered,
-        properties: warren_show::json::from_properties(contents.properties()),
-        payload,
-        payload_encoding,
     }
 }

@@ -2,13 +2,14 @@
 
 use std::io::{BufRead, BufReader, Read};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::sync::mpsc::Sender;
 use warren_amqp::{Publish, write_address, write_content};
 use warren_client::CHANNEL;
-use warren_show::json::{Object, short, to_properties};
+use warren_proto::properties::Properties;
+use warren_ramps::encoding::{Decode, Json};
+use warren_ramps::{Message, overlay};
+use warren_show::json::{Object, to_properties};
 
-use super::{Encoding, Envelope};
 use crate::failure::{Exit, Result};
 
 /// About how much is read, and sent, at a time.
@@ -49,24 +50,21 @@ type Mistake = Box<dyn std::error::Error>;
 
 impl Template {
     /// Flags count before what a message says of itself. Unless something says otherwise, it is persistent.
-    fn head(&self, exchange: &str, key: &str, mut properties: Object) -> std::result::Result<Head, Mistake> {
-        let exchange = self.exchange.as_deref().unwrap_or(if self.key.is_some() { "" } else { exchange });
+    fn head(&self, own: &Message, flags: &[u8]) -> std::result::Result<Head, Mistake> {
+        let exchange = self.exchange.as_deref().or(self.key.as_ref().map(|_| "")).map_or(own.exchange(), str::as_bytes);
         let mut address = Vec::new();
-        let (exchange, key) = (short("the exchange", exchange)?, short("the key", self.key.as_deref().unwrap_or(key))?);
-        write_address(exchange.as_bytes(), key.as_bytes(), &mut address);
-        for (name, value) in self.properties.clone() {
-            match (properties.get_mut(&name).and_then(|old| old.as_object_mut()), value) {
-                (Some(headers), serde_json::Value::Object(more)) => headers.extend(more),
-                (_, value) => _ = properties.insert(name, value),
-            }
-        }
-        properties.entry("delivery_mode").or_insert(2.into());
-        Ok(Head { address, properties: to_properties(&properties)? })
+        write_address(exchange, self.key.as_deref().map_or(own.routing_key(), str::as_bytes), &mut address);
+        let laid = overlay(&own.properties, flags).ok_or("`raw_properties` does not hold properties")?;
+        let (given, mut properties) = (Properties::parse(&laid)?, Vec::new());
+        Properties { delivery_mode: given.delivery_mode.or(Some(2)), ..given }.write(&mut properties);
+        Ok(Head { address, properties })
     }
 
     /// Sends all of `input` on, until a line is bad or nobody listens. What came before a bad line is sent.
     pub fn encode(&self, input: impl Read, max_payload: usize, chunks: &Sender<Chunk>) -> Result {
-        let common = self.head("", "", Object::new()).map_err(|why| Exit::Usage.because(why))?;
+        let flags = to_properties(&self.properties).map_err(|why| Exit::Usage.because(why))?;
+        let bare = Message { properties: flags.clone(), ..Message::default() };
+        let common = self.head(&bare, &flags).map_err(|why| Exit::Usage.because(why))?;
         let (mut input, mut line, mut chunk) =
             (BufReader::with_capacity(CHUNK_BYTES, input), Vec::new(), Chunk::default());
         let mut number = 0u64;
@@ -74,7 +72,7 @@ impl Template {
             number += 1;
             let added = self.read(&mut input, &mut line).and_then(|has_more| {
                 if has_more {
-                    self.add(&line, &common, max_payload, &mut chunk)?;
+                    self.add(&line, &common, &flags, max_payload, &mut chunk)?;
                 }
                 Ok(has_more && self.format != Format::Whole)
             });
@@ -105,6 +103,7 @@ impl Template {
         &self,
         line: &[u8],
         common: &Head,
+        flags: &[u8],
         max_payload: usize,
         chunk: &mut Chunk,
     ) -> std::result::Result<(), Mistake> {
@@ -116,17 +115,8 @@ impl Template {
         };
         if self.format != Format::JsonLines {
             write(common, line);
-        } else if !line.trim_ascii().is_empty() {
-            // The parser sees one line, so the number that it gives would mislead.
-            let parsed = serde_json::from_slice(line).map_err(|error| error.to_string().replace("at line 1 ", "at "));
-            let Envelope { exchange, routing_key, properties, payload, payload_encoding, .. } = parsed?;
-            let head = self.head(&exchange, &routing_key, properties)?;
-            match payload_encoding {
-                Encoding::String => write(&head, payload.as_bytes()),
-                Encoding::Base64 => {
-                    write(&head, &BASE64_STANDARD.decode(&*payload).map_err(|_| "the payload is not base64")?)
-                }
-            }
+        } else if let Some(message) = Json.decode(line)? {
+            write(&self.head(&message, flags)?, &message.body);
         }
         Ok(())
     }

@@ -4,12 +4,9 @@ pub(crate) mod consume;
 mod encode;
 pub(crate) mod publish;
 
-use std::borrow::Cow;
 use std::env;
 
-use serde::{Deserialize, Serialize};
 use warren_client::Connection;
-use warren_show::json::Object;
 
 use crate::amqp::Amqp;
 use crate::failure::{Exit, Result};
@@ -18,31 +15,6 @@ use crate::http::URL_VARIABLE;
 use crate::login::Login;
 
 const LOCAL_BROKER: &str = "amqp://127.0.0.1:5672";
-
-/// A message as a line of JSON, with the names that the HTTP API uses.
-#[derive(Serialize, Deserialize)]
-struct Envelope<'a> {
-    #[serde(default, borrow)]
-    exchange: Cow<'a, str>,
-    #[serde(default, borrow)]
-    routing_key: Cow<'a, str>,
-    #[serde(default)]
-    redelivered: bool,
-    #[serde(default)]
-    properties: Object,
-    #[serde(borrow)]
-    payload: Cow<'a, str>,
-    #[serde(default)]
-    payload_encoding: Encoding,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Encoding {
-    #[default]
-    String,
-    Base64,
-}
 
 #[derive(clap::Args)]
 struct Broker {
@@ -66,11 +38,11 @@ impl Broker {
         }
         let text = self.url.as_deref().unwrap_or(LOCAL_BROKER);
         let broker = Amqp::new(text, &self.login, |url| self.login.credentials(url))?;
-        broker.in_vhost(self.vhost.as_ref().unwrap_or(&broker.uri.vhost)).connect(product).await
+        broker.in_vhost(self.vhost.as_ref().unwrap_or(&broker.0.uri.vhost)).connect(product).await
     }
 }
 
 /// For clap: a name or a key, which AMQP gives one byte of length.
-fn short(text: &str) -> std::result::Result<String, warren_show::json::Misfit> {
+pub(crate) fn short(text: &str) -> std::result::Result<String, warren_show::json::Misfit> {
     warren_show::json::short("it", text).map(String::from)
 }

@@ -1,0 +1,102 @@
+//! Queues and exchanges as ramps: those of any AMQP 0-9-1 broker, or of the node that the shovel runs in.
+
+mod link;
+mod reactor;
+mod sink;
+mod source;
+mod tap;
+
+use std::sync::Arc;
+
+use amq_protocol::uri::SASLMechanism;
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use link::Link;
+pub use sink::{BrokerSink, Target};
+pub use source::{BrokerSource, Origin};
+use tokio::io::DuplexStream;
+use warren_client::Endpoint;
+
+use crate::{Fault, FaultKind};
+
+/// Seconds between heartbeats unless the URL says otherwise. A broker that is silent for two periods is given up.
+const HEARTBEAT_SECONDS: u16 = 15;
+
+type Door = dyn Fn() -> BoxFuture<'static, DuplexStream> + Send + Sync;
+
+/// A broker, and the way into it.
+#[derive(Clone)]
+pub struct Broker(Way);
+
+#[derive(Clone)]
+enum Way {
+    Remote(Vec<Endpoint>),
+    Local { vhost: String, door: Arc<Door> },
+}
+
+/// A queue at either end of a shovel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Queue {
+    /// Its name.
+    pub name: String,
+    /// What to do if it is missing.
+    pub declare: Declare,
+}
+
+/// Whether a ramp makes its queue. One that exists is used as it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Declare {
+    /// A missing queue is a failure.
+    Never,
+    /// A missing queue is declared durable, with the arguments that these encoded fields give.
+    IfMissing(Bytes),
+}
+
+impl Queue {
+    /// A queue that someone else makes.
+    pub fn existing(name: impl Into<String>) -> Self {
+        Self { name: name.into(), declare: Declare::Never }
+    }
+}
+
+impl Broker {
+    /// A broker at any of these addresses, which are tried in turn.
+    pub fn remote(endpoints: Vec<Endpoint>) -> Self {
+        Self(Way::Remote(endpoints))
+    }
+
+    /// The node in this process. `door` opens a stream to its front, on which SASL EXTERNAL logs in.
+    pub fn local<F>(vhost: &str, door: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = DuplexStream> + Send + 'static,
+    {
+        Self(Way::Local { vhost: vhost.into(), door: Arc::new(move || door().boxed()) })
+    }
+
+    /// Each call starts with the address after the last one tried, so a node that lets clients in and then fails them
+    /// is not the only one to be asked.
+    async fn connect(&mut self, name: &str) -> Result<Link, Fault> {
+        match &mut self.0 {
+            Way::Local { vhost, door } => {
+                let mut endpoint = Endpoint::parse("amqp://localhost?heartbeat=0")?;
+                endpoint.uri.vhost.clone_from(vhost);
+                endpoint.uri.query.auth_mechanism = Some(SASLMechanism::External);
+                Link::open(Box::new(door().await), endpoint, name).await
+            }
+            Way::Remote(endpoints) => {
+                let mut result = Err(FaultKind::Input.because("there is no address to connect to"));
+                for _ in 0..endpoints.len() {
+                    let mut endpoint = endpoints[0].clone();
+                    endpoints.rotate_left(1);
+                    endpoint.uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
+                    result = async { Link::open(endpoint.dial().await?, endpoint, name).await }.await;
+                    if result.is_ok() {
+                        break;
+                    }
+                }
+                result
+            }
+        }
+    }
+}

@@ -1,0 +1,304 @@
+//! The stream beneath lapin, which carries messages around lapin's codec.
+//!
+//! That codec re-sorts tables, and fails the connection at a key or a property that is not UTF-8. lapin also pins a
+//! returned message on whichever publish is confirmed next, and buffers deliveries without a bound. So it logs in,
+//! keeps the heartbeat, declares, acknowledges and tracks confirms, but never sees a message. On the way in the tap
+//! takes deliveries and returns out of the stream. On the way out it replaces each of lapin's empty publishes.
+
+use std::collections::VecDeque;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, ready};
+
+use futures_util::task::AtomicWaker;
+use tokio::io::{AsyncReadExt, AsyncWrite};
+use warren_amqp::{
+    ContentHeader, Frame, FrameKind, HEARTBEAT, Method, MethodId, PROTOCOL_HEADER, Publish, write_content,
+};
+use warren_client::Stream;
+use warren_proto::record::short_strings;
+use warren_show::json::text;
+
+use crate::message::MAX_BODY_BYTES;
+use crate::{Fault, FaultKind, Message, Receipt};
+
+/// About how much is read, or written, at a time.
+const CHUNK_BYTES: usize = 256 * 1024;
+/// Deliveries that may wait for room in the window. Beyond it the socket is not read.
+const MAX_DELIVERED_BYTES: usize = 2 * 1024 * 1024;
+/// RabbitMQ sends a content header whole even if it is larger than the agreed frame. Past this, the connection fails.
+const MAX_FRAME_BYTES: usize = 16 * 1024 * 1024;
+
+/// A message to publish.
+pub(super) struct Outgoing {
+    pub message: Arc<Message>,
+    pub address: Vec<u8>,
+    /// What goes in place of the message's own.
+    pub properties: Option<Vec<u8>>,
+}
+
+impl Outgoing {
+    pub fn properties(&self) -> &[u8] {
+        self.properties.as_deref().unwrap_or(&self.message.properties)
+    }
+}
+
+/// What passes between a tap, on lapin's thread, and its ramp.
+#[derive(Default)]
+pub(super) struct Tray {
+    deliveries: VecDeque<(Receipt, Message)>,
+    delivered_bytes: usize,
+    /// Each is here before lapin sees its confirm.
+    pub returns: Vec<Message>,
+    /// One for each publish that lapin has been given, in order.
+    pub outgoing: VecDeque<Arc<Outgoing>>,
+    pub max_payload: usize,
+    /// Why the broker closed a channel or the connection, or cancelled a consumer.
+    pub refusal: Option<Fault>,
+    /// Why the broker is not reading.
+    pub blocked: Option<String>,
+    /// Deliveries are dropped, so that the answer to a close can be read. The broker then requeues them.
+    pub is_closing: bool,
+    /// The tap or the ramp has been dropped.
+    pub is_cut: bool,
+}
+
+impl Tray {
+    pub fn has_deliveries(&self) -> bool {
+        !self.deliveries.is_empty()
+    }
+
+    pub fn take_delivery(&mut self) -> Option<(Receipt, Message)> {
+        self.deliveries.pop_front().inspect(|(_, message)| self.delivered_bytes -= message.size())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Shared {
+    tray: Mutex<Tray>,
+    pub ramp: AtomicWaker,
+    /// Set while the tap waits to read.
+    pub reader: AtomicWaker,
+}
+
+impl Shared {
+    pub fn tray(&self) -> MutexGuard<'_, Tray> {
+        self.tray.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn cut(&self) {
+        self.tray().is_cut = true;
+        self.ramp.wake();
+        self.reader.wake();
+    }
+}
+
+/// A message whose content is arriving. A returned one has no tag.
+struct Arriving {
+    tag: Option<Receipt>,
+    message: Message,
+    size: usize,
+}
+
+pub(super) struct Tap {
+    stream: Box<dyn Stream>,
+    shared: Arc<Shared>,
+    from_broker: Vec<u8>,
+    arriving: Option<Arriving>,
+    to_lapin: VecDeque<u8>,
+    from_lapin: Vec<u8>,
+    to_broker: Vec<u8>,
+    /// How much of `to_broker` has been written.
+    written: usize,
+}
+
+impl Tap {
+    pub fn new(stream: Box<dyn Stream>, shared: Arc<Shared>) -> Self {
+        let [from_broker, from_lapin, to_broker] = Default::default();
+        Self {
+            stream,
+            shared,
+            from_broker,
+            arriving: None,
+            to_lapin: VecDeque::new(),
+            from_lapin,
+            to_broker,
+            written: 0,
+        }
+    }
+
+    /// Deals with each whole frame that has come.
+    fn sift(&mut self) -> io::Result<()> {
+        let (mut rest, mut tray) = (&self.from_broker[..], self.shared.tray());
+        while let Some((frame, after)) = Frame::split_first(rest, MAX_FRAME_BYTES).map_err(not_amqp)? {
+            let whole = &rest[..rest.len() - after.len()];
+            rest = after;
+            match (frame.kind, &mut self.arriving) {
+                (FrameKind::Method, None) => {
+                    self.arriving = start_of_message(frame.payload);
+                    if self.arriving.is_none() {
+                        overhear(frame.payload, &mut tray);
+                        self.to_lapin.extend(whole);
+                    }
+                    continue;
+                }
+                (FrameKind::Header, Some(Arriving { message, size, .. })) => {
+                    let header = ContentHeader::parse(frame.payload).filter(|it| it.body_size <= MAX_BODY_BYTES as u64);
+                    let header =
+                        header.ok_or_else(|| not_amqp("a content header is malformed or names a huge body"))?;
+                    (message.properties, *size) = (header.properties.into(), header.body_size as usize);
+                    message.body.reserve_exact(*size);
+                }
+                (FrameKind::Body, Some(Arriving { message, .. })) => message.body.extend_from_slice(frame.payload),
+                _ => {
+                    self.to_lapin.extend(whole);
+                    continue;
+                }
+            }
+            match self.arriving.take_if(|it| it.message.body.len() >= it.size) {
+                Some(Arriving { tag: None, message, .. }) => tray.returns.push(message),
+                Some(Arriving { tag: Some(tag), message, .. }) if !tray.is_closing => {
+                    tray.delivered_bytes += message.size();
+                    tray.deliveries.push_back((tag, message));
+                }
+                _ => {}
+            }
+        }
+        drop(tray);
+        self.from_broker.drain(..self.from_broker.len() - rest.len());
+        self.shared.ramp.wake();
+        Ok(())
+    }
+
+    /// Turns about a chunk's worth of lapin's frames into the broker's.
+    fn fill(&mut self) -> io::Result<()> {
+        let mut rest = &self.from_lapin[..];
+        if let Some(after) = rest.strip_prefix(&PROTOCOL_HEADER) {
+            self.to_broker.extend_from_slice(&PROTOCOL_HEADER);
+            rest = after;
+        }
+        while self.to_broker.len() < CHUNK_BYTES
+            && let Some((frame, after)) = Frame::split_first(rest, MAX_FRAME_BYTES).map_err(io::Error::other)?
+        {
+            rest = after;
+            match frame.kind {
+                FrameKind::Method if MethodId::of(frame.payload) == MethodId::PUBLISH => {
+                    let mut tray = self.shared.tray();
+                    let (next, max_payload) = (tray.outgoing.pop_front(), tray.max_payload);
+                    drop(tray);
+                    let (next, out) = (next.ok_or(io::ErrorKind::InvalidInput)?, &mut self.to_broker);
+                    Publish { address: &next.address, mandatory: true, immediate: false }.write(frame.channel, out);
+                    write_content(frame.channel, next.properties(), &next.message.body, max_payload, out);
+                }
+                FrameKind::Header => {}
+                _ => frame.write(&mut self.to_broker),
+            }
+        }
+        self.from_lapin.drain(..self.from_lapin.len() - rest.len());
+        Ok(())
+    }
+}
+
+impl Drop for Tap {
+    fn drop(&mut self) {
+        self.shared.cut();
+    }
+}
+
+fn not_amqp(cause: impl ToString) -> io::Error {
+    io::Error::other(warren_client::Error::protocol(cause))
+}
+
+/// The message that this method announces, if it is a delivery or a return.
+fn start_of_message(payload: &[u8]) -> Option<Arriving> {
+    let (tag, address, redelivered) = match MethodId::of(payload) {
+        MethodId::RETURN => {
+            let (&text_size, rest) = payload.get(6..)?.split_first()?;
+            (None, rest.get(text_size.into()..)?, false)
+        }
+        MethodId::DELIVER => {
+            let Ok(Method::Deliver(deliver)) = Method::parse(payload) else { return None };
+            (Some(deliver.delivery_tag), deliver.address, deliver.redelivered)
+        }
+        _ => return None,
+    };
+    let message = Message { address: address.into(), redelivered, ..Message::default() };
+    Some(Arriving { tag, message, size: MAX_BODY_BYTES })
+}
+
+/// Notes what a ramp must know of a method, even if no call of lapin's is waiting for it.
+fn overhear(payload: &[u8], tray: &mut Tray) {
+    let first_text = |bytes| text(short_strings(bytes).next().unwrap_or_default());
+    let MethodId { class, method } = MethodId::of(payload);
+    match (class, method, payload.get(4..).unwrap_or_default()) {
+        // connection.close, channel.close
+        (10, 50, &[high, low, ref rest @ ..]) | (20, 40, &[high, low, ref rest @ ..]) => {
+            tray.refusal = Some(FaultKind::of_reply(u16::from_be_bytes([high, low])).because(first_text(rest)));
+        }
+        // connection.blocked, connection.unblocked
+        (10, 60, reason) => tray.blocked = Some(format!("the broker blocks publishers: {}", first_text(reason))),
+        (10, 61, _) => tray.blocked = None,
+        // basic.cancel, which also follows the loss of a queue's node
+        (60, 30, _) => tray.refusal = Some(FaultKind::Unreachable.because(warren_client::Error::Cancelled)),
+        _ => {}
+    }
+}
+
+impl futures_util::AsyncRead for Tap {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, out: &mut [u8]) -> Poll<io::Result<usize>> {
+        let this = self.get_mut();
+        if this.to_lapin.is_empty() {
+            this.shared.reader.register(context.waker());
+            let tray = this.shared.tray();
+            if tray.is_cut {
+                return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+            } else if tray.delivered_bytes >= MAX_DELIVERED_BYTES && !tray.is_closing {
+                return Poll::Pending;
+            }
+            drop(tray);
+            this.from_broker.reserve(CHUNK_BYTES);
+            if ready!(pin!(this.stream.read_buf(&mut this.from_broker)).poll(context))? == 0 {
+                return Poll::Ready(Ok(0));
+            }
+            this.sift()?;
+            // A busy broker sends no heartbeats, and lapin must see that it is alive.
+            if this.to_lapin.is_empty() {
+                this.to_lapin.extend(HEARTBEAT);
+            }
+        }
+        Poll::Ready(io::Read::read(&mut this.to_lapin, out))
+    }
+}
+
+impl futures_util::AsyncWrite for Tap {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        ready!(self.as_mut().poll_flush(context))?;
+        self.from_lapin.extend_from_slice(bytes);
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        loop {
+            while this.written < this.to_broker.len() {
+                match ready!(Pin::new(&mut this.stream).poll_write(context, &this.to_broker[this.written..]))? {
+                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                    size => this.written += size,
+                }
+            }
+            this.written = 0;
+            this.to_broker.clear();
+            this.to_broker.shrink_to(4 * CHUNK_BYTES);
+            this.fill()?;
+            if this.to_broker.is_empty() {
+                return Pin::new(&mut this.stream).poll_flush(context);
+            }
+        }
+    }
+
+    /// The stream is closed by dropping it, which cannot hang.
+    fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
