@@ -15,6 +15,9 @@ use crate::output::{self, Column};
 
 pub(crate) const URL_VARIABLE: &str = "WARREN_URL";
 
+/// A million definitions take longer than any other request, so they get this many times as long.
+pub(crate) const PATIENCE: u32 = 10;
+
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// Print the broker's answer as JSON

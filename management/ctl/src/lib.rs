@@ -9,6 +9,7 @@ mod flags;
 mod http;
 mod login;
 mod messages;
+mod migrate;
 mod output;
 mod password;
 mod remote;
@@ -41,6 +42,9 @@ pub enum Command {
     /// Move messages between brokers, files and webhooks
     #[command(after_long_help = EXIT_CODES)]
     Shovel(Box<shovel::Command>),
+    /// Report what would carry over from a running RabbitMQ, and with --go bring its definitions and messages
+    #[command(after_long_help = migrate::EXIT_CODES)]
+    Migrate(Box<migrate::Args>),
     /// Print a script that completes these commands in a shell
     Completion {
         /// The shell
@@ -56,6 +60,7 @@ impl Command {
             Self::Publish(args) => conclude(publish::run(args)),
             Self::Consume(args) => conclude(consume::run(args)),
             Self::Shovel(command) => command.run(),
+            Self::Migrate(args) => conclude(migrate::run(*args)),
             Self::Completion { shell } => {
                 let (mut program, mut script) = (program(), Vec::new());
                 let name = program.get_name().to_owned();

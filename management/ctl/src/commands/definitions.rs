@@ -10,12 +10,9 @@ use serde_json::Value;
 use warren_show::text::line;
 
 use crate::failure::{Exit, Result};
-use crate::http::Api;
+use crate::http::{Api, PATIENCE};
 use crate::output;
 use crate::remote::Action;
-
-/// A million definitions take longer than any other request, so they get this many times as long.
-const PATIENCE: u32 = 10;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
