@@ -110,13 +110,13 @@ async fn a_file_with_problems_changes_nothing_and_each_is_named(cluster: &mut Cl
     shell.ok("queue declare old").await;
     let doubtful = r#"{"users": [{"name": "u", "password": "plain", "tags": "management, monitoring"}],
 "queues": [{"vhost": "/", "name": "old", "durable": false}, {"vhost": "/", "name": "a", "durabel": 1}, {"vhost": "/", "name": "b", "durabel": 1}],
-"parameters": [{"vhost": "/", "component": "shovel", "name": "s", "value": {"src-uri": "amqp://u:hush@h"}}],
+"parameters": [{"vhost": "/", "component": "federation-upstream", "name": "s", "value": {"uri": "amqp://u:hush@h"}}],
 "policies": [{"vhost": "/", "name": "ha", "pattern": "", "definition": {"ha-mode": "all"}}]}"#;
     let ran = shell.feed("definitions import -", doubtful).await;
     let expected = [
         "queues[0]: it exists otherwise",
         "is ignored (and in 1 other place)",
-        "'shovel' parameter",
+        "'federation-upstream' parameter",
         "`ha-mode` has no effect",
     ];
     assert!(

@@ -39,7 +39,7 @@ pub enum Command {
     /// Write a queue's messages to standard output, one to a line, and acknowledge each once it is written
     #[command(after_long_help = EXIT_CODES)]
     Consume(consume::Args),
-    /// Move messages between brokers, files and webhooks
+    /// Move messages between brokers, files and webhooks, or manage the shovels that a cluster runs
     #[command(after_long_help = EXIT_CODES)]
     Shovel(Box<shovel::Command>),
     /// Report what would carry over from a running RabbitMQ, and with --go bring its definitions and messages

@@ -65,6 +65,7 @@ impl Node {
             session = stop => (Ok(()), session.ok()),
         };
 
+        running.stop_shovels().await;
         let deadline = Instant::now() + CLOSE_PATIENCE;
         let taken = match session {
             Some(session) => timeout_at(deadline, session.drain()).await,

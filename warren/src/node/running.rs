@@ -13,6 +13,7 @@ use warren_observe::ObserverThread;
 use warren_proto::NodeId;
 use warren_router::CastWay;
 use warren_runtime::{Phase, Shard, Shards, Thread};
+use warren_shovels::Supervisor;
 use warren_transport::{Mesh, Service, Switchboard};
 
 use super::embedded::Setting;
@@ -31,6 +32,8 @@ pub(super) struct Running {
     /// A front's, until it is opened.
     pub(super) entrance: Option<Entrance>,
     pub(super) switchboard: Switchboard,
+    /// A front's, unless it is a peer.
+    shovels: Option<Supervisor>,
     _http: Option<Thread>,
     observer: ObserverThread,
     _shards: Option<Shards>,
@@ -130,6 +133,15 @@ impl Running {
                 tls: http.tls().or_else(|| entrance.as_ref()?.secure.as_ref()?.tls()),
             })
         });
+        let shovels = entrance.as_ref().filter(|_| !is_peer).map(|Entrance { acceptor, .. }| {
+            Supervisor::new(warren_shovels::Config {
+                cluster: cluster.as_ref().and_then(|cluster| cluster.name.clone()),
+                catalog: wiring.client.clone(),
+                cursor: wiring.cursor.clone(),
+                observer: observer.observer().clone(),
+                dialer: acceptor.dialer(),
+            })
+        });
         let monitor = Monitor {
             cluster: cluster.as_ref().and_then(|cluster| cluster.name.clone()),
             observer: observer.observer().clone(),
@@ -156,12 +168,12 @@ impl Running {
                 mesh.run(shard, listener).await
             });
         }
-        Ok(Self { tasks, catalog, entrance, switchboard, _http, observer, _shards: shards, _data: data })
+        Ok(Self { tasks, catalog, entrance, switchboard, shovels, _http, observer, _shards: shards, _data: data })
     }
 
     /// Opens a front's port when it can serve, and goes on until the node is removed or something fails.
     pub(super) async fn serve(&mut self, ready: impl FnOnce(Option<SocketAddr>)) -> Result<(), Error> {
-        let Self { tasks, catalog, entrance, observer, .. } = self;
+        let Self { tasks, catalog, entrance, shovels, observer, .. } = self;
         let serving = async {
             if let Some(mut entrance) = entrance.take() {
                 tokio::select! {
@@ -169,7 +181,16 @@ impl Running {
                     failure = tasks.failure() => return Err(failure),
                 }
             }
-            Err::<Infallible, _>(tasks.failure().await)
+            let supervise = async {
+                match shovels {
+                    Some(shovels) => shovels.run().await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                failure = tasks.failure() => Err::<Infallible, _>(failure),
+                never = supervise => Ok(never),
+            }
         };
         tokio::select! {
             biased;
@@ -183,8 +204,16 @@ impl Running {
     }
 
     pub(super) async fn stop(mut self) -> Result<(), Error> {
+        self.stop_shovels().await;
         let drained = self.tasks.finish(Phase::Draining).await;
         drained.and(self.stop_services().await)
+    }
+
+    /// It comes first, since they settle their messages through the front.
+    pub(super) async fn stop_shovels(&mut self) {
+        if let Some(shovels) = self.shovels.take() {
+            shovels.stop().await;
+        }
     }
 
     /// What follows the end of the fronts.

@@ -62,7 +62,13 @@ impl Export {
         let parameter = |vhost: &str, component: &str, name: &str, value: &Json| {
             self.in_vhost(vhost.as_bytes(), json!({"component": component, "name": name, "value": value}))
         };
-        let parameters = definitions.parameters().map(|it| parameter(&it.vhost, &it.component, &it.name, &it.value));
+        let parameters = definitions.parameters().map(|it| {
+            let mut thing = parameter(&it.vhost, &it.component, &it.name, &it.value)?;
+            if it.component == warren_shovels::COMPONENT {
+                thing["owner"] = it.owner.as_deref().unwrap_or_default().into();
+            }
+            Some(thing)
+        });
         let operators = definitions.policies(PolicyKind::Operator);
         let operators = operators.map(|it| parameter(&it.vhost, it.kind.component(), &it.name, &it.to_json()));
         list(out, "parameters", parameters.chain(operators).flatten())?;

@@ -103,6 +103,7 @@ impl Importer {
             import: Import::default(),
             places: Vec::new(),
             echoes: HashSet::new(),
+            shovels: None,
         };
         let (mut findings, mut lists) = (Findings::default(), Vec::new());
         for (file, source) in (0..).zip(sources) {
@@ -138,6 +139,7 @@ impl Importer {
             }
         }
 
+        translator.finish();
         let (Translator { import, places, echoes, .. }, Findings { problems, warnings }) = (translator, findings);
         match import.check(definitions) {
             Ok(import) if problems.count() == 0 => {

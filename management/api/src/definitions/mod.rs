@@ -4,6 +4,7 @@ mod export;
 mod fields;
 mod import;
 mod notes;
+mod shovels;
 mod startup;
 mod translate;
 

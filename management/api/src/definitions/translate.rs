@@ -14,6 +14,7 @@ use warren_proto::VhostId;
 
 use super::fields::Fields;
 use super::notes::Place;
+use super::shovels::Shovels;
 use super::{Importer, RESERVED_PREFIX, Wish};
 use crate::json::Object;
 
@@ -55,6 +56,8 @@ pub(super) struct Translator<'a> {
     /// How the catalog would miss each queue and exchange of the files. Where it does, that thing has been refused, and
     /// its bindings are no further problems.
     pub echoes: HashSet<String>,
+    /// Set at the first shovel.
+    pub shovels: Option<Shovels<'a>>,
 }
 
 fn bytes(text: Cow<'_, str>) -> Bytes {
@@ -75,6 +78,14 @@ impl Translator<'_> {
         self.import.push(edit);
         self.places.push(item.place);
         Some(())
+    }
+
+    /// Adds what has been kept for the end.
+    pub fn finish(&mut self) {
+        for (place, edit) in self.shovels.take().into_iter().flat_map(|shovels| shovels.edits) {
+            self.import.push(edit);
+            self.places.push(place);
+        }
     }
 
     fn vhost_of(&self, item: &mut Fields<'_>) -> Option<String> {
@@ -195,12 +206,17 @@ impl Translator<'_> {
         {
             return self.set_policy(item, &vhost, &name, kind, &value);
         }
+        let parameter = Parameter::new(&vhost, &component, &name, value);
+        if component == warren_shovels::COMPONENT {
+            let first = || Shovels::new(self.import.outcome(self.definitions), self.wish.user.as_deref());
+            return self.shovels.get_or_insert_with(first).add(item, parameter);
+        }
         if component != "vhost-limits" {
             item.warn(format_args!(
                 "a '{component}' parameter is kept, but has no effect: Warren has no such component"
             ));
         }
-        self.push(item, Edit::Set(Parameter::new(&vhost, &component, &name, value).into()))
+        self.push(item, Edit::Set(parameter.into()))
     }
 
     fn exchange(&mut self, item: &mut Fields<'_>) -> Option<()> {

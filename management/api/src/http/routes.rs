@@ -28,6 +28,7 @@ pub fn router(api: Api) -> Router {
         handlers::nodes::routes,
         handlers::resources::routes,
         handlers::settings::routes,
+        handlers::shovels::routes,
     ];
     let Routes { router, mut index } = modules.into_iter().fold(Routes::default(), |routes, add| add(routes));
     index.push(("/api", Method::GET));

@@ -5,6 +5,7 @@
 mod node;
 mod objects;
 mod readiness;
+mod shovels;
 mod text;
 
 use std::sync::Arc;
@@ -126,6 +127,7 @@ async fn aggregated(State(state): Shared) -> Result<Response> {
     node::add_identity(&mut out, &scene, "aggregated");
     node::add(&mut out, &scene);
     node::add_backlog(&mut out, &scene);
+    shovels::add_sums(&mut out, state.0.observer.own_shovels());
     Ok(reply(out, None))
 }
 
@@ -133,6 +135,7 @@ async fn per_object(State(state): Shared, Watcher(turn): Watcher) -> Result<Resp
     let (scene, mut out) = (state.0.scene().await?, Exposition::default());
     node::add_identity(&mut out, &scene, "per-object");
     node::add(&mut out, &scene);
+    shovels::add_sums(&mut out, state.0.observer.own_shovels());
     objects::add(&mut out, &state.0.observer, &Choice::default()).await?;
     Ok(reply(out, Some(turn)))
 }

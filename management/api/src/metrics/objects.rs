@@ -1,4 +1,4 @@
-//! The metrics of each queue, exchange, connection and channel of a node, in RabbitMQ's groups.
+//! The metrics of each queue, exchange, connection, channel and shovel of a node, in RabbitMQ's groups.
 
 use std::collections::BTreeMap;
 
@@ -128,10 +128,11 @@ impl Choice {
     }
 
     fn vhost(&self, definitions: &Definitions, id: VhostId) -> Option<String> {
-        definitions
-            .vhost_name(id)
-            .map(|name| text(name))
-            .filter(|it| self.vhosts.is_empty() || self.vhosts.contains(it))
+        definitions.vhost_name(id).map(|name| text(name)).filter(|it| self.has_vhost(it))
+    }
+
+    fn has_vhost(&self, name: &String) -> bool {
+        self.vhosts.is_empty() || self.vhosts.contains(name)
     }
 
     fn add<T: Send + Sync + 'static>(&self, out: &mut Exposition, groups: &[Group<T>], rows: &Rows<T>) {
@@ -187,6 +188,9 @@ pub(super) async fn add(out: &mut Exposition, observer: &Observer, choice: &Choi
         choice.add(out, CONNECTIONS, &connections.into());
         choice.add(out, CHANNELS, &channels.into());
     }
+    let shovels = observer.own_shovels().into_iter().filter(|it| choice.has_vhost(&it.vhost));
+    let rows = shovels.map(|it| (labels(&[("vhost", &it.vhost), ("shovel", &it.name)]), it));
+    choice.add(out, &[("shovel_metrics", super::shovels::EACH)], &rows.collect());
     Ok(())
 }
 

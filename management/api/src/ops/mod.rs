@@ -20,6 +20,7 @@ mod permissions;
 mod policies;
 mod queue_view;
 mod queues;
+mod shovels;
 mod users;
 mod vhosts;
 
@@ -40,5 +41,7 @@ pub use permissions::{Grants, PermissionView, TopicPermissionView};
 pub use policies::PolicyView;
 pub use queue_view::{QueueCounts, QueueView, Replicas};
 pub use queues::{DeleteQueue, NewQueue};
+pub use shovels::{ShovelCounts, ShovelView};
+pub(crate) use shovels::{check_room as check_shovel_room, find as find_shovel};
 pub use users::{Password, UserView};
 pub use vhosts::{NewVhost, VhostMetadata, VhostView};

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use warren_catalog::{CLUSTER_NAME, Definitions, GlobalParameter, Json, Parameter, PolicyKind, SettingKey};
+use warren_shovels::{COMPONENT as SHOVEL, hide_passwords};
 
 use crate::list::own_row;
 use crate::{Api, Caller, Error, ListQuery, Listing, Put, Result, Tag};
@@ -18,6 +19,9 @@ pub struct ParameterView {
     pub component: String,
     pub name: String,
     pub value: Json,
+    /// Whom a shovel acts for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
 }
 
 /// A parameter of the cluster.
@@ -32,6 +36,8 @@ own_row!(GlobalParameterView: ; name);
 
 impl Api {
     /// Parameters, of one component or all, in one vhost or all. As in RabbitMQ, operator policies are among them.
+    ///
+    /// A shovel comes back as it was set to its owner and to administrators. Others do not get its passwords.
     pub fn parameters(
         &self,
         caller: &Caller,
@@ -42,12 +48,23 @@ impl Api {
         caller.require(Tag::Policymaker)?;
         let view = self.view();
         let vhosts = BTreeSet::from_iter(caller.vhosts(&view, vhost)?.iter().map(|vhost| vhost.name.clone()));
-        let plain = view.parameters().map(|it| (&it.vhost, &*it.component, &it.name, it.value.clone()));
-        let policies =
-            view.policies(PolicyKind::Operator).map(|it| (&it.vhost, it.kind.component(), &it.name, it.to_json()));
-        let views = plain.chain(policies).filter_map(|(vhost, own, name, value)| {
+        let plain = view.parameters().map(|it| {
+            let is_hidden = it.component == SHOVEL && !caller.knows_secrets_of(it);
+            let value = if is_hidden { hide_passwords(it.value.clone()) } else { it.value.clone() };
+            (&it.vhost, &*it.component, &it.name, value, it.owner.clone())
+        });
+        let policies = view
+            .policies(PolicyKind::Operator)
+            .map(|it| (&it.vhost, it.kind.component(), &it.name, it.to_json(), None));
+        let views = plain.chain(policies).filter_map(|(vhost, own, name, value, owner)| {
             let is_wanted = vhosts.contains(vhost.as_bytes()) && component.is_none_or(|component| component == own);
-            is_wanted.then(|| ParameterView { vhost: vhost.clone(), component: own.into(), name: name.clone(), value })
+            is_wanted.then(|| ParameterView {
+                vhost: vhost.clone(),
+                component: own.into(),
+                name: name.clone(),
+                value,
+                owner,
+            })
         });
         query.list_views(views.collect())
     }
@@ -77,6 +94,9 @@ impl Api {
         name: &str,
         value: Json,
     ) -> Result<Put> {
+        if component == SHOVEL {
+            return self.put_shovel(caller, vhost, name, value).await;
+        }
         self.check_component(caller, component, vhost)?;
         self.set(Parameter::new(vhost, component, name, value)).await
     }

@@ -15,6 +15,7 @@ mod permissions;
 mod policies;
 mod queue;
 mod queues;
+mod shovels;
 mod users;
 mod vhosts;
 
@@ -39,6 +40,7 @@ pub(crate) fn routes(routes: Routes) -> Routes {
         policies::routes,
         queue::routes,
         queues::routes,
+        shovels::routes,
         users::routes,
         vhosts::routes,
     ];
@@ -50,12 +52,13 @@ pub(crate) fn menu(caller: &Caller) -> Vec<Vec<Section>> {
     use Section::*;
     let is_open = |section: &Section| match section {
         Map => caller.has(Tag::Monitoring),
+        Shovels => caller.sees_shovels(),
         Users | Vhosts | Permissions | Definitions => caller.has(Tag::Administrator),
         _ => true,
     };
     let groups: [&[_]; 4] = [
         &[Overview, Map],
-        &[Queues, Exchanges, Bindings],
+        &[Queues, Exchanges, Bindings, Shovels],
         &[Connections, Channels, Consumers],
         &[Policies, Users, Vhosts, Permissions, Definitions],
     ];

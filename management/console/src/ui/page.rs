@@ -14,6 +14,7 @@ pub(crate) enum Section {
     Queues,
     Exchanges,
     Bindings,
+    Shovels,
     Connections,
     Channels,
     Consumers,

@@ -9,6 +9,7 @@ mod permission;
 mod policy;
 pub(crate) mod queue;
 mod route;
+pub(crate) mod shovel;
 mod user;
 mod vhost;
 

@@ -12,9 +12,11 @@ use progress::Progress;
 use warren_ramps::{GiveUp, Options, Refusals, Rewrite, Shovel, State, Status, Until};
 use warren_show::text::counted;
 
+use crate::commands::shovel::Verb;
 use crate::failure::{Exit, Failure, Result, conclude};
 use crate::login::{Login, SourceLogin};
 use crate::output;
+use crate::remote::Remote;
 use crate::signals::Signals;
 
 const REDRAW_PERIOD: Duration = Duration::from_millis(100);
@@ -24,11 +26,13 @@ const REDRAW_PERIOD: Duration = Duration::from_millis(100);
 pub(crate) struct Command {
     #[command(flatten)]
     args: Args,
+    #[command(subcommand)]
+    lasting: Option<Remote<Verb>>,
 }
 
 impl Command {
     pub fn run(self) -> ExitCode {
-        conclude(run(self.args))
+        self.lasting.map_or_else(|| conclude(run(self.args)), Remote::run)
     }
 }
 

@@ -7,6 +7,7 @@ pub(super) mod inspect;
 pub(super) mod nodes;
 pub(super) mod resources;
 pub(super) mod settings;
+pub(super) mod shovels;
 
 use axum::extract::Path;
 use serde::Deserialize;
