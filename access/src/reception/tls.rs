@@ -13,7 +13,7 @@ use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
-use rustls::{ProtocolVersion, RootCertStore, ServerConfig};
+use rustls::{ProtocolVersion, RootCertStore, ServerConfig, SupportedCipherSuite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use warren_transport::Reloaded;
@@ -113,16 +113,17 @@ impl TlsFiles {
         let key = PrivateKeyDer::from_pem_file(&self.key)
             .map_err(|error| unreadable(&self.key, "private key without a passphrase", &error))?;
 
-        let provider = Arc::new(default_provider());
+        let provider = Arc::new(lasting_suites_first(default_provider()));
         let verifier = self.verifier(provider.clone())?;
         let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
         let builder = builder.map_err(|error| error.to_string())?.with_client_cert_verifier(verifier);
-        let config = builder.with_single_cert(chain, key).map_err(|error| match error {
+        let mut config = builder.with_single_cert(chain, key).map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => {
                 unusable(&self.key, format_args!("it is not the key of {}", self.certificate.display()))
             }
             error => unusable(&self.key, error),
         })?;
+        config.ignore_client_order = true;
         Ok(Loaded { config: Arc::new(config), expires })
     }
 
@@ -137,6 +138,15 @@ impl TlsFiles {
         };
         builder.build().map_err(|why| unusable(path, why))
     }
+}
+
+/// TLS 1.2 cannot change its keys, so rustls closes such a connection once AES-GCM has sealed 2²⁴ records, which a busy
+/// consumer is sent within an hour. ChaCha20 has no such limit.
+fn lasting_suites_first(mut provider: CryptoProvider) -> CryptoProvider {
+    provider.cipher_suites.sort_by_key(
+        |suite| matches!(suite, SupportedCipherSuite::Tls12(suite) if suite.common.confidentiality_limit < u64::MAX),
+    );
+    provider
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {

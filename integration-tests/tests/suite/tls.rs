@@ -90,6 +90,16 @@ async fn messages_and_requests_cross_tls_and_new_files_count_without_a_restart()
 }
 
 #[tokio::test]
+async fn a_client_of_tls_1_2_that_prefers_aes_gets_a_cipher_whose_keys_never_wear_out() {
+    let authority = Authority::new("ours");
+    let (_cluster, [amqps, _]) = start(&authority, &[]).await;
+    let stream = authority.dial_in(&[&rustls::version::TLS12], amqps, b"", None).await.unwrap();
+    let suite = stream.get_ref().1.negotiated_cipher_suite().unwrap().suite();
+    assert_eq!(suite, rustls::CipherSuite::TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256);
+    Raw::over(stream).enter("PLAIN", GUEST).await;
+}
+
+#[tokio::test]
 async fn a_required_certificate_logs_in_as_its_distinguished_name() {
     let (ours, theirs) = (Authority::new("ours"), Authority::new("theirs"));
     let (cluster, [amqps, _]) = start(&ours, &[("tls_client_ca", r#""clients.pem""#)]).await;

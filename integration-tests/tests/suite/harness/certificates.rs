@@ -1,7 +1,7 @@
 //! Authorities that are made for one test, and clients that speak TLS.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use rcgen::{
@@ -9,7 +9,7 @@ use rcgen::{
 };
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::PrivateKeyDer;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, RootCertStore, SupportedProtocolVersion};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -48,8 +48,17 @@ impl Authority {
 
     /// With the subject `CN=name,O=Acme`.
     pub fn issue(&self, name: &str) -> Identity {
+        self.sign(&named(name))
+    }
+
+    /// For a server that is known by its address.
+    pub fn issue_for(&self, address: IpAddr) -> Identity {
+        self.sign(&CertificateParams::new([address.to_string()]).unwrap())
+    }
+
+    fn sign(&self, params: &CertificateParams) -> Identity {
         let key = KeyPair::generate().unwrap();
-        Identity { certificate: named(name).signed_by(&key, &self.0).unwrap(), key }
+        Identity { certificate: params.signed_by(&key, &self.0).unwrap(), key }
     }
 
     /// Sends `preface` in the clear, and shakes hands as a client that trusts this authority alone.
@@ -59,10 +68,21 @@ impl Authority {
         preface: &[u8],
         identity: Option<&Identity>,
     ) -> io::Result<TlsStream<TcpStream>> {
+        self.dial_in(rustls::DEFAULT_VERSIONS, address, preface, identity).await
+    }
+
+    /// The same for a client that speaks only these versions.
+    pub async fn dial_in(
+        &self,
+        versions: &[&'static SupportedProtocolVersion],
+        address: SocketAddr,
+        preface: &[u8],
+        identity: Option<&Identity>,
+    ) -> io::Result<TlsStream<TcpStream>> {
         let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
         let builder = ClientConfig::builder_with_provider(Arc::new(default_provider()));
-        let builder = builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+        let builder = builder.with_protocol_versions(versions).unwrap().with_root_certificates(roots);
         let config = match identity {
             Some(Identity { certificate, key }) => {
                 let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
