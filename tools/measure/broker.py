@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -119,21 +120,26 @@ def ready_url(process: "subprocess.Popen[str]") -> str:
     raise TrialError("the broker did not start")
 
 
-def serve_arguments(data: Path, http: str = "127.0.0.1:0") -> list[str]:
-    return ["serve", "--log", "warn", "--amqp", "127.0.0.1:0", "--http", http, "--data", str(data)]
+def spare_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return f"127.0.0.1:{spare.getsockname()[1]}"
+
+
+def serve_arguments(data: Path, http: str = "127.0.0.1:0", amqp: str = "127.0.0.1:0") -> list[str]:
+    return ["serve", "--log", "warn", "--amqp", amqp, "--http", http, "--data", str(data)]
 
 
 class Broker(Target):
     """One `warren serve` on free ports."""
 
-    http = "127.0.0.1:0"
+    http = amqp = "127.0.0.1:0"
 
     def __init__(self, binary: Path, data: Path, flags: str) -> None:
         self.binary, self.data, self.flags = binary, data, flags
         self.start()
 
     def start(self) -> None:
-        command = [str(self.binary), *serve_arguments(self.data, self.http), *self.flags.split()]
+        command = [str(self.binary), *serve_arguments(self.data, self.http, self.amqp), *self.flags.split()]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         self.url = ready_url(self.process)
 

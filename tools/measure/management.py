@@ -4,7 +4,6 @@
 import argparse
 import contextlib
 import json
-import socket
 import statistics
 import threading
 import time
@@ -13,7 +12,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from broker import MB, SAFE, Broker, judge, note, require, run_trials
+from broker import MB, SAFE, Broker, judge, note, require, run_trials, spare_address
 
 QUEUES = 100_000
 PAGES = ["page=1", "page=500", "page=500&sort=name", "page=1&sort=messages&sort_reverse=true", "page=1&name=777"]
@@ -24,8 +23,7 @@ class Managed(Broker):
     """A broker whose HTTP port is known."""
 
     def start(self) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            self.http = f"127.0.0.1:{spare.getsockname()[1]}"
+        self.http = spare_address()
         super().start()
 
     def get(self, path: str) -> tuple[bytes, float]:
