@@ -10,12 +10,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::time::{Instant, interval};
 use warren_ramps::{
-    self as ramps, BrokerSink, BrokerSource, GiveUp, Notice, Options, Origin, Shovel, Status, Target, Until,
+    self as ramps, BrokerSink, BrokerSource, FaultKind, GiveUp, Notice, Options, Origin, Shovel, Status, Target, Until,
 };
 use warren_show::text::{counted, span};
 
 use super::broker::Broker;
-use super::queues::{Key, Queue};
+use super::queues::{Key, Queue, is_limited};
 use super::{NAME, entrance};
 use crate::failure::{Exit, Result};
 use crate::output;
@@ -46,20 +46,24 @@ pub(super) struct Drain<'a> {
 }
 
 impl Drain<'_> {
-    /// Gives each queue a turn. It fails only if it is interrupted, or if a broker stays away.
-    pub async fn run(&self, queues: &[&Queue]) -> Result {
+    /// Gives each queue a turn. `twins` are the target's queues. It fails only if a broker stays away.
+    pub async fn run(&self, queues: &[&Queue], twins: &HashMap<Key, Queue>) -> Result {
         let style = ProgressStyle::with_template(BAR).map_err(Exit::Failed.while_doing("cannot draw progress"))?;
         let bar = ProgressBar::new(queues.iter().map(|queue| queue.ready()).sum()).with_style(style);
-        let turns = stream::iter(queues).take_while(|_| async { !self.is_interrupted.get() }).map(Ok);
-        let result = turns.try_for_each_concurrent(usize::from(self.parallel), |queue| self.turn(queue, &bar)).await;
+        let turns = stream::iter(queues.iter().copied()).take_while(|_| async { !self.is_interrupted.get() }).map(Ok);
+        let turn = |queue| self.turn(queue, is_limited(queue, twins.get(&queue.key())), &bar);
+        let result = turns.try_for_each_concurrent(usize::from(self.parallel), turn).await;
         bar.finish_and_clear();
         result
     }
 
-    async fn turn(&self, queue: &Queue, bar: &ProgressBar) -> Result {
+    /// A lost connection ends the turn of a queue that `is_limited`. Duplicates take room, and could push other messages
+    /// out, so whether the rest fits has to be asked anew.
+    async fn turn(&self, queue: &Queue, is_limited: bool, bar: &ProgressBar) -> Result {
         let subject = format!("queue {} in {}", queue.name, queue.vhost);
         let refusal = Arc::new(OnceLock::new());
-        let shovel = self.shovel(queue).on_notice(teller(subject.clone(), bar.clone(), refusal.clone()));
+        let give_up = if is_limited { GiveUp::Always } else { GiveUp::OnMistake };
+        let shovel = self.shovel(queue, give_up).on_notice(teller(subject.clone(), bar.clone(), refusal.clone()));
         let (handle, mut run, mut glances) = (shovel.handle(), pin!(shovel.run()), interval(GLANCE));
         let (mut moved, mut moved_at, mut stall) = (0, Instant::now(), None);
         let patience = self.source.api.timeout;
@@ -89,6 +93,7 @@ impl Drain<'_> {
         };
 
         let has_stalled = stall.is_some();
+        let is_cut_off = ended.as_ref().is_err_and(|fault| fault.kind == FaultKind::Unreachable);
         let failure = match ended {
             Ok(Status { kept: kept @ 1.., .. }) if let Some(cause) = refusal.get() => {
                 Some(format!("the target refused {} ({cause})", counted(kept, "message")))
@@ -98,7 +103,7 @@ impl Drain<'_> {
         };
         let but = failure.as_ref().map(|why| format!(", but {why}")).unwrap_or_default();
         bar.suspend(|| output::note(&format!("{subject}: moved {}{but}", counted(moved, "message"))));
-        self.record(queue, |tally| (tally.turns, tally.failure) = (tally.turns + 1, failure));
+        self.record(queue, |tally| (tally.turns, tally.failure) = (tally.turns + 1, failure.filter(|_| !is_cut_off)));
         if has_stalled {
             self.check_brokers(&queue.vhost).await?;
         }
@@ -109,17 +114,12 @@ impl Drain<'_> {
         change(self.tallies.borrow_mut().entry(queue.key()).or_default());
     }
 
-    fn shovel(&self, queue: &Queue) -> Shovel {
+    fn shovel(&self, queue: &Queue, give_up: GiveUp) -> Shovel {
         let end = |broker: &Broker| ramps::Broker::remote(vec![broker.endpoint(&queue.vhost)]);
         let source = BrokerSource::new(end(self.source), Origin::Queue(ramps::Queue::existing(&queue.name)));
         let entrance = Target::Exchange { name: Some(entrance::name(&queue.name)), key: None };
-        let options = Options {
-            name: NAME.into(),
-            window: self.window,
-            until: Until::Empty,
-            give_up: GiveUp::OnMistake,
-            ..Options::default()
-        };
+        let options =
+            Options { name: NAME.into(), window: self.window, until: Until::Empty, give_up, ..Options::default() };
         Shovel::new(source, BrokerSink::new(end(self.target), entrance), options)
     }
 

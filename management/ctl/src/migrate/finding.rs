@@ -33,7 +33,6 @@ pub(super) enum Kind {
     NotDurable,
     TimeToLive,
     Expires,
-    NearlyFull,
     DeliveryLimit,
     UserId,
     NarrowPermission,
@@ -72,9 +71,6 @@ impl Kind {
             Self::NotDurable => (Caution, "These queues are not durable, so a restart of either broker empties them"),
             Self::TimeToLive => (Caution, "The time to live of messages in these queues starts again at the target"),
             Self::Expires => (Caution, "These queues expire at the target, with their messages, unless they are used"),
-            Self::NearlyFull => {
-                (Caution, "These queues are so near their limits that duplicates from a retry could overflow them")
-            }
             Self::DeliveryLimit => {
                 (Caution, "Each interruption counts against the delivery limit of the messages that are on their way")
             }
@@ -83,7 +79,7 @@ impl Kind {
                 "The target refuses a message with another user's `user_id`, since this login lacks the tag `impersonator`",
             ),
             Self::NarrowPermission => (Caution, "The login's permissions may not cover every queue in these vhosts"),
-            Self::NotCarried => (Unfinished, "These queues are not carried over, so let their consumers empty them"),
+            Self::NotCarried => (Unfinished, "These queues have messages, and are not carried over"),
             Self::Uncounted => (Unfinished, "The source does not let these queues be read"),
             Self::NoAccess => (Unfinished, "The login has no permissions in these queues' vhosts at the target"),
             Self::NoQueue => (Unfinished, "The target has no lasting queues of these names"),
@@ -95,7 +91,7 @@ impl Kind {
                 (Unfinished, "A single active or exclusive consumer has these queues to itself, so stop it first")
             }
             Self::Failed => (Unfinished, "These queues could not be emptied"),
-            Self::Refilled => (Unfinished, "These queues fill again each time that they are emptied"),
+            Self::Refilled => (Unfinished, "These queues were drained several times, and still have messages"),
             Self::Held => (Unfinished, "Clients consume from these queues, or hold messages that they have not acked"),
             Self::Connected => (Unfinished, "Clients are still connected to the source, and may publish more"),
         }

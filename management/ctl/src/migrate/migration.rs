@@ -84,7 +84,6 @@ impl Migration<'_> {
             queues: &survey.twins,
             is_awaiting_import: !self.report.imported && !self.import.is_empty(),
             vhosts: &self.permissions().map(|permission| text(permission, "vhost").into()).collect(),
-            window: self.drain.window,
         };
         let (mut movable, mut findings, mut rows) = (Vec::new(), survey.clients.clone(), Vec::new());
         let tallies = self.drain.tallies.borrow();
@@ -141,7 +140,7 @@ impl Migration<'_> {
             if !movable.is_empty() {
                 let entrances = entrance::definitions(&movable);
                 self.patiently(async || self.drain.target.import(&entrances).await).await?;
-                self.drain.run(&movable).await?;
+                self.drain.run(&movable, &survey.twins).await?;
                 drained_at = Instant::now();
             } else if survey.queues.iter().any(Queue::is_in_doubt) && drained_at.elapsed() < FIGURES_PATIENCE {
                 sleep(PAUSE).await;

@@ -62,12 +62,12 @@ pub(crate) struct Args {
     #[arg(long, value_name = "MESSAGES", default_value_t = 1000, value_parser = value_parser!(u16).range(1..))]
     window: u16,
     #[command(flatten)]
-    source: Source,
-    #[command(flatten)]
     target: Options,
     /// The target's AMQP address [default: the host of --url, at the port that it reports]
     #[arg(long, value_name = "URL", help_heading = "Broker")]
     amqp: Option<String>,
+    #[command(flatten)]
+    source: Source,
 }
 
 #[derive(clap::Args)]

@@ -9,6 +9,9 @@ use warren_show::text::{count, counted, size};
 use super::finding::{Finding, Kind};
 use super::selection::why_left_out;
 
+const MAX_LENGTH: &str = "max-length";
+const MAX_BYTES: &str = "max-length-bytes";
+
 /// A queue's vhost and name.
 pub(super) type Key = (String, String);
 
@@ -58,7 +61,7 @@ impl Queue {
     }
 
     pub fn has_length_limit(&self) -> bool {
-        self.setting("max-length").is_some()
+        is_limited(self, None)
     }
 
     pub fn delivery_limit(&self) -> Option<u64> {
@@ -81,6 +84,12 @@ impl Queue {
 
     pub fn ready(&self) -> u64 {
         self.exact().map(|depth| depth.ready).or(self.messages_ready).unwrap_or(0)
+    }
+
+    /// An estimate, for AMQP tells only how many they are.
+    fn ready_bytes(&self) -> u64 {
+        let [bytes, listed] = [self.message_bytes_ready, self.messages_ready].map(|it| u128::from(it.unwrap_or(0)));
+        (bytes * u128::from(self.ready()) / listed.max(1)).try_into().unwrap_or(u64::MAX)
     }
 
     /// The messages that only the API knows of. AMQP does not count those that are unacked, and RabbitMQ answers zero
@@ -112,8 +121,6 @@ pub(super) struct Destination<'a> {
     pub is_awaiting_import: bool,
     /// The vhosts in which the login has permissions.
     pub vhosts: &'a HashSet<String>,
-    /// The most duplicates that one interruption makes.
-    pub window: u16,
 }
 
 impl Destination<'_> {
@@ -147,30 +154,29 @@ impl Destination<'_> {
         } else if has_one_consumer && queue.consumers() > 0 {
             Some(queue.finding(Kind::Monopolised).with(messages()))
         } else {
-            overflow(queue, twin, 0).map(|detail| queue.finding(Kind::NoRoom).with(detail))
+            overflow(queue, twin).map(|detail| queue.finding(Kind::NoRoom).with(detail))
         };
         let is_movable = obstacle.is_none();
         findings.extend(obstacle);
         if is_movable {
-            findings.extend(self.cautions(queue, twin));
+            findings.extend(cautions(queue, twin));
         }
         is_movable
     }
+}
 
-    fn cautions(&self, queue: &Queue, twin: Option<&Queue>) -> impl Iterator<Item = Finding> {
-        let time = |key| settled(queue, twin).setting(key).map(|time| format!("{} ms", count(time)));
-        let details = [
-            (Kind::TimeToLive, time("message-ttl")),
-            (Kind::Expires, time("expires")),
-            (Kind::NearlyFull, overflow(queue, twin, self.window.into())),
-            (Kind::DeliveryLimit, queue.delivery_limit().map(|limit| format!("the limit is {limit}"))),
-            (
-                Kind::NotDurable,
-                (!queue.durable || !twin.unwrap_or(queue).durable).then(|| counted(queue.ready(), "message")),
-            ),
-        ];
-        details.into_iter().filter_map(|(kind, detail)| Some(queue.finding(kind).with(detail?)))
-    }
+fn cautions(queue: &Queue, twin: Option<&Queue>) -> impl Iterator<Item = Finding> {
+    let time = |key| settled(queue, twin).setting(key).map(|time| format!("{} ms", count(time)));
+    let details = [
+        (Kind::TimeToLive, time("message-ttl")),
+        (Kind::Expires, time("expires")),
+        (Kind::DeliveryLimit, queue.delivery_limit().map(|limit| format!("the limit is {limit}"))),
+        (
+            Kind::NotDurable,
+            (!queue.durable || !twin.unwrap_or(queue).durable).then(|| counted(queue.ready(), "message")),
+        ),
+    ];
+    details.into_iter().filter_map(|(kind, detail)| Some(queue.finding(kind).with(detail?)))
 }
 
 /// The queue whose settings hold at the target. Until that has them, they are the source's.
@@ -178,17 +184,41 @@ fn settled<'a>(queue: &'a Queue, twin: Option<&'a Queue>) -> &'a Queue {
     twin.filter(|twin| !twin.effective_policy_definition.is_null()).unwrap_or(queue)
 }
 
-/// How the queue's messages and `extra` more of their size would pass a limit at the target, if they would.
-fn overflow(queue: &Queue, twin: Option<&Queue>, extra: u64) -> Option<String> {
-    let bytes = |queue: &Queue| queue.message_bytes_ready.unwrap_or(0);
-    let (coming, extra) = (queue.ready(), extra.min(queue.ready()));
-    let mean_bytes = bytes(queue).div_ceil(queue.messages_ready.unwrap_or(0).max(1));
-    let passes = |key, there: u64, each: u64, spell: fn(u64) -> String| {
-        let limit = settled(queue, twin).setting(key)?;
-        let needed = coming.saturating_add(extra).saturating_mul(each).saturating_add(there);
-        let (coming, there) = (spell(coming.saturating_mul(each)), spell(there));
-        (needed > limit).then(|| format!("{coming} to move, {there} there, and {key} is {}", spell(limit)))
+/// Whether the queue can overflow at the target.
+pub(super) fn is_limited(queue: &Queue, twin: Option<&Queue>) -> bool {
+    [MAX_LENGTH, MAX_BYTES].iter().any(|key| settled(queue, twin).setting(key).is_some())
+}
+
+/// How the queue's messages would pass a limit at the target, if they would.
+fn overflow(queue: &Queue, twin: Option<&Queue>) -> Option<String> {
+    let passes = |key, measure: fn(&Queue) -> u64, spell: fn(u64) -> String| {
+        let (limit, coming, there) = (settled(queue, twin).setting(key)?, measure(queue), twin.map_or(0, measure));
+        let detail = || format!("{} to move, {} there, and {key} is {}", spell(coming), spell(there), spell(limit));
+        (coming.saturating_add(there) > limit).then(detail)
     };
-    passes("max-length", twin.map_or(0, Queue::ready), 1, count)
-        .or_else(|| passes("max-length-bytes", twin.map_or(0, bytes), mean_bytes, size))
+    passes(MAX_LENGTH, Queue::ready, count).or_else(|| passes(MAX_BYTES, Queue::ready_bytes, size))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_queue_is_empty_only_when_amqp_and_the_api_agree() {
+        let vhosts = &HashSet::from(["/".into()]);
+        let target = Destination { queues: &HashMap::new(), is_awaiting_import: true, vhosts };
+        let judge = |ready, [listed_ready, listed_unacked]: [Option<u64>; 2]| {
+            let listed = json!({"vhost": "/", "name": "q", "durable": true, "auto_delete": false,
+                "messages_ready": listed_ready, "messages_unacknowledged": listed_unacked});
+            let depth = Some(Ok(Depth { ready, consumers: 0 }));
+            let (queue, mut findings) = (Queue { depth, ..serde_json::from_value(listed).unwrap() }, Vec::new());
+            let is_movable = target.takes(&queue, &mut findings);
+            (is_movable, queue.is_in_doubt(), findings.first().map(|finding| finding.kind))
+        };
+        assert_eq!([judge(0, [Some(0); 2]), judge(0, [None; 2])], [(false, false, None); 2]);
+        assert_eq!([judge(5, [Some(0); 2]), judge(5, [None; 2])], [(true, false, None); 2]);
+        assert_eq!([judge(0, [Some(5), None]), judge(0, [None, Some(5)])], [(false, true, Some(Kind::Held)); 2]);
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::definitions::{Definitions, List, text};
@@ -82,7 +83,7 @@ pub(super) fn select(source: &Definitions, target: &Definitions, rules: &Rules<'
                 }
             }
             (_, None) => {
-                if !rules.target_is_warren && text(&thing, "hashing_algorithm").contains("argon2") {
+                if !rules.target_is_warren && has_argon2_hash(&thing) {
                     sieve.note(Kind::Argon2, list, &thing);
                 }
                 selection.import.push(list, thing);
@@ -90,6 +91,11 @@ pub(super) fn select(source: &Definitions, target: &Definitions, rules: &Rules<'
         }
     }
     Selection { findings: sieve.findings, ..selection }
+}
+
+/// An export names one of RabbitMQ's algorithms even then, so that RabbitMQ takes it.
+fn has_argon2_hash(user: &Value) -> bool {
+    BASE64_STANDARD.decode(text(user, "password_hash")).is_ok_and(|hash| hash.starts_with(b"$argon2"))
 }
 
 pub(super) fn allows_everything(permission: &Value) -> bool {
@@ -179,5 +185,32 @@ impl<'a> Sieve<'a> {
             self.note(Kind::Federation, List::Policies, &policy);
         }
         (after > 0).then_some(policy)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn to_rabbitmq(source: Value) -> Selection {
+        let rules =
+            Rules { scope: Scope(&[]), with_shovels: false, login: "me", exchange_types: &[], target_is_warren: false };
+        select(&serde_json::from_value(source).unwrap(), &Definitions::default(), &rules)
+    }
+
+    #[test]
+    fn a_password_that_rabbitmq_cannot_check_is_named() {
+        let user = |name, hash| json!({"name": name, "password_hash": BASE64_STANDARD.encode(hash)});
+        let selection = to_rabbitmq(json!({"users": [user("old", "salt and digest"), user("new", "$argon2id$v=19")]}));
+        assert_eq!(selection.findings, [Finding::new(Kind::Argon2, None, "user new")]);
+        assert_eq!(selection.import.list(List::Users).len(), 2);
+    }
+
+    #[test]
+    fn the_login_may_do_everything_in_a_new_vhost_whatever_its_namesake_may() {
+        let narrow = json!({"user": "me", "vhost": "shop", "configure": "", "write": "", "read": ".*"});
+        let selection = to_rabbitmq(json!({"vhosts": [{"name": "shop"}], "permissions": [narrow]}));
+        assert_eq!(Vec::from_iter(selection.import.permissions_of("me").map(allows_everything)), [true]);
+        assert_eq!(selection.findings, [Finding::new(Kind::Differs, Some("shop"), "permission me")]);
     }
 }
