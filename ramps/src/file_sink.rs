@@ -82,7 +82,9 @@ impl FileSink {
 impl Sink for FileSink {
     fn run(&mut self, mut port: SinkPort) -> Run<'_> {
         Box::pin(async move {
-            let file = Arc::new(self.open().map_err(|cause| self.fault(FaultKind::Input, cause))?);
+            let this = self.clone();
+            let file =
+                Arc::new(off_thread(move || this.open()).await.map_err(|cause| self.fault(FaultKind::Input, cause))?);
             // Only a file of its own can be cut back to its last whole line, and tried again.
             let can_retry = self.path.as_ref().is_some_and(|path| path.is_file());
             let kind = if can_retry { FaultKind::Failed } else { FaultKind::Broken };
@@ -94,13 +96,17 @@ impl Sink for FileSink {
                     batch.extend(more);
                 }
                 let (this, file) = (self.clone(), file.clone());
-                let written =
-                    spawn_blocking(move || this.write(&file, &batch)).await.unwrap_or_else(|it| Err(it.into()));
+                let written = off_thread(move || this.write(&file, &batch)).await;
                 port.answer(written.map_err(|cause| self.fault(kind, cause))?);
             }
             Ok(())
         })
     }
+}
+
+/// Even opening may wait, as for the reader of a pipe.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    spawn_blocking(work).await?
 }
 
 /// Makes a file end with a whole line. Half a message is what a crash leaves, and is cut off: it was never confirmed,

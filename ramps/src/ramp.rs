@@ -151,16 +151,30 @@ pub(crate) enum Report {
 /// One end of a pair of mailboxes.
 pub(crate) struct Port<In, Out> {
     inbox: Receiver<In>,
-    pub(crate) outbox: Arc<Mailbox<Out>>,
+    outbox: Arc<Mailbox<Out>>,
+    #[cfg(test)]
+    own: Arc<Mailbox<In>>,
 }
 
 impl<In, Out> Port<In, Out> {
     pub fn pair() -> (Self, Port<Out, In>) {
         let (near, far) = (Mailbox::new(usize::MAX, Arc::default()), Mailbox::new(usize::MAX, Arc::default()));
-        (
-            Self { inbox: Receiver::new(near.clone()), outbox: far.clone() },
-            Port { inbox: Receiver::new(far), outbox: near },
-        )
+        (Self::new(near.clone(), far.clone()), Port::new(far, near))
+    }
+
+    fn new(own: Arc<Mailbox<In>>, outbox: Arc<Mailbox<Out>>) -> Self {
+        Self {
+            #[cfg(test)]
+            own: own.clone(),
+            inbox: Receiver::new(own),
+            outbox,
+        }
+    }
+
+    /// How many insights wait, in the direction that has more.
+    #[cfg(test)]
+    pub fn deepest_lane(&self) -> usize {
+        self.own.insights().max(self.outbox.insights())
     }
 
     pub fn send(&self, lane: Lane, item: Out) {

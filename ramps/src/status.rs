@@ -68,8 +68,8 @@ pub enum Notice {
         side: Side,
         /// Why.
         cause: String,
-        /// When it is tried again.
-        delay: Duration,
+        /// When it is tried again, unless it is only being waited for.
+        delay: Option<Duration>,
     },
     /// It works again.
     Resumed,
@@ -94,7 +94,8 @@ impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const MAX_COLUMNS: usize = 400;
         let text = match self {
-            Self::Paused { side, cause, delay } => format!("{side}: {cause}; trying again in {delay:?}"),
+            Self::Paused { side, cause, delay: None } => format!("{side}: {cause}"),
+            Self::Paused { side, cause, delay: Some(delay) } => format!("{side}: {cause}; trying again in {delay:?}"),
             Self::Resumed => "moving messages again".into(),
             Self::Refused { message, cause, is_dead_lettered: true } => format!("{message} is dead-lettered: {cause}"),
             Self::Refused { message, cause, .. } => format!("{message} is left behind: {cause}"),

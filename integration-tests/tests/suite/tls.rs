@@ -167,3 +167,18 @@ async fn the_commands_trust_only_their_ca_file_and_show_their_certificate() {
     }
     shell.fails("status --ca-file topology.toml", 2, "cannot read certificates").await;
 }
+
+#[tokio::test]
+async fn a_shovel_speaks_tls_to_a_broker_that_it_trusts() {
+    let authority = Authority::new("ours");
+    let (mut cluster, [amqps, _]) = start(&authority, &[]).await;
+    install(&cluster, &authority.issue_for(amqps.ip()));
+    cluster.restart().await;
+    fs::write(cluster.folder().join("theirs.pem"), Authority::new("theirs").pem()).unwrap();
+    let (shell, body) = (cluster.shell(), "0123456789".repeat(100_000));
+    let (restore, line) = (format!("shovel --from - --to amqps://{amqps} --to-queue q"), json!({ "payload": body }));
+    shell.feed(&format!("{restore} --ca-file theirs.pem"), line.to_string()).await.failed(3, "no TLS with");
+    shell.feed(&format!("{restore} --ca-file clients.pem"), line.to_string()).await.text();
+    let dump = format!("shovel --from amqps://{amqps} --from-ca-file clients.pem --from-queue q --to - -n 1");
+    assert_eq!(shell.json(&dump).await["payload"], body);
+}

@@ -90,7 +90,7 @@ impl Broker {
                     let mut endpoint = endpoints[0].clone();
                     endpoints.rotate_left(1);
                     endpoint.uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
-                    result = async { Link::open(endpoint.dial().await?, endpoint, name).await }.await;
+                    result = connect_to(endpoint, name).await;
                     if result.is_ok() {
                         break;
                     }
@@ -99,4 +99,9 @@ impl Broker {
             }
         }
     }
+}
+
+async fn connect_to(endpoint: Endpoint, name: &str) -> Result<Link, Fault> {
+    let (stream, place) = (endpoint.dial().await?, endpoint.to_string());
+    Link::open(stream, endpoint, name).await.map_err(|fault| fault.kind.because(format_args!("{place}: {fault}")))
 }

@@ -17,6 +17,7 @@ use crate::Message;
 
 /// Headers that are nested deeper have no readable form, since parsers of JSON have limits of their own.
 const MAX_READABLE_LEVELS: usize = 32;
+const ONE_TO_A_LINE: &str = "each line must hold one whole message";
 
 /// The JSON form of a message, which keeps all of it.
 #[derive(Clone, Copy, Debug)]
@@ -95,20 +96,16 @@ impl Encode for Json {
 
 impl Decode for Json {
     fn decode(&self, line: &[u8]) -> Result<Option<Message>, String> {
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii_end();
         match line.trim_ascii() {
             [] => return Ok(None),
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, ..] | [0, b'{', ..] => {
                 return Err("it is in UTF-16; save the file as UTF-8".into());
             }
             [b'{', ..] => {}
-            _ => return Err("it is not a JSON object; each line must hold one whole message".into()),
+            _ => return Err(format!("it is not a JSON object; {ONE_TO_A_LINE}")),
         }
-        let envelope: Envelope<'_> = serde_json::from_slice(line).map_err(|error| match error.is_eof() {
-            true => "it ends in the middle of a message; each line must hold one whole message".into(),
-            // The parser sees one line, so the number that it gives would mislead.
-            false => error.to_string().replace("at line 1 ", "at "),
-        })?;
+        let envelope: Envelope<'_> = serde_json::from_slice(line).map_err(mistake)?;
         let mut address = Vec::new();
         let exchange = name("exchange", &envelope.exchange, envelope.raw_exchange)?;
         write_address(&exchange, &name("routing_key", &envelope.routing_key, envelope.raw_routing_key)?, &mut address);
@@ -118,6 +115,18 @@ impl Decode for Json {
         };
         let properties = properties(envelope.properties, envelope.raw_properties)?;
         Ok(Some(Message { address, properties, body, redelivered: envelope.redelivered }))
+    }
+}
+
+fn mistake(error: serde_json::Error) -> String {
+    // The parser sees one line, so the number that it gives would mislead.
+    let cause = error.to_string().replace("at line 1 ", "at ");
+    if error.is_eof() {
+        format!("EOF in the middle of a message; {ONE_TO_A_LINE}")
+    } else if cause.starts_with("trailing characters") {
+        format!("{cause}; {ONE_TO_A_LINE}, and end with LF or CRLF")
+    } else {
+        cause
     }
 }
 

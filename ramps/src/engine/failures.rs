@@ -52,7 +52,7 @@ impl Engine {
                 continue;
             }
             entry.is_suspect |= is_poisoned;
-            self.status.resent += 1;
+            self.status.resent += u64::from(!std::mem::replace(&mut entry.is_resent, true));
             self.waiting.insert(id, entry);
         }
         if is_poisoned {
@@ -93,10 +93,10 @@ impl Engine {
         }
         let delay = ramp.back_off(&fault.text, &self.options);
         ramp.life = Life::Down(now.saturating_add(delay));
-        self.tell_pause(side, &fault.text, delay, now);
+        self.tell_pause(side, &fault.text, Some(delay), now);
     }
 
-    pub(super) fn tell_pause(&mut self, side: Side, cause: &str, delay: Duration, now: Duration) {
+    pub(super) fn tell_pause(&mut self, side: Side, cause: &str, delay: Option<Duration>, now: Duration) {
         if self.told.as_ref().is_none_or(|(told, at)| told != cause || now.saturating_sub(*at) > QUIET_PERIOD) {
             (self.told, self.owes_resumed) = (Some((cause.into(), now)), true);
             self.effects.push(Effect::Notice(Notice::Paused { side, cause: cause.into(), delay }));

@@ -51,6 +51,8 @@ struct Entry {
     is_suspect: bool,
     /// The source has been told to keep it, so it is outside the window.
     is_kept: bool,
+    /// It is counted among those that may arrive twice.
+    is_resent: bool,
     /// How often the sink has put it off when it went alone.
     tries: u8,
 }
@@ -151,7 +153,10 @@ impl Engine {
             Input::Source(Supply::Empty) => self.exhausted = Some(Ok(())),
             Input::Sink(Report::Ready) => self.sink.ready(now),
             Input::Sink(Report::Verdicts(all)) => all.into_iter().for_each(|(id, it)| self.judge(id, it, now)),
-            Input::Sink(Report::Stalled(cause)) => self.sink.trouble = cause,
+            Input::Sink(Report::Stalled(cause)) => {
+                cause.iter().for_each(|cause| self.tell_pause(Side::Sink, cause, None, now));
+                self.sink.trouble = cause;
+            }
             Input::Ended(Side::Source, result) => self.source_ended(result, now),
             Input::Ended(Side::Sink, result) => self.sink_ended(result, now),
             Input::Stop => self.halt(Ok(()), now),
@@ -188,8 +193,14 @@ impl Engine {
 
     fn admit(&mut self, receipt: Receipt, message: Message) {
         self.granted.spend(&message);
-        let entry =
-            Entry { message: message.into(), receipt: Some(receipt), is_suspect: false, is_kept: false, tries: 0 };
+        let entry = Entry {
+            message: message.into(),
+            receipt: Some(receipt),
+            is_suspect: false,
+            is_kept: false,
+            is_resent: false,
+            tries: 0,
+        };
         self.waiting.insert(Id(self.next_id), entry);
         self.next_id += 1;
         self.status.in_flight += 1;

@@ -60,7 +60,7 @@ impl Engine {
         if !matches!(self.breaker, Breaker::Open(_)) {
             let delay = self.sink.back_off(cause, &self.options);
             self.breaker = Breaker::Open(now.saturating_add(delay));
-            self.tell_pause(Side::Sink, cause, delay, now);
+            self.tell_pause(Side::Sink, cause, Some(delay), now);
         }
     }
 

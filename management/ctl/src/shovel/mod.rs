@@ -109,7 +109,7 @@ async fn run(
 
 fn account(status: &Status) -> String {
     let others =
-        [(status.kept, "left behind"), (status.dead_lettered, "dead-lettered"), (status.resent, "may have repeated")];
+        [(status.kept, "left behind"), (status.dead_lettered, "dead-lettered"), (status.resent, "may have sent twice")];
     let others = others.iter().filter(|(count, _)| *count > 0);
     others.fold(format!("moved {}", counted(status.moved, "message")), |text, (count, what)| {
         format!("{text}, {what} {}", warren_show::text::count(*count))
