@@ -54,7 +54,7 @@ async fn list(visit: Visit) -> Result<Page> {
             ["shovel/set", "shovel/restart", "shovel/delete"].map(|form| Url::within(form, &it.vhost, &it.name));
         let actions = [Action::ask("Edit", edit), Action::ask("Restart", restart), Action::destroy("Delete", delete)];
         [
-            Cell::text(&it.name).and(it.owner.as_ref().map(|owner| Cell::pair("owner", owner))),
+            Cell::text(&it.name).and(it.owner.as_ref().map(|owner| Cell::remark(format!("acts as {owner}")))),
             Cell::text(&it.vhost),
             state(&it),
             end(&it, "src"),
@@ -80,16 +80,16 @@ fn state(shovel: &ShovelView) -> Cell {
     let refused =
         counts.filter(|it| it.refused > 0).map(|it| Cell::badge(format!("{} refused", it.refused), Tone::Warn));
     let left = counts.and_then(|it| it.remaining_unacked.as_u64()).map(|left| Cell::quiet(format!("{left} to go")));
-    Cell::state(shovel.state, tone).and(refused).and(left).and(shovel.reason.as_ref().map(|why| Cell::pair("why", why)))
+    Cell::state(shovel.state, tone).and(refused).and(left).and(shovel.reason.as_ref().map(Cell::remark))
 }
 
 fn end(shovel: &ShovelView, side: &str) -> Cell {
-    let part = |(label, key)| {
-        let value = shovel.ends.get(&format!("{side}_{key}"))?;
-        Some(Cell::pair(label, if key == "exchange" { show::exchange_name(value) } else { value }))
-    };
-    let parts = [("queue", "queue"), ("exchange", "exchange"), ("key", "exchange_key"), ("at", "uri")];
-    parts.into_iter().filter_map(part).collect()
+    let field = |key| shovel.ends.get(&format!("{side}_{key}")).map(String::as_str);
+    let exchange = field("exchange").map(|name| Cell::text(show::exchange_name(name)).and(Cell::remark("exchange")));
+    Cell::from(field("queue"))
+        .and(exchange)
+        .and(field("exchange_key").map(|key| Cell::remark(format!("key {}", quoted(key)))))
+        .and(field("uri").map(Cell::remark))
 }
 
 async fn ask_set(visit: Visit) -> Result<Page> {
@@ -103,10 +103,9 @@ async fn ask_set(visit: Visit) -> Result<Page> {
         .with(Some(visit.vhost_field()?).filter(|_| old.is_none()));
     for [(key, label), names @ ..] in ENDS {
         let uri = Field::text(key, label).value(take_text(&mut rest, key)).example("This vhost");
-        form = form.with(uri.hint("amqp://USER:PASSWORD@HOST/VHOST, or amqp:///VHOST for another vhost here.").half());
-        for (key, label) in names {
-            form = form.with(Field::text(key, label).value(take_text(&mut rest, key)).half());
-        }
+        form = form.with(uri.hint("amqp://USER:PASSWORD@HOST/VHOST, or amqp:///VHOST for another vhost here."));
+        let [queue, exchange, key] = names.map(|(key, label)| Field::text(key, label).value(take_text(&mut rest, key)));
+        form = form.with(queue).with(exchange.half()).with(key.half());
     }
     let more = pairs_field("settings", "More settings", "src-delete-after = queue-length");
     let title = old.map_or_else(|| "New shovel".to_owned(), |old| format!("The shovel {}", quoted(&old.name)));

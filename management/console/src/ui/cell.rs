@@ -64,6 +64,7 @@ impl Action {
 enum Part {
     Text(String),
     Quiet(String),
+    Remark(String),
     Code(String),
     Link(String, Url),
     Badge(String, Tone),
@@ -95,6 +96,11 @@ impl Cell {
 
     pub(crate) fn quiet(text: impl AsRef<[u8]>) -> Self {
         Self::of(Part::Quiet(text::line(text)))
+    }
+
+    /// Small print on lines of its own, which wraps rather than widen its column.
+    pub(crate) fn remark(text: impl AsRef<[u8]>) -> Self {
+        Self::of(Part::Remark(text::line(text)))
     }
 
     /// Text in which every character counts, such as a key or a pattern.
@@ -196,9 +202,12 @@ mod tests {
         let url = Url::named("user", text);
         let parts =
             [Cell::text(text), Cell::quiet(text), Cell::code(text), Cell::link(text, url), Cell::pair(text, text)];
-        let html =
-            Cell::from_iter(parts).and(Cell::badge(text, Tone::Bad)).and(Cell::state(text, Tone::Bad)).to_string();
-        assert_eq!(html.matches("&#60;x y=&#34;&#39;&#62;").count(), 8);
+        let html = Cell::from_iter(parts)
+            .and(Cell::remark(text))
+            .and(Cell::badge(text, Tone::Bad))
+            .and(Cell::state(text, Tone::Bad))
+            .to_string();
+        assert_eq!(html.matches("&#60;x y=&#34;&#39;&#62;").count(), 9);
         assert!(!html.contains("<x"));
     }
 }

@@ -13,9 +13,9 @@ pub(in crate::http) fn routes(routes: Routes) -> Routes {
     routes
         .get("/api/shovels", list)
         .get("/api/shovels/{vhost}", list)
-        .get("/api/shovels/vhost/{vhost}/{name}", one)
-        .delete("/api/shovels/vhost/{vhost}/{name}", delete)
-        .delete("/api/shovels/vhost/{vhost}/{name}/restart", restart)
+        .get("/api/shovels/vhost/{vhost}/{shovel}", one)
+        .delete("/api/shovels/vhost/{vhost}/{shovel}", delete)
+        .delete("/api/shovels/vhost/{vhost}/{shovel}/restart", restart)
 }
 
 async fn list(Call(api, caller): Call, Path(scope): Path<Scope>, shape: Shape) -> Result<Response> {
