@@ -107,6 +107,13 @@ groups:
         annotations:
           summary: "{{ $value }} messages wait for consumers that do not keep up."
 
+      - alert: WarrenShovelStalled
+        expr: warren_shovels_stalled > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A shovel on {{ $labels.instance }} is not running. `warren shovel list` says why."
+
       - alert: WarrenUnroutableMessages
         expr: sum by (job) (increase(rabbitmq_global_messages_unroutable_dropped_total[5m])) > 0
         labels: {severity: info}

@@ -27,6 +27,7 @@ async fn an_operator_runs_a_cluster_from_the_console() {
     browser.see("h1", "Overview").await;
 
     a_queue_is_made_bound_filled_looked_at_and_purged(&cluster, &browser).await;
+    a_shovel_is_made_watched_edited_restarted_and_deleted(&cluster, &browser).await;
     odd_names_and_bodies_show_as_text_and_their_links_work(&cluster, &browser).await;
     a_refresh_keeps_the_focus_the_scroll_and_what_was_typed(&cluster, &browser).await;
     the_theme_is_kept_and_pages_fit_a_narrow_window(&browser).await;
@@ -68,6 +69,34 @@ async fn a_queue_is_made_bound_filled_looked_at_and_purged(cluster: &Cluster, br
     browser.begin("Purge", &[]).await;
     browser.finish("Purged 1 message.").await;
     assert_eq!(client.ready("orders").await, 0);
+}
+
+async fn a_shovel_is_made_watched_edited_restarted_and_deleted(cluster: &Cluster, browser: &Browser) {
+    let (client, from) = (cluster.client().await, format!("amqp://guest:guest@{}", cluster.first_front()));
+    browser.click("nav a", "Shovels").await;
+    browser.see(".empty", "There are no shovels.").await;
+    let fields = [("name", "<b>mover"), ("src-uri", &from), ("src-queue", "orders"), ("dest-queue", "moved")];
+    browser.begin("New shovel", &fields).await;
+    browser.finish("has been saved").await;
+    browser.see("td .state", "running").await;
+    browser.see("td", "<b>mover").await;
+    client.fill("orders", 42).await;
+    browser.see("td.number", "42").await;
+
+    browser.begin("Edit", &[("dest-queue", "-on"), ("settings", "dest-predeclared = true")]).await;
+    let shown = browser.run("return document.querySelector('dialog [name=src-uri]').value", json!([])).await;
+    assert_eq!(shown, from.replace(":guest", ":****"));
+    browser.finish("has been saved").await;
+    browser.see("td", "no queue 'moved-on'").await;
+    client.queue("moved-on").await;
+    browser.begin("Restart", &[]).await;
+    browser.finish("is restarting").await;
+    client.publish("", "orders", "with the same password").await;
+    client.await_ready("moved-on", 1).await;
+
+    browser.begin("Delete", &[]).await;
+    browser.finish("has been deleted").await;
+    browser.see(".empty", "There are no shovels.").await;
 }
 
 async fn odd_names_and_bodies_show_as_text_and_their_links_work(cluster: &Cluster, browser: &Browser) {

@@ -113,7 +113,7 @@ async fn a_session_is_a_guarded_cookie_that_ends_with_a_logout_a_new_password_or
 }
 
 /// Each page, the tag that it needs, and whether it needs a permission in the vhost too.
-const PAGES: [(&str, &str, bool); 22] = [
+const PAGES: [(&str, &str, bool); 24] = [
     ("/", "management", false),
     ("/console/map", "monitoring", false),
     ("/console/node?name=warren", "monitoring", false),
@@ -129,6 +129,8 @@ const PAGES: [(&str, &str, bool); 22] = [
     ("/console/consumers", "management", false),
     ("/console/policies", "management", false),
     ("/console/policies?operator=", "management", false),
+    ("/console/shovels", "monitoring", false),
+    ("/console/shovels?vhost=shop", "monitoring", true),
     ("/console/users", "administrator", false),
     ("/console/user?name=guest", "administrator", false),
     ("/console/vhost?name=shop", "administrator", false),
@@ -139,7 +141,7 @@ const PAGES: [(&str, &str, bool); 22] = [
 ];
 
 /// Every command that one process can carry out, with its form, in an order in which an administrator can give them.
-const COMMANDS: [(&str, &str); 22] = [
+const COMMANDS: [(&str, &str); 24] = [
     ("queue/new", "vhost=shop&name=made&durable=true&x-max-length=5"),
     ("exchange/new", "vhost=shop&name=made&type=topic"),
     ("binding/new?vhost=shop&queue=made", "source=made&key=k"),
@@ -153,6 +155,8 @@ const COMMANDS: [(&str, &str); 22] = [
     ("policy/set?operator=", "vhost=shop&name=made&pattern=.&apply-to=queues&definition=max-length = 3"),
     ("policy/delete?vhost=shop&name=made", ""),
     ("policy/delete?vhost=shop&name=made&operator=", ""),
+    ("shovel/set", "vhost=shop&name=made&src-queue=none&dest-exchange=secret&settings=src-predeclared = true"),
+    ("shovel/delete?vhost=shop&name=made", ""),
     ("user/set", "name=made&password=p&again=p&tags=management&max-channels=3"),
     ("vhost/set", "name=made&type=quorum&max-queues=3"),
     ("permission/set?user=made", "vhost=made&configure=a&write=b&read=c"),

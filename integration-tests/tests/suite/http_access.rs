@@ -7,7 +7,8 @@ use crate::harness::*;
 /// Every route, with what its caller needs. A number is its status where that is no success even then.
 ///
 /// `management`, `policymaker`, `monitoring` and `administrator` are tags. `look` is a permission in the vhost or the
-/// administrator tag, and `list` a permission or the monitoring tag. The rest are permissions.
+/// administrator tag, and `list` a permission or the monitoring tag. `watch` is the monitoring or the policymaker tag.
+/// The rest are permissions.
 const ROUTES: &str = "
     GET    /api                                                  management
     GET    /api/auth
@@ -113,6 +114,11 @@ const ROUTES: &str = "
     GET    /api/global-parameters/{name}                         policymaker
     PUT    /api/global-parameters/{name}                         policymaker
     DELETE /api/global-parameters/{name}                         policymaker
+    GET    /api/shovels                                          watch
+    GET    /api/shovels/{vhost}                                  watch look
+    GET    /api/shovels/vhost/{vhost}/{shovel}                   watch look
+    DELETE /api/shovels/vhost/{vhost}/{shovel}/restart           policymaker look
+    DELETE /api/shovels/vhost/{vhost}/{shovel}                   policymaker look
     GET    /api/definitions                                      administrator
     POST   /api/definitions                                      administrator
     GET    /api/definitions/{vhost}                              administrator
@@ -172,7 +178,8 @@ const USERS: [(&str, &str, Option<[&str; 3]>); 11] = [
 /// What stands for each part of a path.
 const NAMES: &str = "vhost=private node=warren user=victim exchange=secret-exchange source=secret-exchange \
     queue=secret-queue destination=secret-queue destination_type=q properties_key=key name=quorum_queue \
-    component=operator_policy limit=max-connections within=1 unit=days port=1 protocols=amqp pattern=x";
+    component=operator_policy limit=max-connections within=1 unit=days port=1 protocols=amqp pattern=x \
+    shovel=secret-shovel";
 
 struct Route {
     method: &'static str,
@@ -197,6 +204,7 @@ impl Route {
         self.needs.iter().all(|&need| match need {
             "management" => tag != "impersonator",
             "look" => patterns.is_some() || has("administrator"),
+            "watch" => has("monitoring") || has("policymaker"),
             "list" => patterns.is_some() || has("monitoring"),
             "configure" | "write" | "read" => {
                 let position = ["configure", "write", "read"].iter().position(|&it| it == need).unwrap();
@@ -247,6 +255,11 @@ async fn furnish(api: &Http) -> Value {
             assert!(route.send(api, "").await.status < 300, "{}", route.template);
         }
     }
+    // It waits for a queue that nobody declares, and so changes nothing.
+    let shovel =
+        json!({"src-uri": "amqp:///private", "src-queue": "none", "src-predeclared": true, "dest-uri": "amqp://"});
+    api.put("/api/parameters/shovel/private/secret-shovel", json!({ "value": shovel })).await;
+    api.await_value("/api/shovels", "/0/state", json!("terminated")).await;
     api.get("/api/definitions").await
 }
 

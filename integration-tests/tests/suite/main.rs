@@ -44,6 +44,7 @@ mod replication;
 mod returns;
 mod routing;
 mod secrets;
+mod shovels;
 mod storage;
 mod tls;
 mod transactions;
