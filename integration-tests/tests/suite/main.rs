@@ -40,6 +40,7 @@ mod policies;
 mod publishing;
 mod queue_rules;
 mod races;
+mod ramps;
 mod replication;
 mod returns;
 mod routing;
