@@ -50,7 +50,7 @@ pub(crate) async fn start<M: Machine>(
     checkpoint_entries: u64,
 ) -> io::Result<Raft<M>> {
     let config = Config {
-        // It is also the deadline of an append.
+        // Raft cuts no call short at this or any other time. One to a member that hangs ends when a ping fails.
         heartbeat_interval: 250,
         enable_heartbeat: peers.key.is_some(),
         election_timeout_min: 700,

@@ -107,7 +107,11 @@ impl Attendance<'_> {
         if !registration.returning && self.has_rival(name).await {
             return Some(Err(format!("another process is running as node {name:?}")));
         }
-        self.voter.write_and_reconcile(&self.office, &Command::Register(registration.clone())).await?;
+        // Nodes call again when syncs are slow. If each call cost another sync, they would keep each other out for good.
+        if self.voter.state.borrow().needs_registering(self.session) {
+            self.voter.log.write(&Command::Register(registration.clone())).await?;
+        }
+        self.voter.reconcile(&self.office);
         if self.voter.state.borrow().node_of(self.session).is_none() {
             return Some(Err(format!(
                 "another process has started as node {name:?}, or the catalog has been recovered"

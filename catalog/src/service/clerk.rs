@@ -138,8 +138,12 @@ impl Clerk {
     /// For commands that may start or end a session.
     pub(super) async fn write_and_reconcile(&self, office: &Office, command: &Command) -> Option<()> {
         self.log.write(command).await?;
-        office.leases.send_modify(|leases| leases.reconcile(&self.state.borrow(), self.now()));
+        self.reconcile(office);
         Some(())
+    }
+
+    pub(super) fn reconcile(&self, office: &Office) {
+        office.leases.send_modify(|leases| leases.reconcile(&self.state.borrow(), self.now()));
     }
 
     pub(super) fn voters(&self) -> Vec<Voter> {

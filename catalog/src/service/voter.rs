@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{ReadPolicy, ServerState};
+use openraft::errors::ForwardReason;
+use openraft::{LinearizerOption, ReadPolicy, ServerState};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use warren_proto::NodeId;
@@ -21,6 +22,10 @@ use crate::{Command, FirstUser, RENEW_EVERY, Registration, State};
 
 /// The pause before a leader that has no quorum tries again to take office.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// How long a leader waits to hear from a quorum before it leaves office. Raft's own limit is its lease of a second,
+/// which two slow syncs in a row outlast, and every node has to start over with a leader that has left.
+const QUORUM_PATIENCE: Duration = Duration::from_secs(5);
 
 /// How long a leader that is stopping waits for its successor, which is enough for an ordinary election too.
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -43,11 +48,21 @@ struct RaftLog {
 
 impl Log for RaftLog {
     fn write(&self, command: &Command) -> BoxFuture<'_, Option<()>> {
-        self.raft.client_write(Payload(command.encode())).into_future().map(|written| written.ok().map(drop)).boxed()
+        let payload = Payload(command.encode());
+        async move {
+            while let Err(error) = self.raft.client_write(payload.clone()).await {
+                // Raft logs nothing while its lease has lapsed, but it still leads, and a quorum's answer renews that.
+                error.forward_to_leader().filter(|refusal| refusal.reason == ForwardReason::LeaseExpired)?;
+                self.confirm_quorum().await?;
+            }
+            Some(())
+        }
+        .boxed()
     }
 
     fn confirm_quorum(&self) -> BoxFuture<'_, Option<()>> {
-        async { self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.ok().map(drop) }.boxed()
+        let read = LinearizerOption::from(ReadPolicy::ReadIndex).with_wait_timeout(QUORUM_PATIENCE);
+        async { self.raft.ensure_linearizable(read).await.ok().map(drop) }.boxed()
     }
 
     fn has_room(&self) -> bool {

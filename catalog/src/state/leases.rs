@@ -92,12 +92,13 @@ impl Leases {
 
     /// What the leader should log now: expiries, and a new horizon. Nothing, while the catalog is idle.
     pub fn due(&mut self, state: &State, now: Duration) -> Vec<Command> {
-        // A leader that was not running could not have heard any renewals.
-        let was_stalled = now > std::mem::replace(&mut self.checked_at, now) + 2 * RENEW_EVERY;
+        // A leader that was not running could not have heard any renewals. Only the time that it lost is given back,
+        // or under one that is always late a dead front would hold up declares for ever.
+        let lost = now.saturating_sub(std::mem::replace(&mut self.checked_at, now) + RENEW_EVERY);
         let mut commands = Vec::new();
         for (&session, holder) in self.holders.iter_mut().filter(|&(&session, _)| session != self.own) {
-            if was_stalled {
-                holder.until = now + LEASE;
+            if lost > RENEW_EVERY {
+                holder.until = (holder.until + lost).min(now + LEASE);
             }
             holder.ended |= holder.until <= now;
             commands.extend(holder.ended.then_some(Command::Expire(session)));

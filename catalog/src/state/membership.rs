@@ -43,6 +43,11 @@ impl State {
         self.node_of(session).is_some_and(|node| node.live)
     }
 
+    /// False if a node's registration under this session would change nothing.
+    pub(crate) fn needs_registering(&self, session: SessionId) -> bool {
+        !self.is_live(session) || self.is_restarting()
+    }
+
     pub(super) fn register(&mut self, registration: &Registration) {
         if self.head.index.0 == 0 {
             self.found(registration);

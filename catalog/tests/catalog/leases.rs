@@ -49,6 +49,14 @@ fn a_leader_that_was_paused_expires_nobody() {
 }
 
 #[test]
+fn a_leader_that_is_always_late_still_expires_a_silent_front() {
+    let machine = Machine::split();
+    let mut leases = Leases::new(LEADER, &machine.state, at(0));
+    let expired = (1..100).find(|check| !leases.due(&machine.state, at(3 * check)).is_empty());
+    assert_eq!(expired, Some(LEASE.as_secs()));
+}
+
+#[test]
 fn the_horizon_is_the_oldest_batch_of_any_source_and_then_rests() {
     let mut machine = Machine::split();
     machine.register("router", ROUTER, 3);

@@ -13,5 +13,6 @@ mod placement;
 mod policies;
 mod rules;
 mod running;
+mod slow_disk;
 mod support;
 mod vhosts;
