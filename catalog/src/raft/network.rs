@@ -10,6 +10,7 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{NodeInfo, RaftNetworkFactory, RaftNetworkV2, Snapshot};
+use tokio::sync::Mutex;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status, Streaming};
 use warren_transport::ClusterKey;
@@ -177,12 +178,14 @@ impl Iterator for Parts {
 
 /// The service by which other members reach this one.
 pub(crate) fn member_service<M: Machine>(id: u64, raft: Raft<M>) -> MemberServer<Local<M>> {
-    MemberServer::new(Local { id, raft }).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    MemberServer::new(Local { id, raft, ballot: Mutex::default() }).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 pub(crate) struct Local<M: Machine> {
     id: u64,
     raft: Raft<M>,
+    /// Candidates are answered in turn, so that a trial never overtakes the vote that would end their election.
+    ballot: Mutex<()>,
 }
 
 impl<M: Machine> Local<M> {
@@ -226,6 +229,7 @@ impl<M: Machine> Member for Local<M> {
             last_log_id: last.map(Into::into),
             leadership_transfer_from: transfer_from.map(Into::into),
         };
+        let _in_turn = self.ballot.lock().await;
         let reply = if trial { self.raft.pre_vote(request).await } else { self.raft.vote(request).await };
         let VoteResponse { vote, vote_granted: granted, last_log_id } = reply.map_err(stopped)?;
         Ok(Response::new(pb::VoteReply { vote: Some(vote.into()), granted, last: last_log_id.map(Into::into) }))

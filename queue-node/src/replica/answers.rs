@@ -61,6 +61,9 @@ async fn elect(group: &Group, member: &Member, Elect { vote, last, sponsor, tria
     }
     let request =
         VoteRequest { vote: vote.into(), last_log_id: last.into(), leadership_transfer_from: sponsor.map(Into::into) };
+    // A vote waits for the disk and a trial does not. A candidate that tired of waiting, and had its next trial answered
+    // first, would drop the election that it was about to win, and so on for as long as the disks are slow.
+    let _in_turn = member.ballot.lock().await;
     let reply = if trial { member.raft.pre_vote(request).await } else { member.raft.vote(request).await }.ok()?;
     Some(Verdict::Voted(Voted { vote: reply.vote.into(), last: reply.last_log_id.into(), granted: reply.vote_granted }))
 }

@@ -83,6 +83,8 @@ pub(super) struct Member {
     /// A partition runs on it.
     pub serving: Cell<bool>,
     pub succession: Cell<Option<Succession>>,
+    /// Held while a candidate is answered.
+    pub ballot: Mutex<()>,
 }
 
 /// A leader's decision to end its term.

@@ -166,6 +166,7 @@ async fn start(group: &Group, log: &Log) -> Result<Rc<Member>, VolumeError> {
         served: Cell::new(0),
         serving: Cell::new(false),
         succession: Cell::new(None),
+        ballot: Default::default(),
     }))
 }
 

@@ -40,6 +40,22 @@ async fn confirms_go_on_within_a_second_of_the_leaders_death_and_leadership_retu
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_leader_is_elected_although_saving_the_votes_outlasts_an_election_timeout() {
+    for delay in [300, 500, 1000].map(Duration::from_millis) {
+        with_group(async |group| {
+            group.publish(0..1).await;
+            [B, C].into_iter().for_each(|node| group.volume(node).folders().delay = delay);
+            let killed = Instant::now();
+            group.kill(A).await;
+            group.publish(1..2).await;
+            assert!(killed.elapsed() < 10 * delay, "{:?} with syncs of {delay:?}", killed.elapsed());
+            group.assert_holds(0..2).await;
+        })
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stopping_leader_hands_over_without_an_election_timeout() {
     with_group(async |group| {
         group.publish(0..100).await;

@@ -29,6 +29,8 @@ pub struct Folders {
     pub swaps: u32,
     /// No disk work is done.
     pub hung: bool,
+    /// Disk work takes this much longer.
+    pub delay: Duration,
     workers: JoinSet<()>,
 }
 
@@ -71,7 +73,8 @@ impl TestVolume {
             tokio::select! {
                 _ = seconds.tick() => stepper.tick(),
                 () = poll_fn(|context| stepper.poll_work(context)) => {
-                    sleep(Duration::from_millis(1)).await;
+                    let delay = self.folders().delay;
+                    sleep(Duration::from_millis(1) + delay).await;
                     while !self.folders().hung && stepper.step(&mut rng) {}
                 }
             }
