@@ -1,4 +1,4 @@
-//! What belongs to the process and not to a node: its limits and signals.
+//! What belongs to the process and not to a node: its limits, its signals and its end at a panic.
 
 use std::io::{self, Write};
 use std::thread;
@@ -11,10 +11,21 @@ use crate::error::{Context, Error};
 use crate::{Cluster, Node, first_user};
 
 pub(super) fn prepare() {
+    abort_on_panic();
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
+}
+
+/// Tokio would end only the task, and leave a node that holds its lease and does half of its work. The workspace's
+/// `panic = "abort"` prevents that too, but a package is built without the workspace's profiles.
+fn abort_on_panic() {
+    let describe = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        describe(panic);
+        std::process::abort();
+    }));
 }
 
 pub(super) fn block_on(work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
@@ -82,5 +93,28 @@ impl Signals {
             _ = self.terminate.recv() => {}
             _ = self.interrupt.recv(), if self.heeds_interrupt => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::Command;
+
+    use super::*;
+
+    const IS_CHILD: &str = "WARREN_TEST_PANIC";
+
+    #[tokio::test]
+    async fn a_panic_in_one_task_ends_the_process() {
+        if std::env::var_os(IS_CHILD).is_some() {
+            prepare();
+            setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
+            return drop(tokio::spawn(async { panic!("a broken invariant") }).await);
+        }
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        let output = child.args([thread::current().name().unwrap(), "--nocapture"]).env(IS_CHILD, "").output().unwrap();
+        assert_eq!(output.status.signal(), Some(rustix::process::Signal::ABORT.as_raw()));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("a broken invariant"));
     }
 }
