@@ -1,6 +1,7 @@
 //! How one queue behaves.
 
 use bytes::Bytes;
+pub use warren_catalog::Overflow;
 use warren_catalog::{FormerTtls, Move};
 use warren_proto::VhostId;
 
@@ -54,18 +55,6 @@ impl Default for Kind {
     fn default() -> Self {
         Self::Classic { max_priority: 0 }
     }
-}
-
-/// What a queue does at a length limit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Overflow {
-    /// It dead-letters the message that would be delivered next.
-    #[default]
-    DropHead,
-    /// It refuses the new message.
-    RejectPublish,
-    /// It refuses the new message and, if it is a classic queue, dead-letters it.
-    RejectPublishDlx,
 }
 
 /// Where a queue's dead letters go.

@@ -92,12 +92,7 @@ impl DataFolder {
             return Err(io::Error::other(format!("it holds data, but no {OWNER_FILE} that says whose")));
         }
         let text = toml::to_string(&Owner { format: FORMAT, node: node.into() }).map_err(io::Error::other)?;
-        let draft = self.path.join(OWNER_FILE).with_extension("new");
-        let mut file = File::create(&draft)?;
-        file.write_all(text.as_bytes())?;
-        file.sync_all()?;
-        fs::rename(draft, self.path.join(OWNER_FILE))?;
-        File::open(&self.path)?.sync_all()
+        replace_file(&self.path.join(OWNER_FILE), &text)
     }
 }
 
@@ -112,6 +107,16 @@ fn read_owner(text: &str) -> Result<String, String> {
 fn check_owner(text: &str, node: &str) -> Result<(), String> {
     let owner = read_owner(text)?;
     if owner == node { Ok(()) } else { Err(format!("it belongs to the node {owner:?}, not to {node:?}")) }
+}
+
+/// Writes a file so that it is never seen half written, and survives a power loss.
+pub(crate) fn replace_file(path: &Path, text: &str) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    let mut file = File::create(&draft)?;
+    file.write_all(text.as_bytes())?;
+    file.sync_all()?;
+    fs::rename(draft, path)?;
+    File::open(path.with_file_name("."))?.sync_all()
 }
 
 /// Creates a folder and its parents so that they survive a power loss, as what is synced inside them must.

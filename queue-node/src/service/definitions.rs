@@ -138,7 +138,7 @@ fn keepers(queue: &catalog::Queue) -> impl Iterator<Item = PartitionId> {
 fn lacks_room_for_refused(queue: &catalog::Queue) -> bool {
     queue.settings.max_priority == REFUSED && {
         let declared = QueueSettings::new(&queue.arguments, None);
-        declared.overflow != catalog::Overflow::RejectPublishDlx || declared.dead_letter_exchange.is_none()
+        declared.overflow != Overflow::RejectPublishDlx || declared.dead_letter_exchange.is_none()
     }
 }
 
@@ -166,11 +166,11 @@ impl From<&catalog::Queue> for Rules {
             max_length: settings.max_length,
             max_bytes: settings.max_length_bytes,
             overflow: match (settings.overflow, settings.kind) {
-                (catalog::Overflow::RejectPublish, _) => Overflow::RejectPublish,
-                (catalog::Overflow::RejectPublishDlx, _) if lacks_room_for_refused(queue) => Overflow::RejectPublish,
-                (catalog::Overflow::RejectPublishDlx, QueueKind::Classic) => Overflow::RejectPublishDlx,
+                (Overflow::RejectPublish, _) => Overflow::RejectPublish,
+                (Overflow::RejectPublishDlx, _) if lacks_room_for_refused(queue) => Overflow::RejectPublish,
+                (Overflow::RejectPublishDlx, QueueKind::Classic) => Overflow::RejectPublishDlx,
                 // RabbitMQ's quorum queues lack the third mode, and fall back to the default.
-                (catalog::Overflow::DropHead | catalog::Overflow::RejectPublishDlx, _) => Overflow::DropHead,
+                (Overflow::DropHead | Overflow::RejectPublishDlx, _) => Overflow::DropHead,
             },
             dead_letters: settings.dead_letter_exchange.clone().map(route).map(Box::new),
             moving: queue.moving.map(Box::new),

@@ -1,9 +1,9 @@
 //! `warren provision`, which does for a Compose file what a shell script would, since the image has no shell.
 
-use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use crate::data_folder::replace_file;
 use crate::error::{Context, Error};
 use crate::{Topology, secret};
 
@@ -37,19 +37,11 @@ fn provision(Args { folder, topology_text, show_password }: &Args, chosen: Optio
     if let Some(text) = topology_text {
         let path = folder.join("topology.toml");
         secret::create_if_missing(&Topology::parse(text, &path)?.secret_file)?;
-        replace(&path, text).context(format_args!("cannot write {}", path.display()))?;
+        // Health checks read it at any moment.
+        replace_file(&path, text).context(format_args!("cannot write {}", path.display()))?;
     }
     let hint = "To see the first user's password, run: docker compose run --rm setup --show-password";
     Ok(if *show_password { password } else { hint.into() })
-}
-
-/// Health checks read the file at any moment, so it is never half written.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let mut file = File::create(&draft)?;
-    file.write_all(text.as_bytes())?;
-    file.sync_all()?;
-    fs::rename(draft, path)
 }
 
 #[cfg(test)]
@@ -63,7 +55,7 @@ mod tests {
         let run = |text: &str, show_password, chosen| {
             provision(&Args { folder: folder.path().into(), topology_text: Some(text.into()), show_password }, chosen)
         };
-        let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+        let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
         assert!(!run(TEMPLATE, false, Some("first word")).unwrap().contains("first word"));
         let secret = read("cluster.secret");
 
