@@ -29,6 +29,7 @@ mod load;
 mod load_generator;
 mod logins;
 mod membership;
+mod migration;
 mod monitoring;
 mod moves;
 mod operations;
