@@ -42,6 +42,11 @@ pub trait Sink: Send + 'static {
     /// Says that it is ready, then answers each message, until it is told to stop. After a failure it is run again,
     /// and is given again whatever it had not answered.
     fn run(&mut self, port: SinkPort) -> Run<'_>;
+
+    /// The most messages that it is to have unanswered. The rest wait where a pause or a stop can hold them back.
+    fn capacity(&self) -> usize {
+        usize::MAX
+    }
 }
 
 impl Source for Box<dyn Source> {
@@ -57,6 +62,10 @@ impl Source for Box<dyn Source> {
 impl Sink for Box<dyn Sink> {
     fn run(&mut self, port: SinkPort) -> Run<'_> {
         (**self).run(port)
+    }
+
+    fn capacity(&self) -> usize {
+        (**self).capacity()
     }
 }
 

@@ -48,7 +48,7 @@ impl Rewrite {
         if let Some(user) = properties.user_id.take_if(|_| self.move_user_id) {
             headers.put(USER_ID, Value::String(user));
         }
-        if let Ok(added) = Table::parse(&added) {
+        if let Some(added) = Table::parse(&added).ok().filter(|added| !added.is_empty()) {
             *encoded = with_headers(&properties, added);
         }
     }

@@ -70,7 +70,7 @@ impl Shovel {
     pub async fn run(self) -> Result<Status, Fault> {
         let Self { source, sink, options, mut on_notice, handle } = self;
         let (terms, rewrite) = (terms(&options), options.rewrite.clone());
-        let mut engine = Engine::new(options, source.unit());
+        let mut engine = Engine::new(options, source.unit(), sink.capacity());
         let (mut source, mut sink) = (Slot::Idle(source), Slot::Idle(sink));
         let (started, mut inputs) = (Instant::now(), Vec::new());
         let (mut timer, mut stop) = (pin!(sleep_until(started)), pin!(handle.0.stop.notified().fuse()));

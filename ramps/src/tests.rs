@@ -7,6 +7,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::engine::{Effect, Engine, Input};
+use crate::ramp::{Report, Supply};
 use crate::*;
 
 const MESSAGES: u64 = 40;
@@ -47,13 +49,20 @@ struct Fake {
     /// Until this time, every step does.
     down_until: Instant,
     flaws: BTreeMap<u64, Flaw>,
+    capacity: usize,
 }
 
 impl Fake {
     fn pair(seed: u64) -> (Self, Self) {
         let world = Arc::new(Mutex::new(World { queue: (0..MESSAGES).collect(), ..World::default() }));
-        let one =
-            Self { world, rng: Rng::with_seed(seed), odds: 0.0, down_until: Instant::now(), flaws: BTreeMap::new() };
+        let one = Self {
+            world,
+            rng: Rng::with_seed(seed),
+            odds: 0.0,
+            down_until: Instant::now(),
+            flaws: BTreeMap::new(),
+            capacity: usize::MAX,
+        };
         (Self { rng: Rng::with_seed(!seed), ..one.clone() }, one)
     }
 
@@ -122,6 +131,10 @@ impl Source for Fake {
 }
 
 impl Sink for Fake {
+    fn capacity(&self) -> usize {
+        self.capacity
+    }
+
     fn run(&mut self, mut port: SinkPort) -> Run<'_> {
         Box::pin(async move {
             // One that is down for a time still lets clients in, as a full queue's broker does.
@@ -242,4 +255,53 @@ async fn a_stop_at_any_moment_settles_what_the_sink_has_and_repeats_nothing() {
         assert_eq!(world.arrivals, Vec::from_iter(0..status.moved), "seed {seed}");
         assert_eq!(world.queue, BTreeSet::from_iter(status.moved..MESSAGES), "seed {seed}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_stop_a_sink_of_small_capacity_is_given_nothing_more_of_the_window() {
+    for seed in 0..SEEDS {
+        let (source, sink) = Fake::pair(seed);
+        let shovel = Shovel::new(source.clone(), Fake { capacity: 2, ..sink }, Options::default());
+        let (handle, running) = (shovel.handle(), tokio::spawn(shovel.run()));
+        sleep(Duration::from_millis(150)).await;
+        let before = source.world().offers.len();
+        handle.stop();
+        running.await.unwrap().unwrap();
+        assert!(source.world().offers.len() <= before + 2, "seed {seed}");
+    }
+}
+
+/// Whether each input has the effect, given an engine whose sink holds one message. Every pause is over after each.
+fn follows<const N: usize>(inputs: [Input; N], is_it: fn(&Effect) -> bool) -> [bool; N] {
+    let (mut engine, mut now) = (Engine::new(Options::default(), None, usize::MAX), Duration::ZERO);
+    engine.flush(now);
+    let mut step = |input| {
+        engine.handle(input, now);
+        now += FOR_EVER;
+        engine.flush(now).iter().any(is_it)
+    };
+    step(Input::Sink(Report::Ready));
+    step(Input::Source(Supply::Ready { backlog: None }));
+    step(Input::Source(Supply::Batch(vec![(1, Message::default())])));
+    inputs.map(step)
+}
+
+fn down(side: Side) -> Input {
+    Input::Ended(side, Err(FaultKind::Unreachable.because("down")))
+}
+
+fn taken() -> Input {
+    Input::Sink(Report::Verdicts(vec![(Id(0), Verdict::Taken)]))
+}
+
+#[test]
+fn a_failed_source_is_not_started_again_while_the_sink_holds_its_messages() {
+    let starts = follows([down(Side::Source), taken()], |it| matches!(it, Effect::Start(Side::Source)));
+    assert_eq!(starts, [false, true]);
+}
+
+#[test]
+fn a_failed_sink_is_not_said_to_work_until_it_has_answered() {
+    let inputs = [down(Side::Sink), Input::Sink(Report::Ready), taken()];
+    assert_eq!(follows(inputs, |it| matches!(it, Effect::Notice(Notice::Resumed))), [false, false, true]);
 }

@@ -1,6 +1,5 @@
 //! Posts each message to a URL.
 
-use std::collections::VecDeque;
 use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
@@ -70,27 +69,23 @@ impl Sink for Webhook {
             let client = Client::builder().tls_backend_preconfigured(self.tls.clone()).timeout(self.timeout);
             let client = client.redirect(redirect::Policy::none()).no_proxy().build();
             let client = client.map_err(|error| FaultKind::Input.because(cause(error)))?;
-            let (mut waiting, mut out) = (VecDeque::new(), FuturesUnordered::new());
+            let mut out = FuturesUnordered::new();
             port.ready();
             loop {
-                let room = self.concurrency.max(1).saturating_sub(out.len()).min(waiting.len());
-                out.extend(waiting.drain(..room).map(|(id, message)| self.post(&client, id, message)));
                 tokio::select! {
                     biased;
                     work = port.recv() => match work {
-                        Work::Batch(batch) => waiting.extend(batch),
+                        Work::Batch(batch) => out.extend(batch.into_iter().map(|(id, it)| self.post(&client, id, it))),
                         Work::Stop => return Ok(()),
                     },
-                    Some(answered) = out.next() => {
-                        let (id, verdict) = answered?;
-                        // A server that is in trouble is not sent the rest.
-                        let spared = if matches!(verdict, Verdict::Later(_)) { waiting.len() } else { 0 };
-                        let ids = std::iter::once(id).chain(waiting.drain(..spared).map(|(id, _)| id));
-                        port.answer(ids.map(|id| (id, verdict.clone())).collect());
-                    }
+                    Some(answered) = out.next() => port.answer(vec![answered?]),
                 }
             }
         })
+    }
+
+    fn capacity(&self) -> usize {
+        self.concurrency
     }
 }
 

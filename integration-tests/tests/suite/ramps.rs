@@ -193,6 +193,35 @@ async fn a_full_queue_pauses_the_shovel_until_there_is_room(cluster: &mut Cluste
     assert_eq!(client.ready("from").await, 0);
 }
 
+#[tokio::test]
+async fn a_destination_that_blocks_publishers_is_waited_for_and_costs_the_source_no_connection() {
+    let shape = Shape::of(&[("all-1", &["front", "router", "queue", "catalog"]), ("queue-2", &["queue"])])
+        .rule("queues = \"far\"\nnodes = [\"queue-2\"]")
+        .rule("queues = \"near\"\nnodes = [\"all-1\"]");
+    let mut cluster = Cluster::start(shape).await;
+    let (client, url) = (cluster.client().await, url(&cluster));
+    client.queue("far").await;
+    client.queue("near").await;
+    client.bind("far", "amq.fanout", "").await;
+    // More than the shovel takes in, so it stops reading from the source.
+    let body = "x".repeat(1 << 20);
+    for _ in 0..22 {
+        client.publish_with("", "near", &body, Default::default()).await;
+    }
+    cluster.kill("queue-2");
+    let line = format!("shovel --from {url}?heartbeat=1 --from-queue near --to {url} --to-exchange amq.fanout -n 22");
+    let mut shovel = cluster.spawn("shovel", cluster.shell().command(&line).into_std());
+    until("it is blocked", async || shovel.stderr().contains("the broker blocks publishers")).await;
+    // Two of the source's heartbeats pass while the broker gives up on a silent client.
+    let tuning = lapin::protocol::connection::TuneOk { channel_max: 1, frame_max: 4096, heartbeat: 1 };
+    Raw::tuned(cluster.first_front(), tuning).await.read_to_end().await;
+
+    cluster.launch("queue-2");
+    assert!(shovel.exit().await.success(), "{}", shovel.stderr());
+    assert!(!shovel.stderr().contains("the source: "), "{}", shovel.stderr());
+    assert_eq!([client.ready("near").await, client.ready("far").await], [0, 22]);
+}
+
 async fn copies_are_not_routed_again(cluster: &mut Cluster) {
     let (client, url) = (cluster.client().await, url(cluster));
     client.queue("audit").await;

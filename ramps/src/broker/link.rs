@@ -24,7 +24,7 @@ const REPLY_SUCCESS: u16 = 200;
 /// Dropping it drops the connection, and the broker requeues what was not acknowledged.
 pub(super) struct Link {
     pub line: Line,
-    pub channel: Arc<Channel>,
+    pub channel: Channel,
     connection: Connection,
 }
 
@@ -87,7 +87,7 @@ impl Link {
             line.call(Connection::connector(endpoint.uri, Tapped::current(), hand_over, properties)).await?;
         line.shared.tray().max_payload =
             (connection.configuration().frame_max() as usize).saturating_sub(FRAME_OVERHEAD_BYTES);
-        let channel = line.call(connection.create_channel()).await?.into();
+        let channel = line.call(connection.create_channel()).await?;
         Ok(Self { line, channel, connection })
     }
 
@@ -118,7 +118,7 @@ impl Link {
     /// Replaces a channel that the broker has closed.
     async fn reopen(&mut self) -> Result<(), Fault> {
         self.line.shared.tray().refusal = None;
-        self.channel = self.line.call(self.connection.create_channel()).await?.into();
+        self.channel = self.line.call(self.connection.create_channel()).await?;
         Ok(())
     }
 

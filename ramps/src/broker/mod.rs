@@ -1,12 +1,14 @@
 //! Queues and exchanges as ramps: those of any AMQP 0-9-1 broker, or of the node that the shovel runs in.
 
 mod link;
+mod publishes;
 mod reactor;
 mod sink;
 mod source;
 mod tap;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use amq_protocol::uri::SASLMechanism;
 use bytes::Bytes;
@@ -16,7 +18,8 @@ use link::Link;
 pub use sink::{BrokerSink, Target};
 pub use source::{BrokerSource, Origin};
 use tokio::io::DuplexStream;
-use warren_client::Endpoint;
+use tokio::time::timeout;
+use warren_client::{Endpoint, Error};
 
 use crate::{Fault, FaultKind};
 
@@ -101,7 +104,14 @@ impl Broker {
     }
 }
 
+/// The URL's `connection_timeout` covers the login too, since a node that hangs may still accept sockets.
 async fn connect_to(endpoint: Endpoint, name: &str) -> Result<Link, Fault> {
-    let (stream, place) = (endpoint.dial().await?, endpoint.to_string());
-    Link::open(stream, endpoint, name).await.map_err(|fault| fault.kind.because(format_args!("{place}: {fault}")))
+    let (given, place) = (endpoint.uri.query.connection_timeout, endpoint.to_string());
+    let limit = given.map_or(Duration::MAX, Duration::from_millis);
+    let there = |fault: Fault| fault.kind.because(format_args!("{place}: {fault}"));
+    let connect = async {
+        let stream = endpoint.dial().await?;
+        Link::open(stream, endpoint, name).await.map_err(there)
+    };
+    timeout(limit, connect).await.map_err(|_| there(Error::Silent(limit).into()))?
 }

@@ -1,19 +1,17 @@
 //! Publishes to a queue or an exchange, with confirms.
 
 use std::collections::VecDeque;
-use std::future::poll_fn;
+use std::mem::take;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, ready};
+use lapin::ExchangeKind;
 use lapin::options::ExchangeDeclareOptions;
-use lapin::{Confirmation, ExchangeKind};
 use warren_amqp::write_address;
 use warren_proto::properties::Properties;
 use warren_show::json::text;
 
 use super::link::{Link, short, table};
+use super::publishes::{Fate, Publishes};
 use super::tap::Outgoing;
 use super::{Broker, Queue};
 use crate::rewrite::without_copies;
@@ -55,14 +53,6 @@ pub struct BrokerSink {
     lessons: VecDeque<Arc<str>>,
 }
 
-/// A publish that awaits its confirm.
-struct Pending {
-    id: Id,
-    sent: Arc<Outgoing>,
-    is_returned: bool,
-    confirm: BoxFuture<'static, lapin::Result<Confirmation>>,
-}
-
 impl BrokerSink {
     /// It connects when it is run.
     pub fn new(broker: Broker, target: Target) -> Self {
@@ -98,30 +88,29 @@ impl BrokerSink {
     }
 
     async fn pump(&self, link: &Link, port: &mut SinkPort) -> Result<(), Fault> {
-        let (mut pending, mut blocked) = (VecDeque::new(), None);
+        let (line, mut publishes, mut blocked) = (&link.line, Publishes::default(), None);
+        line.shared.tray().publishing = Some(link.channel.id());
         loop {
-            // With publishes out, a failure comes by way of their confirms, behind those that succeeded.
-            let is_idle = pending.is_empty();
-            let shared = &link.line.shared;
-            let change = poll_fn(|context| {
-                shared.ramp.register(context.waker());
-                let tray = shared.tray();
-                if tray.blocked != blocked || tray.is_cut || (is_idle && tray.refusal.is_some()) {
-                    Poll::Ready(())
-                } else {
-                    Poll::Pending
-                }
-            });
             tokio::select! {
                 biased;
-                verdicts = poll_fn(|context| self.poll_confirms(link, &mut pending, context)) => port.answer(verdicts?),
-                () = change => {
-                    link.line.wait(|_| true).await?;
-                    blocked = shared.tray().blocked.clone();
-                    port.stalled(blocked.clone());
+                health = line.wait(|tray| !tray.replies.is_empty() || tray.blocked != blocked) => {
+                    let mut tray = line.shared.tray();
+                    let (replies, now_blocked) = (take(&mut tray.replies), tray.blocked.clone());
+                    drop(tray);
+                    // What was confirmed before a failure counts.
+                    let mut verdicts = Vec::new();
+                    let judged = replies.into_iter().try_for_each(|reply| {
+                        publishes.hear(reply).try_for_each(|(id, fate)| self.judge(fate).map(|it| verdicts.push((id, it))))
+                    });
+                    port.answer(verdicts);
+                    health.and(judged)?;
+                    if now_blocked != blocked {
+                        blocked = now_blocked;
+                        port.stalled(blocked.clone());
+                    }
                 }
                 work = port.recv() => match work {
-                    Work::Batch(batch) => port.answer(self.publish(link, batch, &mut pending)),
+                    Work::Batch(batch) => port.answer(self.publish(link, batch, &mut publishes)),
                     Work::Stop => return Ok(()),
                 },
             }
@@ -129,31 +118,20 @@ impl BrokerSink {
     }
 
     /// Gives the verdicts on those that are not worth sending.
-    fn publish(
-        &self,
-        link: &Link,
-        batch: Vec<(Id, Arc<Message>)>,
-        pending: &mut VecDeque<Pending>,
-    ) -> Vec<(Id, Verdict)> {
-        let (max_payload, mut refused) = (link.line.shared.tray().max_payload, Vec::new());
+    fn publish(&self, link: &Link, batch: Vec<(Id, Arc<Message>)>, publishes: &mut Publishes) -> Vec<(Id, Verdict)> {
+        let shared = &link.line.shared;
+        let (max_payload, mut outgoing, mut refused) = (shared.tray().max_payload, Vec::new(), Vec::new());
         for (id, message) in batch {
             let sent = Arc::new(self.address(message));
             if let Some(cause) = self.foresee(&sent, max_payload) {
                 refused.push((id, Verdict::Refused(cause)));
-                continue;
+            } else {
+                publishes.push(id, sent.clone());
+                outgoing.push(sent);
             }
-            link.line.shared.tray().outgoing.push_back(sent.clone());
-            let channel = link.channel.clone();
-            let mut confirm = Box::pin(async move {
-                channel.basic_publish("".into(), "".into(), Default::default(), &[], Default::default()).await?.await
-            });
-            // lapin queues a publish when it is first polled, and its queue must keep in step with the tap's.
-            let confirm = match (&mut confirm).now_or_never() {
-                Some(early) => ready(early).boxed(),
-                None => confirm,
-            };
-            pending.push_back(Pending { id, sent, is_returned: false, confirm });
         }
+        shared.tray().outgoing.extend(outgoing);
+        shared.reader.wake();
         refused
     }
 
@@ -171,7 +149,9 @@ impl BrokerSink {
             return Some("its properties do not fit in one of the broker's frames".into());
         }
         self.lessons.iter().find_map(|lesson| {
-            if let Some(limit) = lesson.split_once("max size ").and_then(|(_, limit)| limit.parse::<usize>().ok()) {
+            // Other refusals quote what a message holds, which could be these words.
+            let too_large = lesson.strip_prefix("PRECONDITION_FAILED - message size ");
+            if let Some(limit) = too_large.and_then(|text| text.split_once("max size ")?.1.parse::<usize>().ok()) {
                 let size = sent.message.body.len();
                 return (size > limit).then(|| format!("it has {size} bytes, and the broker takes {limit}").into());
             }
@@ -180,43 +160,17 @@ impl BrokerSink {
         })
     }
 
-    /// The verdicts on the oldest publishes that have one.
-    fn poll_confirms(
-        &self,
-        link: &Link,
-        pending: &mut VecDeque<Pending>,
-        context: &mut Context<'_>,
-    ) -> Poll<Result<Vec<(Id, Verdict)>, Fault>> {
-        let mut verdicts = Vec::new();
-        while let Some(Poll::Ready(confirm)) = pending.front_mut().map(|oldest| oldest.confirm.poll_unpin(context)) {
-            let returns = std::mem::take(&mut link.line.shared.tray().returns);
-            mark_returned(&returns, pending);
-            let Some(mut oldest) = pending.pop_front() else { break };
-            let verdict = match (&confirm, &self.target) {
-                (Err(error), _) => Err(link.line.fault(error)),
-                (Ok(Confirmation::Ack(_)), _) if !oldest.is_returned => Ok(Verdict::Taken),
-                (Ok(Confirmation::Ack(_)), Target::Exchange { .. }) => {
-                    Ok(Verdict::Unroutable("no queue is bound for it".into()))
-                }
-                (Ok(Confirmation::Ack(_)), Target::Queue { queue, .. }) => {
-                    Err(FaultKind::NotFound.because(format_args!("there is no queue {:?}", queue.name)))
-                }
-                (Ok(_), _) => {
-                    Ok(Verdict::Later("the broker turned a message down, as it does when a queue is full".into()))
-                }
-            };
-            match verdict {
-                Ok(verdict) => verdicts.push((oldest.id, verdict)),
-                Err(fault) if verdicts.is_empty() => return Poll::Ready(Err(fault)),
-                // The verdicts before it go first.
-                Err(_) => {
-                    oldest.confirm = ready(confirm).boxed();
-                    pending.push_front(oldest);
-                    break;
-                }
+    fn judge(&self, fate: Fate) -> Result<Verdict, Fault> {
+        Ok(match (fate, &self.target) {
+            (Fate::Taken, _) => Verdict::Taken,
+            (Fate::Nacked, _) => {
+                Verdict::Later("the broker turned a message down, as it does when a queue is full".into())
             }
-        }
-        if verdicts.is_empty() { Poll::Pending } else { Poll::Ready(Ok(verdicts)) }
+            (Fate::Returned, Target::Exchange { .. }) => Verdict::Unroutable("no queue is bound for it".into()),
+            (Fate::Returned, Target::Queue { queue, .. }) => {
+                return Err(FaultKind::NotFound.because(format_args!("there is no queue {:?}", queue.name)));
+            }
+        })
     }
 
     /// Decides whether a failure was the fault of one message, and remembers it if so.
@@ -245,6 +199,10 @@ impl Sink for BrokerSink {
             self.prepare(&mut link).await?;
             port.ready();
             self.pump(&link, &mut port).await.map_err(|fault| self.blame(fault))?;
+            // It would not read a goodbye.
+            if link.line.shared.tray().blocked.is_some() {
+                return Ok(());
+            }
             if let Target::Queue { queue, keep_keys: true } = &self.target {
                 link.line.call(link.channel.exchange_delete(short(&funnel(&queue.name))?, Default::default())).await?;
             }
@@ -259,19 +217,5 @@ fn funnel(queue: &str) -> String {
     match queue.floor_char_boundary(MAX_NAME_BYTES) {
         end if end == queue.len() => format!("shovel:{queue}"),
         end => format!("shovel:{}:{:08x}", &queue[..end], crc32fast::hash(queue.as_bytes())),
-    }
-}
-
-/// A return has no number, so it is matched by what it holds. Of equal messages, it does not matter which is meant. If
-/// the broker has changed its properties, all that it could be count as returned: a duplicate is better than a loss.
-fn mark_returned(returns: &[Message], pending: &mut VecDeque<Pending>) {
-    for returned in returns {
-        let is_alike = |it: &&mut Pending| {
-            !it.is_returned && it.sent.address == returned.address && it.sent.message.body == returned.body
-        };
-        match pending.iter_mut().filter(is_alike).find(|it| it.sent.properties() == returned.properties) {
-            Some(same) => same.is_returned = true,
-            None => pending.iter_mut().filter(is_alike).for_each(|it| it.is_returned = true),
-        }
     }
 }

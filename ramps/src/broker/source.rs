@@ -73,6 +73,10 @@ impl Source for BrokerSource {
         Box::pin(async move {
             let mut link = self.broker.connect(&port.terms.name).await?;
             let (queue, backlog) = self.prepare(&mut link).await?;
+            // A user who may not count the queue would never learn that it is empty, and is told so at once.
+            if port.terms.ends_when_empty && backlog.is_none() {
+                link.count(&queue).await?;
+            }
             link.line.call(link.channel.basic_qos(port.terms.window, Default::default())).await?;
             let subscription = Subscription { link: &link, queue, arguments: &self.arguments };
             let consumer = subscription.consume().await?;

@@ -2,8 +2,11 @@
 //!
 //! That codec re-sorts tables, and fails the connection at a key or a property that is not UTF-8. lapin also pins a
 //! returned message on whichever publish is confirmed next, and buffers deliveries without a bound. So it logs in,
-//! keeps the heartbeat, declares, acknowledges and tracks confirms, but never sees a message. On the way in the tap
-//! takes deliveries and returns out of the stream. On the way out it replaces each of lapin's empty publishes.
+//! keeps the heartbeat, declares and acknowledges, but never sees a message. The tap takes deliveries, returns and
+//! confirms out of what comes in, and puts publishes between lapin's frames in what goes out.
+//!
+//! lapin's thread sleeps through a socket's becoming writable unless lapin itself has something to write. So a write
+//! never waits, and what is left of it goes on whenever lapin reads.
 
 use std::collections::VecDeque;
 use std::io;
@@ -14,7 +17,7 @@ use std::task::{Context, Poll, ready};
 use futures_util::task::AtomicWaker;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use warren_amqp::{
-    ContentHeader, Frame, FrameKind, HEARTBEAT, Method, MethodId, PROTOCOL_HEADER, Publish, write_content,
+    Ack, ContentHeader, Frame, FrameKind, HEARTBEAT, Method, MethodId, Nack, PROTOCOL_HEADER, Publish, write_content,
 };
 use warren_client::Stream;
 use warren_proto::record::short_strings;
@@ -44,15 +47,21 @@ impl Outgoing {
     }
 }
 
+/// What a broker says of publishes. A return comes before the confirm of the same publish.
+pub(super) enum Reply {
+    Returned(Message),
+    Confirm { tag: u64, multiple: bool, is_ack: bool },
+}
+
 /// What passes between a tap, on lapin's thread, and its ramp.
 #[derive(Default)]
 pub(super) struct Tray {
     deliveries: VecDeque<(Receipt, Message)>,
     delivered_bytes: usize,
-    /// Each is here before lapin sees its confirm.
-    pub returns: Vec<Message>,
-    /// One for each publish that lapin has been given, in order.
+    /// The channel that is published on, once it is in confirm mode.
+    pub publishing: Option<u16>,
     pub outgoing: VecDeque<Arc<Outgoing>>,
+    pub replies: Vec<Reply>,
     pub max_payload: usize,
     /// Why the broker closed a channel or the connection, or cancelled a consumer.
     pub refusal: Option<Fault>,
@@ -72,13 +81,30 @@ impl Tray {
     pub fn take_delivery(&mut self) -> Option<(Receipt, Message)> {
         self.deliveries.pop_front().inspect(|(_, message)| self.delivered_bytes -= message.size())
     }
+
+    fn is_full(&self) -> bool {
+        self.delivered_bytes >= MAX_DELIVERED_BYTES && !self.is_closing
+    }
+
+    /// Nobody would take those that were not asked for, and they would pile up.
+    fn add_reply(&mut self, reply: Reply) -> io::Result<()> {
+        self.publishing.ok_or_else(|| not_amqp("it answers a publish that was not made"))?;
+        self.replies.push(reply);
+        Ok(())
+    }
+
+    /// The next publish and its channel, unless the broker has closed that or has asked for a pause.
+    fn take_outgoing(&mut self) -> Option<(u16, Arc<Outgoing>)> {
+        let channel = self.publishing.filter(|_| self.refusal.is_none() && self.blocked.is_none())?;
+        Some((channel, self.outgoing.pop_front()?))
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Shared {
     tray: Mutex<Tray>,
     pub ramp: AtomicWaker,
-    /// Set while the tap waits to read.
+    /// Has the tap look at the tray again.
     pub reader: AtomicWaker,
 }
 
@@ -137,7 +163,9 @@ impl Tap {
             match (frame.kind, &mut self.arriving) {
                 (FrameKind::Method, None) => {
                     self.arriving = start_of_message(frame.payload);
-                    if self.arriving.is_none() {
+                    if let Some(confirm) = confirm(frame.payload) {
+                        tray.add_reply(confirm)?;
+                    } else if self.arriving.is_none() {
                         overhear(frame.payload, &mut tray);
                         self.to_lapin.extend(whole);
                     }
@@ -157,7 +185,7 @@ impl Tap {
                 }
             }
             match self.arriving.take_if(|it| it.message.body.len() >= it.size) {
-                Some(Arriving { tag: None, message, .. }) => tray.returns.push(message),
+                Some(Arriving { tag: None, message, .. }) => tray.add_reply(Reply::Returned(message))?,
                 Some(Arriving { tag: Some(tag), message, .. }) if !tray.is_closing => {
                     tray.delivered_bytes += message.size();
                     tray.deliveries.push_back((tag, message));
@@ -171,32 +199,43 @@ impl Tap {
         Ok(())
     }
 
-    /// Turns about a chunk's worth of lapin's frames into the broker's.
+    /// Gathers lapin's whole frames, and then publishes up to about a chunk.
     fn fill(&mut self) -> io::Result<()> {
-        let mut rest = &self.from_lapin[..];
-        if let Some(after) = rest.strip_prefix(&PROTOCOL_HEADER) {
-            self.to_broker.extend_from_slice(&PROTOCOL_HEADER);
+        let mut rest = self.from_lapin.strip_prefix(&PROTOCOL_HEADER).unwrap_or(&self.from_lapin);
+        while let Some((_, after)) = Frame::split_first(rest, MAX_FRAME_BYTES).map_err(io::Error::other)? {
             rest = after;
         }
-        while self.to_broker.len() < CHUNK_BYTES
-            && let Some((frame, after)) = Frame::split_first(rest, MAX_FRAME_BYTES).map_err(io::Error::other)?
-        {
-            rest = after;
-            match frame.kind {
-                FrameKind::Method if MethodId::of(frame.payload) == MethodId::PUBLISH => {
-                    let mut tray = self.shared.tray();
-                    let (next, max_payload) = (tray.outgoing.pop_front(), tray.max_payload);
-                    drop(tray);
-                    let (next, out) = (next.ok_or(io::ErrorKind::InvalidInput)?, &mut self.to_broker);
-                    Publish { address: &next.address, mandatory: true, immediate: false }.write(frame.channel, out);
-                    write_content(frame.channel, next.properties(), &next.message.body, max_payload, out);
+        let whole = self.from_lapin.len() - rest.len();
+        let (out, max_payload) = (&mut self.to_broker, self.shared.tray().max_payload);
+        out.extend(self.from_lapin.drain(..whole));
+        while out.len() < CHUNK_BYTES {
+            let Some((channel, next)) = self.shared.tray().take_outgoing() else { break };
+            Publish { address: &next.address, mandatory: true, immediate: false }.write(channel, out);
+            write_content(channel, next.properties(), &next.message.body, max_payload, out);
+        }
+        Ok(())
+    }
+
+    /// Writes all that there is. It yields after each full chunk, so that confirms are read meanwhile.
+    fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        loop {
+            while self.written < self.to_broker.len() {
+                match ready!(Pin::new(&mut self.stream).poll_write(context, &self.to_broker[self.written..]))? {
+                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                    size => self.written += size,
                 }
-                FrameKind::Header => {}
-                _ => frame.write(&mut self.to_broker),
+            }
+            self.to_broker.clear();
+            self.to_broker.shrink_to(4 * CHUNK_BYTES);
+            if std::mem::take(&mut self.written) >= CHUNK_BYTES {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            self.fill()?;
+            if self.to_broker.is_empty() {
+                return Pin::new(&mut self.stream).poll_flush(context);
             }
         }
-        self.from_lapin.drain(..self.from_lapin.len() - rest.len());
-        Ok(())
     }
 }
 
@@ -227,6 +266,16 @@ fn start_of_message(payload: &[u8]) -> Option<Arriving> {
     Some(Arriving { tag, message, size: MAX_BODY_BYTES })
 }
 
+fn confirm(payload: &[u8]) -> Option<Reply> {
+    let id = Some(MethodId::of(payload)).filter(|id| [MethodId::ACK, MethodId::NACK].contains(id))?;
+    let (Method::Ack(Ack { tag, multiple }) | Method::Nack(Nack { tag, multiple, .. })) =
+        Method::parse(payload).ok()?
+    else {
+        return None;
+    };
+    Some(Reply::Confirm { tag, multiple, is_ack: id == MethodId::ACK })
+}
+
 /// Notes what a ramp must know of a method, even if no call of lapin's is waiting for it.
 fn overhear(payload: &[u8], tray: &mut Tray) {
     let first_text = |bytes| text(short_strings(bytes).next().unwrap_or_default());
@@ -234,7 +283,7 @@ fn overhear(payload: &[u8], tray: &mut Tray) {
     match (class, method, payload.get(4..).unwrap_or_default()) {
         // connection.close, channel.close
         (10, 50, &[high, low, ref rest @ ..]) | (20, 40, &[high, low, ref rest @ ..]) => {
-            tray.refusal = Some(FaultKind::of_reply(u16::from_be_bytes([high, low])).because(first_text(rest)));
+            tray.refusal.get_or_insert(FaultKind::of_reply(u16::from_be_bytes([high, low])).because(first_text(rest)));
         }
         // connection.blocked, connection.unblocked
         (10, 60, reason) => tray.blocked = Some(format!("the broker blocks publishers: {}", first_text(reason))),
@@ -250,13 +299,13 @@ impl futures_util::AsyncRead for Tap {
         let this = self.get_mut();
         if this.to_lapin.is_empty() {
             this.shared.reader.register(context.waker());
-            let tray = this.shared.tray();
-            if tray.is_cut {
+            if this.shared.tray().is_cut {
                 return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
-            } else if tray.delivered_bytes >= MAX_DELIVERED_BYTES && !tray.is_closing {
+            }
+            _ = this.poll_send(context)?;
+            if this.shared.tray().is_full() {
                 return Poll::Pending;
             }
-            drop(tray);
             this.from_broker.reserve(CHUNK_BYTES);
             if ready!(pin!(this.stream.read_buf(&mut this.from_broker)).poll(context))? == 0 {
                 return Poll::Ready(Ok(0));
@@ -272,29 +321,23 @@ impl futures_util::AsyncRead for Tap {
 }
 
 impl futures_util::AsyncWrite for Tap {
+    /// lapin has little to say: one call at a time, and the acks of one window.
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        ready!(self.as_mut().poll_flush(context))?;
         self.from_lapin.extend_from_slice(bytes);
+        // The broker's heartbeats are not being read, so lapin's own are answered here. Otherwise a sink that stalls
+        // would cost the source its connection again and again, and each time count as a delivery.
+        let is_deaf = self.shared.tray().is_full() && self.to_lapin.is_empty();
+        if is_deaf {
+            self.to_lapin.extend(HEARTBEAT);
+        }
+        if self.poll_send(context)?.is_pending() || is_deaf {
+            self.shared.reader.wake();
+        }
         Poll::Ready(Ok(bytes.len()))
     }
 
-    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let this = self.get_mut();
-        loop {
-            while this.written < this.to_broker.len() {
-                match ready!(Pin::new(&mut this.stream).poll_write(context, &this.to_broker[this.written..]))? {
-                    0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                    size => this.written += size,
-                }
-            }
-            this.written = 0;
-            this.to_broker.clear();
-            this.to_broker.shrink_to(4 * CHUNK_BYTES);
-            this.fill()?;
-            if this.to_broker.is_empty() {
-                return Pin::new(&mut this.stream).poll_flush(context);
-            }
-        }
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 
     /// The stream is closed by dropping it, which cannot hang.

@@ -79,6 +79,8 @@ struct Ending {
 pub(crate) struct Engine {
     options: Options,
     unit: Option<&'static str>,
+    /// How many messages the sink may have at once.
+    max_sent: usize,
     status: Status,
     source: Ramp,
     sink: Ramp,
@@ -110,11 +112,12 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// `unit` is what the source's receipts count.
-    pub fn new(options: Options, unit: Option<&'static str>) -> Self {
+    /// `unit` is what the source's receipts count, and `capacity` is the sink's.
+    pub fn new(options: Options, unit: Option<&'static str>, capacity: usize) -> Self {
         let bytes = i64::try_from(options.window_bytes).unwrap_or(i64::MAX).max(1);
         Self {
             free: Credit { messages: options.window.max(1).into(), bytes },
+            max_sent: capacity.min(options.window.into()).max(1),
             options,
             unit,
             status: Status::default(),
@@ -217,7 +220,8 @@ impl Engine {
         }
     }
 
-    /// The source waits for the sink, so that no queue is touched for a destination that does not work.
+    /// The source waits for the sink, so that no queue is touched for a destination that does not work. After a failure
+    /// it also waits for the sink's answers: each start counts as a delivery, and a quorum queue allows only so many.
     fn start_ramps(&mut self, now: Duration) {
         if self.sink.start(now) {
             self.effects.push(Effect::Start(Side::Sink));
@@ -225,7 +229,7 @@ impl Engine {
         if matches!(self.breaker, Breaker::Open(until) if until <= now) && self.sent.is_empty() {
             self.breaker = Breaker::HalfOpen;
         }
-        if self.sink.is_up() && self.source.start(now) {
+        if self.sink.is_up() && self.sent.is_empty() && self.source.start(now) {
             self.effects.push(Effect::Start(Side::Source));
         }
     }
@@ -242,7 +246,7 @@ impl Engine {
             return;
         }
         let mut batch = Vec::new();
-        while self.sent.len() < usize::from(self.options.window.max(1))
+        while self.sent.len() < self.max_sent
             && let Some(next) = self.waiting.first_entry()
         {
             let goes_alone = |entry: &Entry| entry.is_suspect || self.breaker == Breaker::HalfOpen;
@@ -341,7 +345,9 @@ impl Engine {
             (None, true) => State::Running,
             (None, false) => State::Starting,
         };
-        if self.status.state == State::Running && std::mem::take(&mut self.owes_resumed) {
+        // A sink may be ready and still fail, as a webhook does that cannot be reached.
+        let is_on_trial = self.breaker != Breaker::Closed && !self.sent.is_empty();
+        if self.status.state == State::Running && !is_on_trial && std::mem::take(&mut self.owes_resumed) {
             self.effects.push(Effect::Notice(Notice::Resumed));
         }
     }

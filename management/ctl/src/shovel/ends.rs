@@ -165,6 +165,18 @@ fn endpoint(url: &str, login: &Login) -> Result<Endpoint> {
     Ok(Amqp::new(url, login, |url| login.credentials(url))?.0)
 }
 
+/// Some services put `@` in the path. That is no sign of a login gone astray unless there is a colon before it.
+fn webhook_url(text: &str) -> Result<(reqwest::Url, bool)> {
+    let login = text.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')).map(|(before, _)| before);
+    match reqwest::Url::parse(text) {
+        Ok(url) if login.is_some_and(|it| !it.contains(':')) => {
+            let is_tls = url.scheme() == "https";
+            Ok((url, is_tls))
+        }
+        _ => parse_url(text, "http"),
+    }
+}
+
 pub(super) fn build(
     from: &From,
     from_login: &Login,
@@ -214,10 +226,21 @@ pub(super) fn build(
             Box::new(BrokerSink::new(Broker::remote(vec![endpoint]), to.target()))
         }
         Place::Webhook(url) => {
-            let ((url, is_tls), concurrency) = (parse_url(url, "http")?, to.concurrency.unwrap_or(1).into());
+            let ((url, is_tls), concurrency) = (webhook_url(url)?, to.concurrency.unwrap_or(1).into());
             let (headers, tls, timeout) = (to.headers()?, login.tls(is_tls)?, login.timeout());
             Box::new(Webhook { url, headers, tls, timeout, concurrency, encoder })
         }
     };
     Ok((source, sink))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_webhook_may_have_an_at_sign_in_its_path_but_no_stray_password() {
+        let urls = ["https://example.com/hook/a@b/in", "https://ada:pw@example.com", "https://ada:1/pw@example.com"];
+        assert_eq!(urls.map(|url| webhook_url(url).is_ok()), [true, true, false]);
+    }
 }
