@@ -111,6 +111,28 @@ async fn a_shovel_declares_its_queues_moves_messages_shows_its_work_and_outlasts
 }
 
 #[tokio::test]
+async fn a_shovel_passes_over_a_silent_broker_and_goes_on_to_the_next_when_one_dies() {
+    let (cluster, mut other) = tokio::join!(Cluster::start(Shape::single()), Cluster::start(Shape::single()));
+    let (api, client, far) = (cluster.api(), cluster.client().await, other.client().await);
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let uris = [
+        format!("amqp://{}?connection_timeout=100", silent.local_addr().unwrap()),
+        format!("amqp://{}", other.first_front()),
+        format!("amqp://{}", cluster.first_front()),
+    ];
+    api.set_shovel("s", between("in", "out", json!({"dest-uri": uris}))).await;
+    api.await_shovel("s", "running", "").await;
+    client.publish("", "in", "first").await;
+    api.await_value(LIST, "/0/forwarded", json!(1)).await;
+    assert_eq!(far.drain("out").await, ["first"]);
+
+    other.kill(other.nodes()[0]);
+    client.publish("", "in", "second").await;
+    api.await_value(LIST, "/0/forwarded", json!(2)).await;
+    assert_eq!(client.drain("out").await, ["second"]);
+}
+
+#[tokio::test]
 async fn a_shovel_with_a_limit_moves_just_that_and_deletes_itself() {
     let mut cluster = Cluster::start(Shape::single()).await;
     let (api, client) = (cluster.api(), cluster.client().await);
@@ -190,6 +212,7 @@ async fn a_shovel_reaches_only_what_its_owner_may_and_stops_when_that_is_withdra
         (json!({"src-uri": "amqp://guest:guest@/private"}), "acts as the shovel's owner"),
         (json!({"src-uri": format!("amqp://{own}/private")}), "may log in as guest"),
         (json!({"dest-uri": [format!("amqp://ada:x@{own}"), format!("amqp://%67uest:guest@{own}")]}), "as guest"),
+        (json!({"dest-uri": format!("amqp://ada:x@{own}?auth_mechanism=anonymous")}), "as guest"),
         (json!({"dest-uri": format!("amqps://ada:x@{own}?cacertfile=cluster.secret")}), "may name files"),
         (json!({"dest-uri": "file:///dump.jsonl"}), "must start with amqp://"),
         (json!({"src-queue": "payroll"}), "read access to queue 'payroll'"),

@@ -76,9 +76,11 @@ impl Uri {
         self.is_local.then_some(&self.endpoint.uri.vhost)
     }
 
-    /// Whom it logs in as. That is `guest` unless it names somebody.
+    /// Whom it logs in as. That is `guest` unless it names somebody, and it is whom RabbitMQ takes ANONYMOUS for.
     pub(crate) fn user(&self) -> &str {
-        &self.endpoint.uri.authority.userinfo.username
+        let uri = &self.endpoint.uri;
+        let is_anonymous = uri.query.auth_mechanism.is_some_and(|it| it.name() == "ANONYMOUS");
+        if is_anonymous { "guest" } else { &uri.authority.userinfo.username }
     }
 }
 
@@ -141,6 +143,7 @@ mod tests {
             ("amqp://ada:sesame@h/a/b", "%2F"),
             ("amqp://ada:sesame@:5672", "no host"),
             ("amqp://ada:sesame@h\n", "control character"),
+            ("amqp://guest%00guest:sesame@h", "must look like"),
             ("amqp://ada:sesame", "must look like"),
             ("amqps://h?password=sesame", "passphrase"),
             ("amqps://ada:sesame@h?verify=verify_none", "always verifies"),
