@@ -21,8 +21,8 @@ struct Pending {
     confirm: Option<bool>,
 }
 
-/// Fates are told in the order of publishing, whatever that of the confirms. A return may have been pinned on an earlier,
-/// equal message, and then the later one is only safe once the earlier is confirmed.
+/// Fates are told in the order of publishing, whatever that of the confirms. A return may have been pinned on an
+/// earlier, equal message, and then the later one is only safe once the earlier is confirmed.
 #[derive(Default)]
 pub(super) struct Publishes {
     pending: VecDeque<Pending>,

@@ -100,7 +100,8 @@ impl BrokerSink {
                     // What was confirmed before a failure counts.
                     let mut verdicts = Vec::new();
                     let judged = replies.into_iter().try_for_each(|reply| {
-                        publishes.hear(reply).try_for_each(|(id, fate)| self.judge(fate).map(|it| verdicts.push((id, it))))
+                        let mut fates = publishes.hear(reply);
+                        fates.try_for_each(|(id, fate)| self.judge(fate).map(|it| verdicts.push((id, it))))
                     });
                     port.answer(verdicts);
                     health.and(judged)?;
