@@ -1,6 +1,7 @@
 //! Embedded peers beside ZeroMQ: `cargo bench -p warren-broker --bench embedding`. It needs `cc` and `libzmq3-dev`.
 //!
-//! Both libraries have the two ends on two threads of one process, and each figure is the median of a few runs.
+//! Both libraries have the two ends on two threads of one process, and use the system's allocator. They take turns, and
+//! each figure is the median of a few runs. Words after `--` choose the rows that have them all.
 
 #[path = "../examples/support/mod.rs"]
 mod support;
@@ -12,16 +13,17 @@ use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
 use support::Outcome;
-use tokio::runtime::{Builder, LocalOptions};
+use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::sync::oneshot;
+use tokio::task::spawn_local;
 use warren_broker::Topology;
 use warren_broker::embed::{Consumer, Options, Peer, Publisher, Queue};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// The first byte of a run's last message.
 const LAST: u8 = 1;
+
+/// How many messages are sent between two looks at the clock, unless each is a round trip.
+const STRIDE: u32 = 1024;
 
 #[derive(Clone, Copy)]
 struct Trial {
@@ -34,37 +36,53 @@ struct Trial {
 fn main() -> Outcome {
     // Run as a test, it only shows that it works.
     let is_measuring = std::env::args().any(|argument| argument == "--bench");
-    let (runs, time) = if is_measuring { (3, Duration::from_secs(1)) } else { (1, Duration::from_millis(50)) };
-    let median = |run: &dyn Fn() -> Outcome<f64>| {
-        let mut figures = (0..runs).map(|_| run()).collect::<Outcome<Vec<_>>>()?;
-        figures.sort_by(f64::total_cmp);
-        Outcome::Ok(figures[runs / 2])
-    };
+    let (runs, time) = if is_measuring { (5, Duration::from_millis(500)) } else { (1, Duration::from_millis(50)) };
+    let words = Vec::from_iter(std::env::args().skip(1).filter(|argument| !argument.starts_with('-')));
+    let is_chosen = |row: &str| words.iter().all(|word| row.contains(word));
     let (topology, folder) = support::topology("")?;
     let zeromq = folder.path().join("zeromq");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/zeromq.c");
     output(Command::new("cc").args(["-O2", "-pthread", source, "-lzmq", "-o"]).arg(&zeromq))?;
-    let _hub = run(Peer::member(&topology, "hub"))??;
+    let _hub = runtime()?.block_on(Peer::member(&topology, "hub"))?;
 
     println!("{:44}{:>12}{:>12}{:>8}", "", "Warren", "ZeroMQ", "Ratio");
     for (name, cluster) in [("local, inproc", None), ("brokerless, tcp", Some(&topology))] {
         for (is_rate, size) in [(true, 16), (true, 256), (false, 16), (false, 256)] {
             let trial = Trial { is_rate, size, time };
-            let ours = median(&|| trial.warren(cluster))?;
-            let theirs = median(&|| trial.zeromq(&zeromq, cluster.is_some()))?;
             let row = format!("{name}, {size} B, {}", if is_rate { "messages/s" } else { "round trip, ns" });
-            println!("{row:44}{ours:12.0}{theirs:12.0}{:8.2}", ours / theirs);
+            if is_chosen(&row) {
+                let both = || Ok([trial.warren(cluster.cloned())?, trial.zeromq(&zeromq, cluster.is_some())?]);
+                let [ours, theirs] = medians(runs, both)?;
+                println!("{row:44}{ours:12.0}{theirs:12.0}{:8.2}", ours / theirs);
+            }
         }
     }
     for burst in [1, 16, 256] {
         let row = format!("one thread, {burst} at a time, ns a message");
-        println!("{row:44}{:12.0}", median(&|| run(on_one_thread(burst, time))?)?);
+        if is_chosen(&row) {
+            let [ours] = medians(runs, || Ok([run(on_one_thread(burst, time))?]))?;
+            println!("{row:44}{ours:12.0}");
+        }
     }
     Ok(())
 }
 
-fn run<T>(work: impl Future<Output = T>) -> Outcome<T> {
-    Ok(Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?.block_on(work))
+/// The median of each figure that `measure` gives.
+fn medians<const N: usize>(runs: usize, measure: impl Fn() -> Outcome<[f64; N]>) -> Outcome<[f64; N]> {
+    let mut figures = (0..runs).map(|_| measure()).collect::<Outcome<Vec<_>>>()?;
+    Ok(std::array::from_fn(|column| {
+        figures.sort_by(|one, other| one[column].total_cmp(&other[column]));
+        figures[runs / 2][column]
+    }))
+}
+
+fn runtime() -> Outcome<LocalRuntime> {
+    Ok(Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?)
+}
+
+/// Runs `work` as a task, since a runtime looks at its sockets before each turn of the future that it blocks on.
+fn run<T: 'static>(work: impl Future<Output = Outcome<T>> + 'static) -> Outcome<T> {
+    runtime()?.block_on(async { spawn_local(work).await? })
 }
 
 fn output(command: &mut Command) -> Outcome<String> {
@@ -103,38 +121,44 @@ impl Trial {
     }
 
     /// The near end measures. The far end, on another thread, floods it or echoes, and shares a local peer with it.
-    fn warren(self, cluster: Option<&Topology>) -> Outcome<f64> {
-        run(async {
-            let peer = Arc::new(start(cluster, "near").await?);
+    fn warren(self, cluster: Option<Topology>) -> Outcome<f64> {
+        run(async move {
+            let peer = Arc::new(start(cluster.as_ref(), "near").await?);
             let (mut publisher, mut consumer) = ends(&peer, "near").await?;
-            let (shared, cluster, (done, is_done)) = (peer.clone(), cluster.cloned(), oneshot::channel());
+            let (shared, (done, is_done)) = (peer.clone(), oneshot::channel());
             let far = async move {
                 let Some(cluster) = cluster else { return self.far_end(&shared).await };
                 let own = start(Some(&cluster), "far").await?;
-                self.far_end(&own).await?;
-                Ok(own.close().await?)
+                let sent = self.far_end(&own).await?;
+                own.close().await?;
+                Ok(sent)
             };
-            let thread = std::thread::spawn(|| _ = done.send(run(far).flatten().map_err(|error| error.to_string())));
-            let far = async { Outcome::Ok(is_done.await??) };
-            let (figure, ()) = tokio::try_join!(self.near_end(&mut publisher, &mut consumer), far)?;
+            let thread = std::thread::spawn(|| _ = done.send(run(far).map_err(|error| error.to_string())));
+            let near = spawn_local(async move { self.near_end(&mut publisher, &mut consumer).await });
+            let ((received, time), sent) = tokio::try_join!(async { near.await? }, async { Ok(is_done.await??) })?;
             thread.join().map_err(|_| "the far end has panicked")?;
             Arc::into_inner(peer).ok_or("the far end still has the peer")?.close().await?;
-            Ok(figure)
-        })?
+            if received != sent {
+                return Err(format!("{sent} messages were sent, and {received} came").into());
+            }
+            let rate = f64::from(received) / time.as_secs_f64();
+            Ok(if self.is_rate { rate } else { 1e9 / rate })
+        })
     }
 
     fn body(self, first: u8) -> Vec<u8> {
         vec![first; self.size]
     }
 
-    async fn near_end(self, publisher: &mut Publisher, consumer: &mut Consumer) -> Outcome<f64> {
+    /// How many messages came after the greeting, and in what time.
+    async fn near_end(self, publisher: &mut Publisher, consumer: &mut Consumer) -> Outcome<(u32, Duration)> {
         take(consumer).await?;
-        let (body, start, mut count) = (self.body(0), Instant::now(), 1u32);
+        let (body, start, mut count) = (self.body(0), Instant::now(), 1);
         if self.is_rate {
             while !take(consumer).await? {
                 count += 1;
             }
-            return Ok(f64::from(count) / start.elapsed().as_secs_f64());
+            return Ok((count, start.elapsed()));
         }
         while start.elapsed() < self.time {
             publisher.publish("far", &body).await?;
@@ -143,33 +167,36 @@ impl Trial {
         }
         publisher.publish("far", &self.body(LAST)).await?;
         take(consumer).await?;
-        Ok(start.elapsed().as_nanos() as f64 / f64::from(count))
+        Ok((count, start.elapsed()))
     }
 
-    async fn far_end(self, peer: &Peer) -> Outcome {
+    /// How many messages it sent after the greeting.
+    async fn far_end(self, peer: &Peer) -> Outcome<u32> {
         let ((mut publisher, mut consumer), body) = (ends(peer, "far").await?, self.body(0));
         publisher.publish_confirmed("near", &body).await?.await?;
-        let start = Instant::now();
+        let (start, mut count) = (Instant::now(), 1);
         while self.is_rate && start.elapsed() < self.time {
-            for _ in 0..1000 {
+            for _ in 0..STRIDE {
                 publisher.publish("near", &body).await?;
             }
+            count += STRIDE;
         }
         while !self.is_rate && !take(&mut consumer).await? {
             publisher.publish("near", &body).await?;
+            count += 1;
         }
-        Ok(publisher.publish_confirmed("near", &self.body(LAST)).await?.await?)
+        publisher.publish_confirmed("near", &self.body(LAST)).await?.await?;
+        Ok(count)
     }
 }
 
-/// The nanoseconds from publish to receipt for each of `burst` messages that are published before any is read.
+/// The nanoseconds that each message takes when `burst` are published and then read. For one, that is its latency.
 async fn on_one_thread(burst: u32, time: Duration) -> Outcome<f64> {
     let peer = start(None, "").await?;
     let (mut publisher, mut consumer) = ends(&peer, "events").await?;
-    // As a task, since the runtime looks at its sockets before each turn of the future that it blocks on.
-    let rounds = tokio::task::spawn_local(async move {
-        let (start, mut count) = (Instant::now(), 0);
-        while start.elapsed() < time {
+    let (start, mut count) = (Instant::now(), 0);
+    while start.elapsed() < time {
+        for _ in 0..STRIDE / burst {
             for _ in 0..burst {
                 publisher.publish("events", &[0; 16]).await?;
             }
@@ -178,9 +205,9 @@ async fn on_one_thread(burst: u32, time: Duration) -> Outcome<f64> {
             }
             count += burst;
         }
-        Ok(start.elapsed().as_nanos() as f64 / f64::from(count))
-    });
-    let figure = rounds.await?;
+    }
+    let figure = start.elapsed().as_nanos() as f64 / f64::from(count);
+    drop((publisher, consumer));
     peer.close().await?;
-    figure
+    Ok(figure)
 }
