@@ -1,7 +1,7 @@
 //! Drives a [`Router`] from a shard's inbox, the catalog's feed and the clock.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use warren_catalog::Cursor;
 use warren_proto::parcel::Parcel;
 use warren_proto::wire::Wire;
 use warren_proto::{Address, Port};
-use warren_runtime::{Phase, Shard, Stage, now};
+use warren_runtime::{Phase, Seldom, Shard, Stage, now};
 use warren_transport::{Event, Inbox, Outbox, SendError};
 
 use crate::{CastWay, Outlet, Router};
@@ -42,7 +42,7 @@ pub async fn run(shard: Shard, inbox: Inbox, outbox: Outbox, catalog: Cursor, wa
     let outlet = ShardOutlet { port: Port::Router(shard.index()), outbox };
     let mut service = Service { router, inbox, catalog, outlet };
     let mut stopping = pin!(shard.shutdown().reached(Phase::Stopping));
-    let (mut timer, mut timer_due) = (pin!(sleep(Duration::ZERO)), None);
+    let (mut timer, mut timer_due) = (Seldom::new(sleep(Duration::ZERO)), None);
 
     let meter = shard.meter(Stage::Route);
     let serve = poll_fn(|context| {
@@ -70,9 +70,9 @@ pub async fn run(shard: Shard, inbox: Inbox, outbox: Outbox, catalog: Cursor, wa
         }
         while let Some(due) = service.router.next_tick() {
             if timer_due.replace(due) != Some(due) {
-                timer.as_mut().reset(Instant::now() + due.since(now()));
+                timer.change().reset(Instant::now() + due.since(now()));
             }
-            if timer.as_mut().poll(context).is_pending() {
+            if Pin::new(&mut timer).poll(context).is_pending() {
                 break;
             }
             timer_due = None;

@@ -1,5 +1,7 @@
 use tokio::sync::watch;
 
+use crate::Seldom;
+
 /// How far a node has come in stopping. It only moves forwards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -32,9 +34,9 @@ impl Shutdown {
     /// Completes once the node is in `phase` or past it. A loop should pin one such future, not make one each round.
     pub fn reached(&self, phase: Phase) -> impl Future<Output = ()> + Send + use<> {
         let sender = self.0.clone();
-        async move {
+        Seldom::new(async move {
             // The wait fails only when every sender is gone, and this holds one.
             let _ = sender.subscribe().wait_for(|current| *current >= phase).await;
-        }
+        })
     }
 }

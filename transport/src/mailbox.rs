@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use crossbeam_queue::SegQueue;
@@ -84,12 +84,15 @@ impl<T> Mailbox<T> {
     }
 
     /// Adds an item. On the data lane it counts as `bytes` towards the bound.
+    #[inline]
     pub fn push(&self, lane: Lane, bytes: usize, item: T) {
         match lane {
             Lane::Insight => self.insights.push(item),
             Lane::Data => {
                 let bytes = if bytes == 0 { 0 } else { bytes.max(self.least_bytes.load(Relaxed)) };
-                self.waiting_bytes.fetch_add(bytes, Relaxed);
+                if bytes > 0 {
+                    self.waiting_bytes.fetch_add(bytes, Relaxed);
+                }
                 let is_timed = bytes >= TIMED_BYTES || PUSHES.replace(PUSHES.get() + 1).is_multiple_of(SAMPLE_PERIOD);
                 self.data.push((item, bytes, is_timed.then(Instant::now)));
             }
@@ -101,35 +104,55 @@ impl<T> Mailbox<T> {
 /// The taking end of a [`Mailbox`].
 pub struct Receiver<T> {
     mailbox: Arc<Mailbox<T>>,
-    next_data: Option<Posted<T>>,
 }
 
 impl<T> Receiver<T> {
     /// The one that takes from `mailbox`.
     pub fn new(mailbox: Arc<Mailbox<T>>) -> Self {
-        Self { mailbox, next_data: None }
+        Self { mailbox }
     }
 
     /// The next insight, or failing that the next data.
+    ///
+    /// It asks whether a lane is empty before it takes from it, since a take that finds nothing still costs a fence.
+    #[inline]
     pub fn pop(&mut self) -> Option<T> {
-        // Data is taken before insights are looked for, so it cannot slip past an insight that was pushed before it.
-        if self.next_data.is_none() {
-            self.next_data = self.mailbox.data.pop();
+        let Mailbox { insights, data, waiting_bytes, meter, .. } = &*self.mailbox;
+        // Data is seen before insights are looked for, so it cannot slip past an insight that was pushed before it.
+        let has_data = !data.is_empty();
+        if !insights.is_empty() {
+            return insights.pop();
+        } else if !has_data {
+            return None;
         }
-        self.mailbox.insights.pop().or_else(|| {
-            let (item, bytes, since) = self.next_data.take()?;
-            since.inspect(|since| self.mailbox.meter.waited(since.elapsed()));
-            self.mailbox.waiting_bytes.fetch_sub(bytes, Relaxed);
-            Some(item)
-        })
+        let (item, bytes, since) = data.pop()?;
+        since.inspect(|since| meter.waited(since.elapsed()));
+        if bytes > 0 {
+            waiting_bytes.fetch_sub(bytes, Relaxed);
+        }
+        Some(item)
     }
 
-    /// The same, or a wake-up when there is one.
-    pub fn poll_pop(&mut self, context: &mut Context<'_>) -> Poll<T> {
-        if let Some(item) = self.pop() {
-            return Poll::Ready(item);
+    /// Ready when [`Self::pop`] has something.
+    #[inline]
+    pub(crate) fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let is_empty = || self.mailbox.insights.is_empty() && self.mailbox.data.is_empty();
+        if is_empty() {
+            self.mailbox.receiver.register(context.waker());
+            if is_empty() {
+                return Poll::Pending;
+            }
         }
-        self.mailbox.receiver.register(context.waker());
-        self.pop().map_or(Poll::Pending, Poll::Ready)
+        Poll::Ready(())
+    }
+
+    /// The next item, or a wake-up when there is one.
+    pub fn poll_pop(&mut self, context: &mut Context<'_>) -> Poll<T> {
+        loop {
+            ready!(self.poll_ready(context));
+            if let Some(item) = self.pop() {
+                return Poll::Ready(item);
+            }
+        }
     }
 }

@@ -70,6 +70,7 @@ impl<P> Inbox<P> {
     }
 
     /// The next event, if one is waiting.
+    #[inline]
     pub fn try_recv(&mut self) -> Option<Event<P>> {
         loop {
             let mail = self.mail.pop()?;
@@ -80,17 +81,18 @@ impl<P> Inbox<P> {
     }
 
     /// The next event, or a wake-up when there is one. Like a socket, it makes a task that never waits yield in time.
+    #[inline]
     pub fn poll_recv(&mut self, context: &mut Context<'_>) -> Poll<Event<P>> {
-        let turn = ready!(coop::poll_proceed(context));
         loop {
-            let mail = ready!(self.mail.poll_pop(context));
-            if let Some(event) = self.admit(mail) {
-                turn.made_progress();
+            ready!(self.mail.poll_ready(context));
+            ready!(coop::poll_proceed(context)).made_progress();
+            if let Some(event) = self.try_recv() {
                 return Poll::Ready(event);
             }
         }
     }
 
+    #[inline]
     fn admit(&self, mail: Mail<P>) -> Option<Event<P>> {
         let links = &self.view.links;
         match mail {
@@ -140,6 +142,7 @@ impl<P: Wire> Outbox<P> {
     }
 }
 
+#[inline]
 fn offer<P: Wire, T>(mailbox: &Mailbox<T>, parcel: P, wrap: impl FnOnce(P) -> T) -> Result<(), SendError> {
     if parcel.refusable() && mailbox.is_full() {
         mailbox.meter.refuse(1);

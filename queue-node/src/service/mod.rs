@@ -23,7 +23,7 @@ use warren_observe::inquiry::Inquiry;
 use warren_proto::parcel::{Command, Parcel};
 use warren_proto::wire::Wire;
 use warren_proto::{Address, CatalogIndex, Epoch, FlowId, PartitionId, Port, QueueId, Timestamp};
-use warren_runtime::{Budget, Machine, Phase, Shard, Stage, now};
+use warren_runtime::{Budget, Machine, Phase, Seldom, Shard, Stage, now};
 use warren_store::StoreError;
 use warren_transport::{Event, Inbox, Outbox};
 
@@ -103,7 +103,7 @@ pub async fn run_on(
         lost_verdicts: BTreeMap::new(),
         deletions: JoinSet::new(),
         move_requests: JoinSet::new(),
-        alarm: Box::pin(tokio::time::sleep(Duration::ZERO)),
+        alarm: Seldom::new(tokio::time::sleep(Duration::ZERO)),
         alarm_at: None,
         inquiries: Vec::new(),
         churn: Churn::default(),
@@ -146,7 +146,7 @@ struct Service {
     lost_verdicts: BTreeMap<(Address, FlowId), (PartitionId, Epoch)>,
     deletions: JoinSet<(PartitionId, QueueId)>,
     move_requests: JoinSet<()>,
-    alarm: Pin<Box<Sleep>>,
+    alarm: Seldom<Sleep>,
     /// When the alarm rings, if it is set.
     alarm_at: Option<Timestamp>,
     /// They are answered after the round's flush, so that the answer has what came before them.
@@ -186,7 +186,7 @@ impl Service {
             }
             due = true;
         }
-        if self.alarm_at.is_some_and(|at| at == Timestamp(0) || self.alarm.as_mut().poll(context).is_ready()) {
+        if self.alarm_at.is_some_and(|at| at == Timestamp(0) || Pin::new(&mut self.alarm).poll(context).is_ready()) {
             (self.alarm_at, due) = (None, true);
         }
         match self.inbox.poll_recv(context) {
@@ -332,7 +332,9 @@ impl Service {
         let reports = || {
             self.hosts.values().flat_map(|host| host.report().into_iter().chain(host.move_reports().iter().cloned()))
         };
-        if !reports().eq(self.reported.iter().cloned()) {
+        let has_reports = |host: &Host| host.announced_term().is_some() || !host.move_reports().is_empty();
+        let may_differ = !self.reported.is_empty() || self.hosts.values().any(has_reports);
+        if may_differ && !reports().eq(self.reported.iter().cloned()) {
             self.reported = reports().collect();
             self.reporter.set(self.reported.clone());
         }
@@ -346,7 +348,7 @@ impl Service {
             self.alarm_at = Some(Timestamp(0));
         } else if self.alarm_at.is_none_or(|at| deadline < at) {
             let at = deadline.min(now + LONGEST_SLEEP);
-            self.alarm.as_mut().reset(Instant::now() + at.since(now));
+            self.alarm.change().reset(Instant::now() + at.since(now));
             self.alarm_at = Some(at);
         }
         deadline <= now

@@ -13,7 +13,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use warren_runtime::{Balancer, Meter, Shard, Stage};
+use warren_runtime::{Balancer, Meter, Seldom, Shard, Stage};
 
 use crate::SecureStream;
 
@@ -81,7 +81,7 @@ async fn roam<F: Future<Output = u16> + 'static>(
             io::Result::Ok(tokio::select! {
                 biased;
                 ended = pumping => Stay::Ended(ended),
-                to = next_shard(shard.clone(), work.clone()) => Stay::Left(to, pump),
+                to = Seldom::new(next_shard(shard.clone(), work.clone())) => Stay::Left(to, pump),
             })
         });
         match stay.await.map_err(io::Error::other)?? {
