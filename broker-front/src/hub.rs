@@ -176,7 +176,10 @@ impl Hub {
     #[inline]
     pub fn window_bytes(&self) -> usize {
         let Seat { budget, crowd, .. } = &self.seat;
-        budget.ration(MAX_WINDOW_BYTES.min(budget.limit_bytes() / 2 / crowd.flows().max(1))).max(MIN_WINDOW_BYTES)
+        let (half, flows) = (budget.limit_bytes() / 2, crowd.flows().max(1));
+        // It is asked several times for each batch, and a division is slow.
+        let part = if flows.saturating_mul(MAX_WINDOW_BYTES) <= half { MAX_WINDOW_BYTES } else { half / flows };
+        budget.ration(part).max(MIN_WINDOW_BYTES)
     }
 
     /// Gives a consumer its id.

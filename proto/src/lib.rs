@@ -17,4 +17,4 @@ pub mod wire;
 pub use id_set::IdSet;
 pub use ids::*;
 pub use leaders::Leaders;
-pub use time::Timestamp;
+pub use time::{Timestamp, earlier};

@@ -42,6 +42,7 @@ impl Flags {
     pub const UNCONFIRMED: Self = Self(1 << 4);
 
     /// Whether all of `other` is set.
+    #[inline]
     pub const fn has(self, other: Self) -> bool {
         self.0 & other.0 == other.0
     }
@@ -55,6 +56,7 @@ impl Flags {
 impl BitOr for Flags {
     type Output = Self;
 
+    #[inline]
     fn bitor(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
@@ -165,6 +167,7 @@ pub struct Records {
 
 impl Records {
     /// Takes the caller's word that `bytes` holds exactly `count` records. If not, iterating ends early.
+    #[inline]
     pub fn new(bytes: Bytes, count: u32) -> Self {
         Self { bytes, count }
     }
@@ -180,26 +183,31 @@ impl Records {
     }
 
     /// How many records there are.
+    #[inline]
     pub fn count(&self) -> u32 {
         self.count
     }
 
     /// Whether there are none.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }
 
     /// The encoded records.
+    #[inline]
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }
 
     /// The size of the encoded records. Windows and credit are counted in this.
+    #[inline]
     pub fn size(&self) -> usize {
         self.bytes.len()
     }
 
     /// The first record.
+    #[inline]
     pub fn first(&self) -> Option<Record<'_>> {
         self.iter().next()
     }

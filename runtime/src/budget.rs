@@ -25,16 +25,19 @@ impl Budget {
     }
 
     /// The amount to stay under.
+    #[inline]
     pub fn limit_bytes(&self) -> usize {
         self.0.limit_bytes
     }
 
     /// The amount that is charged now.
+    #[inline]
     pub fn used_bytes(&self) -> usize {
         self.0.used_bytes.load(Relaxed)
     }
 
     /// Whether more than the limit is charged.
+    #[inline]
     pub fn is_short(&self) -> bool {
         self.used_bytes() > self.0.limit_bytes
     }
@@ -70,6 +73,7 @@ pub struct Charge {
 
 impl Charge {
     /// Changes the amount.
+    #[inline]
     pub fn set(&mut self, bytes: usize) {
         if bytes != self.bytes {
             // Atomic addition wraps, so this also lowers the total.

@@ -61,17 +61,18 @@ impl Store for MemoryStore {
     }
 
     fn append(&mut self, run: &Run, targets: &[(QueueId, MessageId)]) -> bool {
-        let mut run = run.clone();
         // A run keeps its whole batch alive. While memory is short, it must cost no more than it counts for.
-        if self.budget.is_short() {
-            run.records = Records::new(self.budget.share(run.records.bytes().to_vec()), run.records.count());
-        }
+        let copy = self.budget.is_short().then(|| Run {
+            records: Records::new(self.budget.share(run.records.bytes().to_vec()), run.records.count()),
+            at: run.at,
+        });
+        let run = copy.as_ref().unwrap_or(run);
         for &(id, first) in targets {
             let Some(queue) = self.queues.get_mut(&id) else { continue };
             let ids = IdRange::new(first, run.records.count().into());
             queue.live.insert(ids);
             queue.runs.insert(ids.end, (ids, run.clone()));
-            self.held_bytes += cost(&run);
+            self.held_bytes += cost(run);
         }
         self.was_full |= self.is_full(Claim::Publisher);
         false

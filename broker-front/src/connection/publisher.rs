@@ -6,7 +6,7 @@ use std::time::Duration;
 use warren_proto::flow::Flow;
 use warren_proto::parcel::{Batch, Deferred, Parcel, Settled};
 use warren_proto::record::{Record, Records};
-use warren_proto::{Address, BatchSeq, CatalogIndex, Epoch, FlowId, PartitionId, Port, Timestamp, VhostId};
+use warren_proto::{Address, BatchSeq, CatalogIndex, Epoch, FlowId, PartitionId, Port, Timestamp, VhostId, earlier};
 
 use super::outages::Outages;
 use super::report::{Origin, Report, Run};
@@ -203,10 +203,7 @@ impl Publisher {
         }
         let is_stuck = hub.network.routerless_since.or(hub.network.cut_off_since).is_some();
         let retry_at = (hub.now < self.retry_at).then_some(self.retry_at);
-        [retry_at, self.review_at, self.detour_by, is_stuck.then(|| hub.now + MAX_RETRY_PAUSE)]
-            .into_iter()
-            .flatten()
-            .min()
+        earlier(earlier(retry_at, self.review_at), earlier(self.detour_by, is_stuck.then(|| hub.now + MAX_RETRY_PAUSE)))
     }
 
     pub fn handle_timer(&mut self, now: Timestamp) {

@@ -13,7 +13,7 @@ use warren_access::Origin;
 use warren_catalog::Verdict;
 use warren_observe::inquiry::Inquiry;
 use warren_proto::parcel::{Command, Operation, Parcel, Refusal, Reply, Routed};
-use warren_proto::{Address, CatalogIndex, ConsumerId, Epoch, FlowId, Port, RequestId, Timestamp};
+use warren_proto::{Address, CatalogIndex, ConsumerId, Epoch, FlowId, Port, RequestId, Timestamp, earlier};
 
 use crate::Config;
 use crate::channel::Scope;
@@ -80,7 +80,7 @@ impl Front {
     /// When [`Front::handle_timers`] is next due.
     pub fn next_timer(&self) -> Option<Timestamp> {
         let drain = self.drain.as_ref().and_then(|drain| drain.due);
-        [self.hub.timers.first().map(|&(at, _)| at), self.hub.uncommitted.due, drain].into_iter().flatten().min()
+        earlier(earlier(self.hub.timers.first().map(|&(at, _)| at), self.hub.uncommitted.due), drain)
     }
 
     /// The lowest catalog index that a batch of this front bears, now or later.

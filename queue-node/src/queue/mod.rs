@@ -24,7 +24,7 @@ mod settling;
 use std::collections::VecDeque;
 
 use warren_proto::parcel::{DeathReason, Notice, Refusal};
-use warren_proto::{IdRange, IdSet, MessageId, QueueId, Timestamp};
+use warren_proto::{IdRange, IdSet, MessageId, QueueId, Timestamp, earlier};
 use warren_store::Store;
 
 use self::condemned::{Condemned, mark_of_death};
@@ -192,7 +192,7 @@ impl Queue {
     pub fn deadline(&self) -> Option<Timestamp> {
         let expiry = self.head_expiry.and_then(|(_, at)| at).filter(|_| self.life == Life::Open);
         let retry = self.condemned.as_ref().and_then(|condemned| condemned.retry_at());
-        [expiry, retry, self.unused_at(), self.reserved.deadline()].into_iter().flatten().min()
+        earlier(earlier(expiry, retry), earlier(self.unused_at(), self.reserved.deadline()))
     }
 
     /// When it will have been unused for too long.
