@@ -11,6 +11,9 @@ use crate::Shard;
 /// How long a shard that prefers latency looks for more work before it sleeps.
 const SPIN: Duration = Duration::from_millis(1);
 
+/// Enough for an answer from another process on the same machine, even one that has to be woken first.
+const VIGIL: Duration = Duration::from_micros(100);
+
 /// A look for work that takes longer than this has found some.
 const EMPTY_LOOK: Duration = Duration::from_micros(5);
 
@@ -37,6 +40,15 @@ impl Preference {
             Self::Balanced => 1000,
             Self::Throughput => 4000,
         })
+    }
+
+    /// How long a consumer in the node's own process may look for its next message before its thread sleeps.
+    pub fn vigil(self) -> Duration {
+        match self {
+            Self::Latency => SPIN,
+            Self::Balanced => VIGIL,
+            Self::Throughput => Duration::ZERO,
+        }
     }
 }
 

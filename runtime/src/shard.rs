@@ -55,6 +55,7 @@ pub struct Shard {
 #[derive(Debug)]
 struct Node {
     settings: Settings,
+    is_guest: bool,
     session: SessionId,
     budget: Budget,
     shutdown: Shutdown,
@@ -78,13 +79,14 @@ impl Jobs {
 }
 
 impl Shard {
-    pub(crate) fn all(settings: Settings) -> Vec<(Self, Jobs)> {
+    pub(crate) fn all(settings: Settings, is_guest: bool) -> Vec<(Self, Jobs)> {
         let (senders, receivers): (Vec<_>, Vec<_>) =
             (0..settings.shards.get()).map(|_| mpsc::channel(MAX_WAITING_JOBS)).unzip();
         let meter = |stage: Stage| if stage.is_confined() { Meter::confined() } else { Meter::default() };
         let node = Arc::new(Node {
             meters: senders.iter().map(|_| Stage::ALL.map(meter)).collect(),
             settings,
+            is_guest,
             // The standard hasher's keys come from the operating system's randomness.
             session: SessionId(RandomState::new().hash_one(settings.node)),
             budget: Budget::new(settings.budget_bytes),
@@ -108,7 +110,12 @@ impl Shard {
             tokio::task::spawn_local(jobs.run());
             shard
         };
-        Self::all(settings).into_iter().map(start).collect()
+        Self::all(settings, true).into_iter().map(start).collect()
+    }
+
+    /// Whether it runs on its caller's thread, beside tasks that are not the node's.
+    pub fn is_guest(&self) -> bool {
+        self.node.is_guest
     }
 
     /// Which shard this is, from zero.

@@ -19,7 +19,7 @@ pub struct Shards {
 impl Shards {
     /// Starts the threads, with nothing to do yet: see [`Shard::run_on`].
     pub fn start(settings: Settings) -> io::Result<Self> {
-        let shards = Shard::all(settings);
+        let shards = Shard::all(settings, false);
         let first = shards[0].0.clone();
         let mut threads = Vec::new();
         for (shard, jobs) in shards {

@@ -116,6 +116,10 @@ impl Acceptor {
         self.deal(Socket::Native(Box::new(opening)), origin).await;
     }
 
+    pub(crate) fn preference(&self) -> warren_runtime::Preference {
+        self.shard.preference()
+    }
+
     /// A name for an owner of exclusive queues that no connection has.
     pub(crate) fn next_owner(&self) -> Owner {
         let flow = self.shard.next_flow();

@@ -55,6 +55,7 @@ struct Driver {
     /// The front's time is that of day at the start, plus what a clock that never goes back has counted since.
     started: (Instant, Timestamp),
     sockets: HashMap<ConnectionId, Waker>,
+    lines: HashMap<ConnectionId, Box<native::Attendant>>,
     shard: Shard,
     turns: Turns,
     usage: Usage,
@@ -112,7 +113,10 @@ impl Driver {
                 }
                 Effect::CheckLogin(id, attempt) => self.check_login(shared, id, *attempt),
                 Effect::Wake(id) if running == Some(id) => {}
-                Effect::Wake(id) => self.sockets.get(&id).into_iter().for_each(Waker::wake_by_ref),
+                Effect::Wake(id) => match self.sockets.get(&id) {
+                    Some(task) => task.wake_by_ref(),
+                    None => self.lines.get_mut(&id).into_iter().for_each(|line| line.handle_wake(&mut self.front)),
+                },
             }
         }
         self.horizon.set(self.front.oldest_catalog());
@@ -238,6 +242,7 @@ pub async fn run(
         cursor,
         started,
         sockets: HashMap::default(),
+        lines: HashMap::default(),
         shard: shard.clone(),
         turns: Turns::new(shard.preference().lap()),
         usage: Usage::default(),

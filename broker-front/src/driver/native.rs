@@ -1,10 +1,12 @@
-//! The task of one native connection: it moves what has gathered between a [`Line`] and the front.
+//! Serves one native connection: it moves what has gathered between a [`Line`] and the front.
+//!
+//! Its task takes in what the application has left. The front's news goes out from whichever task has caused it.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::mem::take;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
@@ -12,14 +14,15 @@ use warren_amqp::protocol::{AMQPClass, basic};
 use warren_amqp::{ChannelCode, Frame, FrameKind};
 use warren_catalog::Refusal;
 
-use super::{Driver, Shared, act};
-use crate::ConnectionId;
+use super::{Shared, act};
 use crate::connection::{NATIVE_CHANNEL, News};
 use crate::fault::{Fault, refusal_in};
-use crate::native::{Answer, Line, Opening, Purpose, nacked, stopped};
+use crate::native::{Answer, Batch, Line, Opening, Purpose, State, nacked, stopped};
+use crate::{ConnectionId, Front};
 
-struct Task {
+pub(super) struct Attendant {
     id: ConnectionId,
+    task: Waker,
     line: Arc<Line>,
     purpose: Purpose,
     /// The call that the front is working on.
@@ -30,8 +33,12 @@ struct Task {
     accepted: Vec<Answer<()>>,
     /// A message has been refused since the last flush.
     has_refusal: bool,
-    lease: Option<LocalBoxFuture<'static, ()>>,
+    /// The handle is gone, and has left nothing that has not been seen.
+    is_dropped: bool,
+    /// Why the line is over, until its task has heard.
+    end: Option<Refusal>,
     news: Vec<News>,
+    batches: Vec<Batch>,
 }
 
 pub(super) async fn serve(shared: Shared, id: ConnectionId, opening: Opening) {
@@ -40,85 +47,129 @@ pub(super) async fn serve(shared: Shared, id: ConnectionId, opening: Opening) {
     let opened = act(&shared, |front| front.open_natively(id, (&vhost, owner), exchange)).map_err(Refusal::from);
     let is_open = opened.is_ok();
     if answer.send(opened).is_ok() && is_open {
-        let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-        line.front.register(&waker);
-        shared.borrow_mut().sockets.insert(id, waker);
-        let (caller, waiters, accepted, has_refusal, lease, news) = Default::default();
-        let mut task = Task { id, line, purpose, caller, waiters, accepted, has_refusal, lease, news };
-        let why = poll_fn(|context| task.poll(&shared, context)).await;
-        task.end(&why);
-        shared.borrow_mut().sockets.remove(&id);
+        let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+        let (caller, waiters, accepted, has_refusal, is_dropped, end, news, batches) = Default::default();
+        let attendant = Attendant {
+            id,
+            task,
+            line,
+            purpose,
+            caller,
+            waiters,
+            accepted,
+            has_refusal,
+            is_dropped,
+            end,
+            news,
+            batches,
+        };
+        shared.borrow_mut().lines.insert(id, Box::new(attendant));
+        let mut lease = None;
+        let why = poll_fn(|context| poll(&shared, id, &mut lease, context)).await;
+        shared.borrow_mut().lines.remove(&id).into_iter().for_each(|mut attendant| attendant.end(&why));
     }
     act(&shared, |front| front.handle_disconnect(id));
 }
 
-impl Task {
-    /// Ready when the line is over, with the reason.
-    fn poll(&mut self, shared: &Shared, context: &mut Context<'_>) -> Poll<Refusal> {
-        self.line.front.register(context.waker());
-        let driver = &mut *shared.borrow_mut();
-        driver.refresh();
-        let had_room = driver.front.needs(self.id).read_bytes > 0;
-        let was_dropped = self.hand_in(driver, had_room);
-        driver.flush(shared, Some(self.id));
-        let needs = driver.front.needs(self.id);
-        let is_settled = driver.front.take_news(self.id, &mut self.news);
-        let end = self.pass_on();
-        let is_leased = driver.front.is_leased();
-        if is_leased {
+/// One turn of a line's task. Ready when the line is over, with the reason.
+fn poll(
+    shared: &Shared,
+    id: ConnectionId,
+    lease: &mut Option<LocalBoxFuture<'static, ()>>,
+    context: &mut Context<'_>,
+) -> Poll<Refusal> {
+    let driver = &mut *shared.borrow_mut();
+    driver.refresh();
+    driver.lines.get_mut(&id).into_iter().for_each(|attendant| attendant.hand_in(&mut driver.front));
+    driver.flush(shared, Some(id));
+    let Some(attendant) = driver.lines.get_mut(&id) else { return Poll::Ready(stopped()) };
+    let mut can_go_on = attendant.hand_out(&mut driver.front);
+    if let Some(why) = attendant.end.take() {
+        return Poll::Ready(why);
+    } else if !driver.front.is_leased() {
+        let own = driver.catalog.lease().clone();
+        let held = lease.get_or_insert_with(|| async move { own.held().await }.boxed_local());
+        can_go_on |= held.poll_unpin(context).map(|()| *lease = None).is_ready();
+    }
+    if can_go_on {
+        context.waker().wake_by_ref();
+    }
+    Poll::Pending
+}
+
+/// Whether the front can take the batches on a line. Without the lease a binding may be missing here, and a confirm
+/// would promise too much.
+fn may_publish(state: &State, front: &Front) -> bool {
+    state.has_batches() && (front.is_leased() || state.waiters.is_empty())
+}
+
+impl Attendant {
+    /// Passes the front's news on at once, and wakes its task only if that has something to do.
+    pub fn handle_wake(&mut self, front: &mut Front) {
+        if self.hand_out(front) || self.end.is_some() || !front.is_leased() {
+            self.task.wake_by_ref();
+        }
+    }
+
+    /// Gives the application what the front has for it, and says whether the front can take more from the line now.
+    fn hand_out(&mut self, front: &mut Front) -> bool {
+        if self.end.is_some() {
+            return false;
+        }
+        let needs = front.needs(self.id);
+        let is_settled = front.take_news(self.id, &mut self.news);
+        if !self.news.is_empty() {
+            self.end = self.pass_on();
+        }
+        if needs.hang_up {
+            self.end.get_or_insert_with(stopped);
+        }
+        if front.is_leased() && !self.accepted.is_empty() {
             self.accepted.drain(..).for_each(|answer| _ = answer.send(Ok(())));
         }
-        if let Some(why) = end.or_else(|| needs.hang_up.then(stopped)) {
-            return Poll::Ready(why);
+        if self.end.is_some() {
+            return false;
         }
-
         let mut state = self.line.lock();
-        if is_settled && !state.has_batches() && state.settled.is_empty() {
+        if is_settled && !state.flushes.is_empty() && !state.has_batches() && state.settled.is_empty() {
             for flush in state.flushes.drain(..) {
                 _ = flush.send(if take(&mut self.has_refusal) { Err(nacked()) } else { Ok(()) });
             }
         }
-        if was_dropped && !state.has_batches() && self.waiters.is_empty() && self.accepted.is_empty() {
-            return Poll::Ready(stopped());
+        if self.is_dropped && !state.has_batches() && self.waiters.is_empty() && self.accepted.is_empty() {
+            self.end = Some(stopped());
         }
-        let can_go_on = (!had_room && needs.read_bytes > 0) || (self.caller.is_none() && !state.calls.is_empty());
-        drop(state);
-        if can_go_on || (!is_leased && self.poll_lease(driver, context).is_ready()) {
-            context.waker().wake_by_ref();
-        }
-        Poll::Pending
+        (needs.read_bytes > 0 && may_publish(&state, front)) || (self.caller.is_none() && !state.calls.is_empty())
     }
 
-    fn poll_lease(&mut self, driver: &Driver, context: &mut Context<'_>) -> Poll<()> {
-        let lease = driver.catalog.lease().clone();
-        let held = self.lease.get_or_insert_with(|| async move { lease.held().await }.boxed_local());
-        held.poll_unpin(context).map(|()| self.lease = None)
-    }
-
-    /// Gives the front what the application has left on the line, and says whether that is the last.
-    fn hand_in(&mut self, driver: &mut Driver, has_room: bool) -> bool {
-        let mut state = self.line.lock();
-        // Without the lease a binding may be missing here, and a confirm would promise too much.
-        let may_publish = has_room && (driver.front.is_leased() || state.waiters.is_empty());
-        let batches = if may_publish && state.has_batches() {
-            self.waiters.extend(state.waiters.drain(..));
-            state.take_batches()
-        } else {
-            Vec::new()
-        };
+    /// Gives the front what the application has left on the line.
+    fn hand_in(&mut self, front: &mut Front) {
+        if self.end.is_some() {
+            return;
+        }
+        self.line.front.register(&self.task);
+        let has_room = front.needs(self.id).read_bytes > 0;
+        let (mut state, mut app) = (self.line.lock(), None);
+        if has_room && may_publish(&state, front) {
+            while let Some((number, answer)) = state.waiters.pop() {
+                self.waiters.insert(number, answer);
+            }
+            state.take_batches(&mut self.batches);
+            app = state.app.take();
+        }
         let call = if self.caller.is_none() { state.calls.pop_front() } else { None };
-        let (settled, taken, is_dropped) = (take(&mut state.settled), take(&mut state.taken), state.is_dropped);
-        let app = if batches.is_empty() { None } else { state.app.take() };
+        let (settled, taken) = (take(&mut state.settled), take(&mut state.taken));
+        self.is_dropped = state.is_dropped;
         drop(state);
-        app.into_iter().for_each(|app| app.wake());
-        if batches.is_empty() && call.is_none() && settled.is_empty() && taken.is_empty() {
-            return is_dropped;
+        app.into_iter().for_each(Waker::wake);
+        if self.batches.is_empty() && call.is_none() && settled.is_empty() && taken.is_empty() {
+            return;
         }
         let (method, caller) = call.unzip();
         self.caller = self.caller.take().or(caller);
-        driver.front.with_native(self.id, |scope| {
+        front.with_native(self.id, |scope| {
             if let Purpose::Publish(exchange) = &self.purpose {
-                batches.into_iter().for_each(|(buffer, count)| scope.take_batch(exchange.as_bytes(), buffer, count));
+                self.batches.drain(..).for_each(|(buffer, count)| scope.take_batch(exchange.as_bytes(), buffer, count));
             }
             settled.into_iter().for_each(|(tags, outcome)| scope.settle_tags(tags, outcome));
             taken.into_iter().for_each(|(consumer, bytes)| scope.note_taken(consumer, bytes));
@@ -126,7 +177,6 @@ impl Task {
                 scope.handle_frame(Frame { kind: FrameKind::Method, channel: NATIVE_CHANNEL, payload });
             }
         });
-        is_dropped
     }
 
     /// Hands the front's news to the application, up to any that ends the line.
@@ -141,6 +191,9 @@ impl Task {
                 }
                 News::Verdict { tag, multiple, refused } => {
                     self.has_refusal |= refused;
+                    if self.waiters.is_empty() {
+                        continue;
+                    }
                     for (_, answer) in self.waiters.extract_if(if multiple { 0 } else { tag }..=tag, |_, _| true) {
                         if refused { _ = answer.send(Err(nacked())) } else { self.accepted.push(answer) }
                     }
@@ -178,7 +231,7 @@ impl Task {
 }
 
 /// Its shard may stop before it does.
-impl Drop for Task {
+impl Drop for Attendant {
     fn drop(&mut self) {
         self.end(&stopped());
     }

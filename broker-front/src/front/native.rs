@@ -30,10 +30,10 @@ impl Front {
         self.with_channel(Place { connection, channel: NATIVE_CHANNEL }, act);
     }
 
-    /// Moves a connection's news to `news`, and says whether all that it has published is settled.
+    /// Moves a connection's news to `news`, which is empty, and says whether all that it has published is settled.
     pub(crate) fn take_news(&mut self, id: ConnectionId, news: &mut Vec<News>) -> bool {
         let Some(connection) = self.connections.get_mut(id.0) else { return true };
-        connection.client.native.iter_mut().for_each(|native| news.append(&mut native.news));
+        connection.client.native.iter_mut().for_each(|native| std::mem::swap(news, &mut native.news));
         connection.client.publisher.flow.is_settled()
     }
 }

@@ -1,19 +1,20 @@
 //! Reading records where their queue left them.
 
 use std::fmt;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use futures_util::Stream;
 use tokio::task::coop;
 use warren_catalog::Refusal;
 use warren_proto::parcel::Outcome;
 use warren_proto::properties::Properties;
-use warren_proto::record::Record;
+use warren_proto::record::{Record, Records};
 
 use super::line::{Hold, Line};
+use super::vigil::Vigil;
 use crate::connection::Handed;
 use crate::limits::MIN_CREDIT_BYTES;
 
@@ -31,11 +32,12 @@ pub struct Consumer {
     /// The next delivery, if the last run has more.
     next: Option<Delivery>,
     has_ended: bool,
+    vigil: Vigil,
 }
 
 /// Messages that came together.
 struct Run {
-    records: Bytes,
+    records: Records,
     redelivered: bool,
     /// Where they are settled, unless they have been.
     line: Option<Arc<Line>>,
@@ -49,8 +51,8 @@ pub struct Delivery {
 }
 
 impl Consumer {
-    pub(super) fn new(line: Hold, settles: bool) -> Self {
-        Self { line, settles, next: None, has_ended: false }
+    pub(super) fn new(line: Hold, settles: bool, vigil: Duration) -> Self {
+        Self { line, settles, next: None, has_ended: false, vigil: Vigil::new(vigil) }
     }
 
     /// The first delivery of the next run.
@@ -58,9 +60,18 @@ impl Consumer {
         let turn = ready!(coop::poll_proceed(context));
         let mut state = self.line.lock();
         let Some(Handed { delivery, first_tag }) = state.handed.pop_front() else {
-            state.app = Some(context.waker().clone());
-            return state.end.clone().map_or(Poll::Pending, |why| Poll::Ready(Err(why)));
+            if let Some(why) = &state.end {
+                return Poll::Ready(Err(why.clone()));
+            }
+            state.app.get_or_insert_with(|| context.waker().clone()).clone_from(context.waker());
+            drop(state);
+            if self.vigil.goes_on(Instant::now) {
+                // This wakes the task again, once its thread has done all else and looked at its sockets.
+                _ = pin!(tokio::task::yield_now()).poll(context);
+            }
+            return Poll::Pending;
         };
+        self.vigil.end();
         let size = delivery.records.size() as u64;
         match state.taken.last_mut() {
             Some((consumer, bytes)) if *consumer == delivery.consumer => *bytes += size,
@@ -72,7 +83,7 @@ impl Consumer {
             self.line.front.wake();
         }
         turn.made_progress();
-        let (records, line) = (delivery.records.bytes().clone(), self.settles.then(|| Arc::clone(&self.line)));
+        let (records, line) = (delivery.records, self.settles.then(|| Arc::clone(&self.line)));
         let run = Arc::new(Run { records, redelivered: delivery.redelivered, line });
         Poll::Ready(Ok(Delivery { run, offset: 0, tag: first_tag }))
     }
@@ -99,13 +110,13 @@ impl Stream for Consumer {
 impl Delivery {
     #[inline]
     fn split(&self) -> (Record<'_>, &[u8]) {
-        Record::split_first(&self.run.records[self.offset..]).unwrap_or_default()
+        Record::split_first(&self.run.records.bytes()[self.offset..]).unwrap_or_default()
     }
 
     #[inline]
     fn successor(&self) -> Option<Self> {
         let left = self.split().1.len();
-        (left > 0).then(|| Self { run: self.run.clone(), offset: self.run.records.len() - left, tag: self.tag + 1 })
+        (left > 0).then(|| Self { run: self.run.clone(), offset: self.run.records.size() - left, tag: self.tag + 1 })
     }
 
     /// Its payload.

@@ -20,7 +20,7 @@ use crate::limits::{BATCH_OVERHEAD_BYTES, READ_BYTES};
 pub(crate) type Answer<T> = oneshot::Sender<Result<T, Refusal>>;
 
 /// Records, back to back, and their number.
-type Batch = (Vec<u8>, u32);
+pub(crate) type Batch = (Vec<u8>, u32);
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -108,10 +108,11 @@ impl State {
         }
     }
 
-    pub fn take_batches(&mut self) -> Vec<Batch> {
+    /// Moves all that has gathered to `batches`.
+    pub fn take_batches(&mut self, batches: &mut Vec<Batch>) {
         self.seal();
         self.sealed_bytes = 0;
-        take(&mut self.sealed)
+        batches.append(&mut self.sealed);
     }
 }
 

@@ -8,10 +8,11 @@ mod definitions;
 mod line;
 mod publisher;
 mod session;
+mod vigil;
 
 pub use consumer::{Consumer, Delivery};
 pub use definitions::{Exchange, Queue};
-pub(crate) use line::{Answer, Line, Opening, Purpose};
+pub(crate) use line::{Answer, Batch, Line, Opening, Purpose, State};
 pub use publisher::{Confirm, Draft, Publisher};
 pub use session::Session;
 use warren_amqp::ConnectionCode;

@@ -174,7 +174,7 @@ impl Session {
             call(&line, AMQPClass::Basic(basic::AMQPMethod::Qos(qos)), &[]).await?;
         }
         call(&line, AMQPClass::Basic(basic::AMQPMethod::Consume(consume)), &[]).await?;
-        Ok(Consumer::new(line, prefetch.is_some()))
+        Ok(Consumer::new(line, prefetch.is_some(), self.dial.acceptor.preference().vigil()))
     }
 
     /// Waits until the node has taken in every publish and ack that has been made through this session.

@@ -9,9 +9,10 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
+use warren_proto::parcel::Lane;
 use warren_proto::wire::{Decoder, Encoder, Field, FrameSize, Malformed, Payloads, Wire};
 use warren_proto::{Address, Port};
-use warren_runtime::{Budget, Phase, Shard};
+use warren_runtime::{Budget, Phase, Seldom, Shard};
 
 use super::carrier::Seat;
 use crate::gauges::Tally;
@@ -71,7 +72,7 @@ pub(super) async fn run<P: Wire>(
         // Having closed its half, it waits for the peer to close: unread input would turn the close into a reset.
         Err(error) = send(stream, link, switchboard.only_routes(), shard) => Err(error),
         ended = reader.receive(link, switchboard) => ended,
-        () = watch => Err(io::Error::new(ErrorKind::TimedOut, "it has gone silent")),
+        () = Seldom::new(watch) => Err(io::Error::new(ErrorKind::TimedOut, "it has gone silent")),
         () = close => Ok(()),
     }
 }
@@ -94,6 +95,10 @@ async fn send<P: Wire>(mut stream: Seat, link: &Link<P>, only_routes: bool, shar
             _ = ticks.tick() => None,
             () = &mut stopped => return stream.shutdown().await,
         };
+        // The application may be about to answer the message that this answers. Then one write carries both.
+        if shard.is_guest() && next.as_ref().is_some_and(|first| first.parcel.lane() == Lane::Insight) {
+            tokio::task::yield_now().await;
+        }
         let (is_tick, mut messages) = (next.is_none(), 0);
         while let Some(Outgoing { from, to, parcel }) = next {
             messages += link.meters.sent.add_parcel(&parcel);
