@@ -16,8 +16,8 @@ use support::Outcome;
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
-use warren_broker::Topology;
 use warren_broker::embed::{Consumer, Options, Peer, Publisher, Queue};
+use warren_broker::{Prefer, Topology, Tuning};
 
 /// The first byte of a run's last message.
 const LAST: u8 = 1;
@@ -25,12 +25,35 @@ const LAST: u8 = 1;
 /// How many messages are sent between two looks at the clock, unless each is a round trip.
 const STRIDE: u32 = 1024;
 
+/// For each kind of link: how peers run, whether it is a rate, and the size of a body.
+const TRIALS: [(Manner, bool, usize); 7] = [
+    (Manner::Guest, true, 16),
+    (Manner::Guest, true, 256),
+    (Manner::Guest, false, 16),
+    (Manner::Guest, false, 256),
+    (Manner::Asleep, false, 16),
+    (Manner::Apart, true, 16),
+    (Manner::Apart, false, 16),
+];
+
 #[derive(Clone, Copy)]
 struct Trial {
     /// Messages a second, or else the nanoseconds of a round trip.
     is_rate: bool,
     size: usize,
     time: Duration,
+    manner: Manner,
+}
+
+/// How a peer runs.
+#[derive(Clone, Copy, PartialEq)]
+enum Manner {
+    /// On the application's thread, and otherwise as by default.
+    Guest,
+    /// The same, but a consumer with nothing to read sleeps at once, as ZeroMQ's do.
+    Asleep,
+    /// On a thread of its own.
+    Apart,
 }
 
 fn main() -> Outcome {
@@ -45,15 +68,16 @@ fn main() -> Outcome {
     output(Command::new("cc").args(["-O2", "-pthread", source, "-lzmq", "-o"]).arg(&zeromq))?;
     let _hub = runtime()?.block_on(Peer::member(&topology, "hub"))?;
 
-    println!("{:44}{:>12}{:>12}{:>8}", "", "Warren", "ZeroMQ", "Ratio");
+    println!("{:52}{:>12}{:>12}{:>8}", "", "Warren", "ZeroMQ", "Ratio");
     for (name, cluster) in [("local, inproc", None), ("brokerless, tcp", Some(&topology))] {
-        for (is_rate, size) in [(true, 16), (true, 256), (false, 16), (false, 256)] {
-            let trial = Trial { is_rate, size, time };
+        for (manner, is_rate, size) in TRIALS {
+            let trial = Trial { is_rate, size, time, manner };
             let row = format!("{name}, {size} B, {}", if is_rate { "messages/s" } else { "round trip, ns" });
+            let row = row + ["", ", asleep", ", own thread"][manner as usize];
             if is_chosen(&row) {
                 let both = || Ok([trial.warren(cluster.cloned())?, trial.zeromq(&zeromq, cluster.is_some())?]);
                 let [ours, theirs] = medians(runs, both)?;
-                println!("{row:44}{ours:12.0}{theirs:12.0}{:8.2}", ours / theirs);
+                println!("{row:52}{ours:12.0}{theirs:12.0}{:8.2}", ours / theirs);
             }
         }
     }
@@ -61,7 +85,7 @@ fn main() -> Outcome {
         let row = format!("one thread, {burst} at a time, ns a message");
         if is_chosen(&row) {
             let [ours] = medians(runs, || Ok([run(on_one_thread(burst, time))?]))?;
-            println!("{row:44}{ours:12.0}");
+            println!("{row:52}{ours:12.0}");
         }
     }
     Ok(())
@@ -93,9 +117,10 @@ fn output(command: &mut Command) -> Outcome<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-/// A peer on the calling thread: one of `cluster`, or else a local one.
-async fn start(cluster: Option<&Topology>, name: &str) -> Outcome<Peer> {
-    let options = Options { on_this_thread: true, ..Options::default() };
+/// A peer of `cluster`, or else a local one.
+async fn start(cluster: Option<&Topology>, name: &str, manner: Manner) -> Outcome<Peer> {
+    let tuning = Tuning { prefer: (manner == Manner::Asleep).then_some(Prefer::Throughput), ..Tuning::default() };
+    let options = Options { on_this_thread: manner != Manner::Apart, tuning, ..Options::default() };
     Ok(match cluster {
         Some(topology) => options.join(topology, name, "127.0.0.1:0").await?,
         None => options.local().await?,
@@ -123,12 +148,12 @@ impl Trial {
     /// The near end measures. The far end, on another thread, floods it or echoes, and shares a local peer with it.
     fn warren(self, cluster: Option<Topology>) -> Outcome<f64> {
         run(async move {
-            let peer = Arc::new(start(cluster.as_ref(), "near").await?);
+            let peer = Arc::new(start(cluster.as_ref(), "near", self.manner).await?);
             let (mut publisher, mut consumer) = ends(&peer, "near").await?;
             let (shared, (done, is_done)) = (peer.clone(), oneshot::channel());
             let far = async move {
                 let Some(cluster) = cluster else { return self.far_end(&shared).await };
-                let own = start(Some(&cluster), "far").await?;
+                let own = start(Some(&cluster), "far", self.manner).await?;
                 let sent = self.far_end(&own).await?;
                 own.close().await?;
                 Ok(sent)
@@ -192,7 +217,7 @@ impl Trial {
 
 /// The nanoseconds that each message takes when `burst` are published and then read. For one, that is its latency.
 async fn on_one_thread(burst: u32, time: Duration) -> Outcome<f64> {
-    let peer = start(None, "").await?;
+    let peer = start(None, "", Manner::Guest).await?;
     let (mut publisher, mut consumer) = ends(&peer, "events").await?;
     let (start, mut count) = (Instant::now(), 0);
     while start.elapsed() < time {
