@@ -11,9 +11,6 @@ use crate::Shard;
 /// How long a shard that prefers latency looks for more work before it sleeps.
 const SPIN: Duration = Duration::from_millis(1);
 
-/// Enough for an answer from another process on the same machine, even one that has to be woken first.
-const VIGIL: Duration = Duration::from_micros(100);
-
 /// A look for work that takes longer than this has found some.
 const EMPTY_LOOK: Duration = Duration::from_micros(5);
 
@@ -33,6 +30,16 @@ pub enum Preference {
 }
 
 impl Preference {
+    /// How long a consumer in the node's own process may look for its next message before its thread sleeps. The default
+    /// is enough for an answer from another process on the same machine, even one that has to be woken first.
+    pub fn vigil(self) -> Duration {
+        Duration::from_micros(match self {
+            Self::Latency => 1000,
+            Self::Balanced => 100,
+            Self::Throughput => 0,
+        })
+    }
+
     /// How long a shard's bulk work should keep its other clients waiting.
     pub fn lap(self) -> Duration {
         Duration::from_micros(match self {
@@ -40,15 +47,6 @@ impl Preference {
             Self::Balanced => 1000,
             Self::Throughput => 4000,
         })
-    }
-
-    /// How long a consumer in the node's own process may look for its next message before its thread sleeps.
-    pub fn vigil(self) -> Duration {
-        match self {
-            Self::Latency => SPIN,
-            Self::Balanced => VIGIL,
-            Self::Throughput => Duration::ZERO,
-        }
     }
 }
 
