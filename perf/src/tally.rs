@@ -75,6 +75,7 @@ pub struct Shared {
     pub phase: watch::Sender<Phase>,
     /// A permit for each further delivery that may be in flight.
     pub window: Option<Semaphore>,
+    turns: Semaphore,
     epoch: Instant,
     tally: Mutex<Tally>,
 }
@@ -87,7 +88,17 @@ impl Shared {
         let (delivery, confirm) = (Latencies::new(), Latencies::new());
         let tally =
             Tally { counts: Counts::default(), ledger: Ledger::default(), delivery, confirm, last_progress: epoch };
-        Self { plan, phase: watch::Sender::new(Phase::Connecting), window, epoch, tally: Mutex::new(tally) }
+        let turns = Semaphore::new(if plan.args.consumers > 0 { plan.args.consumers } else { u16::MAX }.into());
+        Self { plan, phase: watch::Sender::new(Phase::Connecting), window, turns, epoch, tally: Mutex::new(tally) }
+    }
+
+    /// Returns when a publisher may write again. Each consumer gets to read in between, even if no socket ever fills.
+    ///
+    /// Were every publisher to write once for each read, a crowd of them would starve the run's own consumers, and the
+    /// backlog would be the generator's doing.
+    pub async fn take_turns(&self) {
+        let _turn = self.turns.acquire().await;
+        tokio::task::yield_now().await;
     }
 
     pub fn tally(&self) -> MutexGuard<'_, Tally> {

@@ -102,10 +102,9 @@ impl Publisher {
                 admitted = admit(&shared, due.min(room)), if due.min(room) > 0 => {
                     self.write(admitted, schedule, held_up)?;
                     held_up = true;
-                    // Consumers on this thread must get their turn, even if the socket never fills.
                     self.broker.transfer().await?;
                     self.read()?;
-                    tokio::task::yield_now().await;
+                    shared.take_turns().await;
                 }
                 transferred = self.broker.transfer() => {
                     transferred?;
