@@ -144,8 +144,13 @@ impl ClusterKey {
     }
 }
 
+/// What the kernel holds of a stream, besides what is on the wire. It would take megabytes, where insights could not
+/// pass data, and a slow link would not show as full.
+const MAX_KERNEL_UNSENT_BYTES: u32 = 512 * 1024;
+
 fn prepare(socket: TcpStream) -> io::Result<BufReader<TcpStream>> {
     socket.set_nodelay(true)?;
+    socket2::SockRef::from(&socket).set_tcp_notsent_lowat(MAX_KERNEL_UNSENT_BYTES)?;
     Ok(BufReader::with_capacity(READ_BYTES, socket))
 }
 
