@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpStream};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,8 +13,11 @@ use warren_runtime::{Shard, Stage};
 
 use super::entrance::Socket;
 
-/// Handshakes under way, each with some tens of KiB. Further clients wait, with their time running.
+/// Places for handshakes, each of which holds some tens of KiB. Further clients wait, with their time running.
 const MAX_HANDSHAKES: usize = 1024;
+
+/// A handshake that takes longer than this goes on without its place, so that stalled ones keep nobody out.
+const PLACE_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(super) struct Greeter {
@@ -70,9 +74,11 @@ impl Rules {
         let socket = tokio::net::TcpStream::from_std(socket)?;
         // A client that says nothing takes no other's place.
         socket.readable().await?;
-        let _place = self.handshakes.acquire().await;
-        let receiving = self.reception.receive(socket, peer);
-        Ok(match self.shard.meter(Stage::Accept).time_polls(receiving).await? {
+        let place = self.handshakes.acquire().await;
+        let mut receiving = pin!(self.shard.meter(Stage::Accept).time_polls(self.reception.receive(socket, peer)));
+        let prompt = tokio::time::timeout(PLACE_TIME, &mut receiving).await;
+        drop(place);
+        Ok(match if let Ok(received) = prompt { received } else { receiving.await }? {
             (Stream::Plain(socket), origin) => (Socket::Tcp(socket.into_std()?), origin),
             (Stream::Tls(stream), origin) => (Socket::Tls(stream.park()?), origin),
         })
