@@ -151,8 +151,6 @@ impl Acceptor {
     async fn listen(&self, mut listener: TcpListener) -> io::Result<()> {
         let (address, mut is_draining) = (listener.local_addr()?, self.is_draining.subscribe());
         loop {
-            // The sockets that it accepts inherit this.
-            socket2::SockRef::from(&listener).set_tcp_notsent_lowat(crate::limits::MAX_KERNEL_UNSENT_BYTES)?;
             let open = Listener::new(listener, self.shard.clone(), self.crowd.clone()).await?;
             tokio::select! {
                 () = self.accept(open) => return Ok(()),

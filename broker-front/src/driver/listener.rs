@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::process::{Resource, getrlimit};
+use socket2::SockRef;
 use tokio::time::{Instant, sleep};
 use warren_runtime::{Shard, Stage};
 
 use crate::Crowd;
+use crate::limits::MAX_KERNEL_UNSENT_BYTES;
 
 /// Sockets that are accepted in a row. Then the shard's established clients have their turn.
 const ACCEPTS_PER_LAP: u32 = 4;
@@ -49,18 +51,23 @@ pub(super) struct Listener {
     shard: Shard,
     crowd: Arc<Crowd>,
     accepted: u32,
+    /// The last client got the last descriptor that is not reserved, or a later one.
+    may_be_out: bool,
     reported: Option<Instant>,
 }
 
 impl Listener {
     pub async fn new(socket: TcpListener, shard: Shard, crowd: Arc<Crowd>) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
+        // The sockets that it accepts inherit these.
+        SockRef::from(&socket).set_tcp_nodelay(true)?;
+        SockRef::from(&socket).set_tcp_notsent_lowat(MAX_KERNEL_UNSENT_BYTES)?;
         let highest = descriptor_limit().min(PREPARED_DESCRIPTORS) - 1;
         // If that fails, the table grows as it is needed.
         let prepare = move || (fcntl_dupfd_cloexec(&socket, highest).map(drop), socket).1;
         let socket = tokio::net::TcpListener::from_std(warren_runtime::unblock(prepare).await?)?;
         shard.meter(Stage::Accept).set_bound(MAX_HANDSHAKES as u64);
-        Ok(Self { socket, shard, crowd, accepted: 0, reported: None })
+        Ok(Self { socket, shard, crowd, accepted: 0, may_be_out: false, reported: None })
     }
 
     /// The next client's socket, which does not block. It outlasts every failure.
@@ -89,13 +96,16 @@ impl Listener {
     }
 
     async fn try_accept(&mut self) -> io::Result<(TcpStream, SocketAddr)> {
-        let is_out = fcntl_dupfd_cloexec(&self.socket, 0).map_or(true, |next| is_reserved(next.as_raw_fd()));
+        let is_out =
+            self.may_be_out && fcntl_dupfd_cloexec(&self.socket, 0).map_or(true, |next| is_reserved(next.as_raw_fd()));
         self.crowd.set_out_of_descriptors(is_out);
         if is_out {
             return Err(Errno::MFILE.into());
         }
         let meter = self.shard.meter(Stage::Accept);
-        let (socket, peer) = meter.time_polls(self.socket.accept()).await?;
+        let accepted = meter.time_polls(self.socket.accept()).await;
+        self.may_be_out = accepted.as_ref().map_or(true, |(socket, _)| is_reserved(socket.as_raw_fd() + 1));
+        let (socket, peer) = accepted?;
         meter.batch(1);
         Ok((socket.into_std()?, peer))
     }

@@ -195,7 +195,6 @@ async fn usher(shared: Shared, shard: Shard) {
 
 fn admit(shared: &Shared, shard: &Shard, socket: Socket, mut origin: Origin) -> io::Result<()> {
     if let Socket::Tcp(socket) = &socket {
-        socket.set_nodelay(true)?;
         origin.local = Some(socket.local_addr()?);
     }
     let id = act(shared, |front| front.handle_accept(shard.next_flow(), origin));
