@@ -7,6 +7,7 @@ mod gate;
 mod load;
 mod machine;
 mod preference;
+mod rest;
 mod seldom;
 mod shard;
 mod shutdown;

@@ -55,7 +55,9 @@ impl<F: Future> Future for Seldom<F> {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         match &self.bell {
-            Some(bell) if !bell.has_rung.load(Ordering::Acquire) && bell.task.will_wake(context.waker()) => Poll::Pending,
+            Some(bell) if !bell.has_rung.load(Ordering::Acquire) && bell.task.will_wake(context.waker()) => {
+                Poll::Pending
+            }
             _ => self.poll_afresh(context.waker()),
         }
     }

@@ -154,6 +154,11 @@ impl Shard {
         &self.node.meters[usize::from(self.index)][stage as usize]
     }
 
+    /// A number that changes whenever one of this shard's stages has had a turn.
+    pub(crate) fn turns(&self) -> u64 {
+        self.node.meters[usize::from(self.index)].iter().map(Meter::turns).fold(0, u64::wrapping_add)
+    }
+
     /// Every shard of the node, in order.
     pub fn siblings(&self) -> impl Iterator<Item = Self> + '_ {
         (0..self.count()).map(|index| Self { index, node: self.node.clone() })

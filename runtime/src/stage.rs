@@ -122,6 +122,8 @@ pub struct Meter {
     cells: Cells,
     /// One thread writes it, which then needs no atomic addition.
     is_confined: bool,
+    /// Changes with each turn. If threads share the meter, it may miss some.
+    turns: AtomicU64,
     /// The turns that go untimed before the next sample, and the turns that it will stand for besides its own.
     to_skip: AtomicU64,
     skipped: AtomicU64,
@@ -152,9 +154,15 @@ impl Meter {
     /// Starts a turn of work. A confined meter reads the clock for only a sample of short turns.
     #[inline]
     pub fn begin(&self) -> Turn {
+        self.turns.store(self.turns().wrapping_add(1), Relaxed);
         let to_skip = self.to_skip.load(Relaxed).checked_sub(1);
         to_skip.inspect(|&left| self.to_skip.store(left, Relaxed));
         Turn(to_skip.is_none().then(Instant::now))
+    }
+
+    #[inline]
+    pub(crate) fn turns(&self) -> u64 {
+        self.turns.load(Relaxed)
     }
 
     /// Ends a turn of work.

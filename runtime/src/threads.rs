@@ -6,7 +6,7 @@ use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::sync::oneshot;
 
 use crate::machine::cores;
-use crate::preference::Rest;
+use crate::rest::Rest;
 use crate::{Settings, Shard};
 
 /// A node's threads, one for each shard. Dropping this drops every task on them and waits for the threads to end.
@@ -44,17 +44,14 @@ fn runtime(shard: Shard, is_pinned: bool) -> io::Result<LocalRuntime> {
         // Threads for blocking work, and the disk's threads that those start, would inherit the one core.
         builder.on_thread_start(move || _ = cores::keep_to(&all));
     }
-    let rest = Arc::new(Rest::default());
-    let (parking, waking, spin) = (shard.clone(), shard.clone(), rest.clone().spin(shard));
+    let rest = Arc::new(Rest::new(shard));
+    let (parking, waking) = (rest.clone(), rest.clone());
     let runtime = builder
         .enable_all()
-        .on_thread_park(move || {
-            parking.set_awake(false, parking.uptime());
-            rest.begin(parking.preference());
-        })
-        .on_thread_unpark(move || waking.set_awake(true, waking.uptime()))
+        .on_thread_park(move || parking.begin())
+        .on_thread_unpark(move || waking.end())
         .build_local(LocalOptions::default())?;
-    runtime.spawn_local(spin);
+    runtime.spawn_local(async move { rest.watch().await });
     Ok(runtime)
 }
 
