@@ -104,6 +104,10 @@ impl Publisher {
                     held_up = true;
                     self.broker.transfer().await?;
                     self.read()?;
+                    if self.broker.out.is_empty() {
+                        // The next publisher gets this memory while it is still in the processor's cache.
+                        self.broker.out = Vec::new();
+                    }
                     shared.take_turns().await;
                 }
                 transferred = self.broker.transfer() => {
@@ -132,6 +136,7 @@ impl Publisher {
         let (shared, now) = (&*self.shared, Instant::now());
         let (args, now_ticks) = (&shared.plan.args, shared.ticks(now));
         let answered = args.confirms.or(args.transaction).is_some();
+        self.broker.out.reserve(count as usize * (args.size + 2 * ENVELOPE_BYTES));
         for message in self.sent..self.sent + count {
             let due =
                 schedule.map_or(now_ticks, |schedule| shared.ticks(schedule.latency_start(message, now, held_up)));
