@@ -97,8 +97,9 @@ impl Engine {
     }
 
     pub(super) fn tell_pause(&mut self, side: Side, cause: &str, delay: Option<Duration>, now: Duration) {
-        if self.told.as_ref().is_none_or(|(told, at)| told != cause || now.saturating_sub(*at) > QUIET_PERIOD) {
-            (self.told, self.owes_resumed) = (Some((cause.into(), now)), true);
+        let pause = (side, cause.to_owned());
+        if self.told.as_ref().is_none_or(|(told, at)| *told != pause || now.saturating_sub(*at) > QUIET_PERIOD) {
+            (self.told, self.owes_resumed) = (Some((pause, now)), true);
             self.effects.push(Effect::Notice(Notice::Paused { side, cause: cause.into(), delay }));
         }
     }

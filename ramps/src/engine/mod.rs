@@ -105,8 +105,8 @@ pub(crate) struct Engine {
     exhausted: Option<Result<(), Fault>>,
     has_made_last_offer: bool,
     ending: Option<Ending>,
-    /// The last cause of a pause that was told, and when.
-    told: Option<(String, Duration)>,
+    /// The last pause that was told, and when.
+    told: Option<((Side, String), Duration)>,
     owes_resumed: bool,
     effects: Vec<Effect>,
 }
