@@ -46,16 +46,15 @@ impl HttpPorts {
             monitor.observer.add_listener(scheme, address);
             listeners.push(Listener { socket, reception });
         }
-        let mut routes = monitor.router();
-        if let Some(api) = &api {
-            routes = routes.merge(warren_management::router(api.clone()));
-        }
-        #[cfg(feature = "console")]
-        if let Some(api) = &api {
-            routes = routes.merge(warren_console::router(api.clone()));
-        }
         let thread = Thread::start("http", async move || {
-            api.map(Api::follow_catalog).map(tokio::spawn);
+            api.clone().map(Api::follow_catalog).map(tokio::spawn);
+            let routes = || {
+                let Some(api) = api else { return monitor.router() };
+                let routes = monitor.router();
+                #[cfg(feature = "console")]
+                let routes = routes.merge(warren_console::router(api.clone()));
+                routes.merge(warren_management::router(api))
+            };
             if let Err(error) = warren_management::serve(listeners, routes).await {
                 tracing::error!("cannot serve HTTP: {error}");
             }

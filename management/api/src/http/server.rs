@@ -1,5 +1,6 @@
 //! Accepting HTTP connections, and the limits on clients that have not logged in.
 
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
@@ -37,7 +38,10 @@ pub struct Listener {
 }
 
 /// Serves `routes` for as long as it is polled. Each request has its `warren_access::Origin` as an extension.
-pub async fn serve(listeners: Vec<Listener>, routes: Router) -> io::Result<()> {
+///
+/// The routes are built for the first client, so a node that nobody asks never loads their code.
+pub async fn serve(listeners: Vec<Listener>, routes: impl FnOnce() -> Router) -> io::Result<()> {
+    let routes = LazyCell::new(routes);
     let register = |Listener { socket, reception }| Ok((TcpListener::from_std(socket)?, reception));
     let listeners: Vec<_> = listeners.into_iter().map(register).collect::<io::Result<_>>()?;
     let mut arrivals = select_all(listeners.iter().map(|(socket, reception)| {
