@@ -132,17 +132,27 @@ impl Session {
         key: &str,
         arguments: &[(&str, Value<'_>)],
     ) -> Result<(), Refusal> {
-        let (queue, exchange, routing_key, mut table) = (short(queue)?, short(exchange)?, short(key)?, Vec::new());
-        arguments.iter().for_each(|&(name, value)| _ = TableWriter::new(&mut table).put(name, value));
+        let (queue, exchange, routing_key) = (short(queue)?, short(exchange)?, short(key)?);
         let bind = queue::Bind { queue, exchange, routing_key, ..Default::default() };
-        call(&self.line, AMQPClass::Queue(queue::AMQPMethod::Bind(bind)), &table).await.map(drop)
+        call(&self.line, AMQPClass::Queue(queue::AMQPMethod::Bind(bind)), &fields(arguments)).await.map(drop)
     }
 
     /// Undoes [`Self::bind`].
     pub async fn unbind(&self, queue: &str, exchange: &str, key: &str) -> Result<(), Refusal> {
+        self.unbind_with(queue, exchange, key, &[]).await
+    }
+
+    /// Undoes [`Self::bind_with`], given the same arguments.
+    pub async fn unbind_with(
+        &self,
+        queue: &str,
+        exchange: &str,
+        key: &str,
+        arguments: &[(&str, Value<'_>)],
+    ) -> Result<(), Refusal> {
         let (queue, exchange, routing_key) = (short(queue)?, short(exchange)?, short(key)?);
         let unbind = queue::Unbind { queue, exchange, routing_key, arguments: FieldTable::default() };
-        call(&self.line, AMQPClass::Queue(queue::AMQPMethod::Unbind(unbind)), &[]).await.map(drop)
+        call(&self.line, AMQPClass::Queue(queue::AMQPMethod::Unbind(unbind)), &fields(arguments)).await.map(drop)
     }
 
     /// A publisher to an exchange. The one with the empty name takes a queue's name as the key.
@@ -183,4 +193,10 @@ impl Session {
         let flush = |line: Arc<Line>| async move { line.ask(|state, answer| state.flushes.push(answer)).await };
         join_all(Vec::from_iter(lines.iter().filter_map(Weak::upgrade).map(flush))).await;
     }
+}
+
+fn fields(arguments: &[(&str, Value<'_>)]) -> Vec<u8> {
+    let mut table = Vec::new();
+    arguments.iter().for_each(|&(name, value)| _ = TableWriter::new(&mut table).put(name, value));
+    table
 }
