@@ -29,7 +29,7 @@ def arguments() -> argparse.Namespace:
     faults.add_argument("--untimed", action="store_true", help="allow any pause, as for a debug build")
     commands.add_parser("planted", help="Passes if the checker catches confirms given before the majority had synced.")
     for trial in [trials.sites, trials.router, trials.names, datagrams]:
-        commands.add_parser(trial.__name__, help=trial.__doc__)
+        commands.add_parser(trial.__name__, help=str(trial.__doc__).replace("%", "%%"))
     move = commands.add_parser("move", help=trials.move.__doc__)
     move.add_argument("--messages", type=int, default=1_000_000, help="the queue's length (default: 1000000)")
     move.add_argument("--replicas", type=int, choices=[1, 3], default=3, help="(default: 3)")
