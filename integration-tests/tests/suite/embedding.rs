@@ -157,7 +157,11 @@ async fn a_broker_in_one_line_passes_messages_between_amqp_clients_and_its_own_p
     assert_eq!((message.body(), message.0.properties.message_id()), ("hello", &Some("41".into())));
 
     broker.declare_queue(Queue::durable("in")).await.unwrap();
-    broker.bind_with("in", "amq.headers", "", &[("colour", embed::Value::String(b"red"))]).await.unwrap();
+    let [blue, red] = [&b"blue"[..], b"red"].map(|colour| [("colour", embed::Value::String(colour))]);
+    for arguments in [&blue, &red] {
+        broker.bind_with("in", "amq.headers", "", arguments).await.unwrap();
+    }
+    broker.unbind_with("in", "amq.headers", "", &blue).await.unwrap();
     for colour in ["blue", "red"] {
         let properties = BasicProperties::default().with_headers(table! { "colour" => colour });
         client.publish_with("amq.headers", "", colour, properties).await;
