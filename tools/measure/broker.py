@@ -54,9 +54,9 @@ def wait_until(condition: Callable[[], bool], what: str) -> None:
 class Perf:
     """One `warren perf`, which is killed at the end of a `with`."""
 
-    def __init__(self, binary: Path, url: str, flags: str, launcher: str = "") -> None:
+    def __init__(self, binary: Path, url: str, flags: str) -> None:
         self.flags = flags
-        command = [*launcher.split(), str(binary), "perf", *flags.split(), "--json"]
+        command = [str(binary), "perf", *flags.split(), "--json"]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | {"AMQP_URL": url})
 
     def __enter__(self) -> "Perf":
@@ -92,14 +92,11 @@ class Perf:
 class Target:
     """Any broker that is running."""
 
-    launcher = ""
-    """A command that runs each `warren perf`."""
-
     def __init__(self, binary: Path, url: str) -> None:
         self.binary, self.url = binary, url
 
     def start_perf(self, flags: str) -> Perf:
-        return Perf(self.binary, self.url, flags, self.launcher)
+        return Perf(self.binary, self.url, flags)
 
     def perf(self, flags: str) -> Report:
         with self.start_perf(flags) as perf:

@@ -6,12 +6,10 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from broker import SAFE, Broker, Perf, Trial, judge, note, run_trials, serving
+from broker import SAFE, Broker, Trial, judge, note, run_trials, serving
 
 P99_BOUND_MS = 5
 QUIET = "--rate 100 --size 256 --duration 10m"
-# A neighbour stands for another machine, so its generator takes only the processor time that nothing else wants.
-GIVING_WAY = "chrt --idle 0"
 
 Neighbour = Callable[[Broker, float], None]
 
@@ -20,7 +18,7 @@ Neighbour = Callable[[Broker, float], None]
 def quiet_client(broker: Broker, beside: str) -> Iterator[None]:
     """Starts just before the block, and is judged when that ends."""
     broker.perf("--count 1")  # Opens the partition, which is not what is measured.
-    with Perf(broker.binary, broker.url, QUIET) as client:
+    with broker.start_perf(QUIET) as client:
         time.sleep(0.1)
         yield
         report = client.stop()
@@ -96,7 +94,6 @@ NEIGHBOURS: dict[str, Neighbour] = {
 def trial(neighbour: Neighbour) -> Trial:
     def run(options: argparse.Namespace) -> None:
         with serving(options.binary) as broker:
-            broker.launcher = "" if options.rivals else GIVING_WAY
             neighbour(broker, options.seconds)
 
     return run
@@ -105,7 +102,6 @@ def trial(neighbour: Neighbour) -> Trial:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=5, help="beside each endless neighbour; default: %(default)s")
-    parser.add_argument("--rivals", action="store_true", help="let generators compete with the broker for its cores")
     run_trials(parser, {name: trial(neighbour) for name, neighbour in NEIGHBOURS.items()})
 
 
