@@ -28,6 +28,8 @@ impl Balancer {
         let overflow = self.shard.overflow()?;
         self.idleness = unblock(Idleness::read).await.ok().flatten();
         let Some(now) = self.idleness else { return Some(overflow) };
-        (now.cores_since(before?) >= overflow.idle_cores).then_some(overflow)
+        let has_cores = now.cores_since(before?) >= overflow.idle_cores;
+        self.shard.set_cramped_for(if has_cores { Duration::ZERO } else { 2 * Self::PERIOD });
+        has_cores.then_some(overflow)
     }
 }

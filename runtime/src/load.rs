@@ -32,6 +32,8 @@ pub(crate) struct Load {
     share: AtomicU64,
     /// The time that it had been awake by then, in nanoseconds.
     awake_ns: AtomicU64,
+    /// Until when the machine is taken to have no core on which another shard could relieve it, in nanoseconds.
+    cramped_until_ns: AtomicU64,
 }
 
 impl Load {
@@ -39,6 +41,15 @@ impl Load {
         self.awake_ns.store(self.time_awake(now).as_nanos() as u64, Relaxed);
         self.share.store(self.average(now).to_bits(), Relaxed);
         self.changed.store((now.as_nanos() as u64) << 1 | u64::from(awake), Relaxed);
+    }
+
+    pub(crate) fn set_cramped_until(&self, time: Duration) {
+        self.cramped_until_ns.store(time.as_nanos() as u64, Relaxed);
+    }
+
+    /// Whether new work is best done here: it is not saturated, or another shard would only compete for its core.
+    pub(crate) fn takes_more(&self, now: Duration) -> bool {
+        self.share(now) < SATURATED || (now.as_nanos() as u64) < self.cramped_until_ns.load(Relaxed)
     }
 
     /// The busy share, from 0 to 1.
@@ -59,11 +70,6 @@ impl Load {
         let weight = (-(elapsed_ns as f64) / MEMORY.as_nanos() as f64).exp();
         target + (f64::from_bits(self.share.load(Relaxed)) - target) * weight
     }
-}
-
-/// The first shard that is not saturated, or `None` if all are.
-pub(crate) fn first_with_room(mut shares: impl Iterator<Item = f32>) -> Option<usize> {
-    shares.position(|share| share < SATURATED)
 }
 
 /// The work that a saturated shard should give away.
@@ -127,8 +133,15 @@ mod tests {
     fn only_long_and_recent_work_saturates_a_shard() {
         let (long, burst, long_ago) =
             (share_after(1_000_000, 0, 1), share_after(20_000, 0, 1), share_after(1_000_000, 100_000, 1));
-        assert_eq!(first_with_room([long, burst, 0.0].into_iter()), Some(1));
-        assert_eq!(first_with_room([long_ago, 0.0].into_iter()), Some(0));
-        assert_eq!(first_with_room([long, long].into_iter()), None);
+        assert_eq!([long, burst, long_ago].map(|share| share >= SATURATED), [true, false, false]);
+    }
+
+    #[test]
+    fn a_saturated_shard_takes_more_only_while_there_is_no_core_for_another() {
+        let (load, at) = (Load::default(), Duration::from_secs);
+        load.set_awake(true, at(0));
+        assert_eq!([0, 1].map(|seconds| load.takes_more(at(seconds))), [true, false]);
+        load.set_cramped_until(at(2));
+        assert_eq!([1, 2].map(|seconds| load.takes_more(at(seconds))), [true, false]);
     }
 }

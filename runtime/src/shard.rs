@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, oneshot};
 use warren_proto::{FlowId, NodeId, SessionId};
 
-use crate::load::{Load, ROOMY, first_with_room, fit_together, overflow};
+use crate::load::{Load, ROOMY, fit_together, overflow};
 use crate::{Budget, DEFAULT_BUDGET_BYTES, Meter, Overflow, Preference, Shutdown, Stage};
 
 /// Tasks that may wait to be started on a shard. Past it, whoever spawns one waits.
@@ -179,12 +179,18 @@ impl Shard {
         &self.node.shutdown
     }
 
-    /// The shard for a new connection: the first that is not saturated, so that a connection and its queues share a
-    /// thread while there is room. When all are saturated, or [`Settings::spread`] is on, they take turns.
+    /// The shard for a new connection: the first that takes more, so that a connection and its queues share a
+    /// thread until another would help. When none does, or [`Settings::spread`] is on, they take turns.
     pub fn place_connection(&self) -> u16 {
         let Node { settings, shards, dealt, .. } = &*self.node;
-        let roomy = first_with_room(self.shares()).filter(|_| !settings.spread);
+        let now = self.uptime();
+        let roomy = shards.iter().position(|(load, _)| load.takes_more(now)).filter(|_| !settings.spread);
         roomy.unwrap_or_else(|| dealt.fetch_add(1, Relaxed) % shards.len()) as u16
+    }
+
+    /// Has new work come to this shard for so long, even if it is saturated.
+    pub(crate) fn set_cramped_for(&self, time: Duration) {
+        self.node.shards[usize::from(self.index)].0.set_cramped_until(self.uptime() + time);
     }
 
     /// What this shard should give away, if it is saturated and another has room.
