@@ -61,8 +61,8 @@ def offered_load(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3, help="of each count of clients; default: %(default)s")
-    parser.add_argument("--duration", default="1s", help="of each run; default: %(default)s")
+    parser.add_argument("--runs", type=int, default=5, help="of each count of clients; default: %(default)s")
+    parser.add_argument("--duration", default="2s", help="of each run; default: %(default)s")
     parser.add_argument("--size", default="16", help="of each body; default: %(default)s")
     parser.add_argument("--beside", action="append", default=[], metavar="NAME=URL", help="a broker to compare with")
     parser.add_argument("--plots", type=Path, metavar="DIR", help="where to write throughput.svg and latency.svg")
