@@ -12,17 +12,12 @@ use warren_amqp::{FRAME_OVERHEAD_BYTES, MIN_FRAME_BYTES, PROTOCOL_HEADER, write_
 use crate::socket::Socket;
 use crate::{Error, Incoming, Keep, Reader};
 
-/// The only channel.
+/// The channel that a connection opens, and that its calls go to.
 pub const CHANNEL: u16 = 1;
 /// The largest frame that this client agrees to. Larger bodies are split.
 pub(crate) const MAX_FRAME_BYTES: usize = 128 * 1024;
 /// Calls that may await their replies at once. Further ones are sent as those are answered.
 const MAX_PIPELINED_CALLS: usize = 64;
-
-/// Reads an `amqp://` or `amqps://` URL.
-pub fn parse_url(url: &str) -> Result<AMQPUri, Error> {
-    url.parse().map_err(|_| Error::Url)
-}
 
 /// How to open a connection.
 pub struct Settings<'a> {
@@ -73,7 +68,11 @@ impl Connection {
         let heartbeat = query.heartbeat.unwrap_or(offer.heartbeat);
         this.max_payload = frame_max as usize - FRAME_OVERHEAD_BYTES;
         this.socket.set_heartbeat(Duration::from_secs(heartbeat.into()));
-        this.send(AMQPClass::Connection(TuneOk(connection::TuneOk { channel_max: CHANNEL, frame_max, heartbeat })))?;
+        this.send(AMQPClass::Connection(TuneOk(connection::TuneOk {
+            channel_max: offer.channel_max,
+            frame_max,
+            heartbeat,
+        })))?;
 
         let virtual_host = if vhost.is_empty() { "/" } else { vhost }.into();
         this.call(AMQPClass::Connection(Open(connection::Open { virtual_host }))).await?;
@@ -84,12 +83,23 @@ impl Connection {
     /// Appends a method to `out`.
     pub fn send(&mut self, method: AMQPClass) -> Result<(), Error> {
         let channel = if matches!(method, AMQPClass::Connection(_)) { 0 } else { CHANNEL };
+        self.send_on(channel, method)
+    }
+
+    /// The same, on any channel that the owner has opened.
+    pub fn send_on(&mut self, channel: u16, method: AMQPClass) -> Result<(), Error> {
         Ok(write_method(channel, method, &mut self.out)?)
     }
 
     /// Sends a method, and gives the next reply. Messages and confirms that come before it are passed over.
     pub async fn call(&mut self, method: AMQPClass) -> Result<AMQPClass, Error> {
         self.send(method)?;
+        self.reply().await
+    }
+
+    /// The same, on any channel. The next reply is taken for its own, whichever channel that comes on.
+    pub async fn call_on(&mut self, channel: u16, method: AMQPClass) -> Result<AMQPClass, Error> {
+        self.send_on(channel, method)?;
         self.reply().await
     }
 

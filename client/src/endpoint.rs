@@ -11,8 +11,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
+use crate::socket::dial;
 use crate::tls::unusable;
-use crate::{Error, dial, parse_url, tls_config};
+use crate::{Error, tls_config};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -43,7 +44,7 @@ impl Endpoint {
         {
             return Err(Error::Url);
         }
-        let mut uri = parse_url(url)?;
+        let mut uri: AMQPUri = url.parse().map_err(|_| Error::Url)?;
         if uri.vhost.is_empty() {
             uri.vhost.push('/');
         }

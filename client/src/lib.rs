@@ -10,10 +10,9 @@ mod socket;
 mod tls;
 mod unconfirmed;
 
-pub use connection::{CHANNEL, Connection, Settings, parse_url};
+pub use connection::{CHANNEL, Connection, Settings};
 pub use endpoint::{Endpoint, Stream};
 pub use error::Error;
 pub use reader::{Incoming, Keep, Message, Reader};
-pub use socket::dial;
 pub use tls::{tls_config, tls_unused};
 pub use unconfirmed::Unconfirmed;

@@ -15,7 +15,7 @@ const TICKS_PER_PERIOD: u32 = 2;
 const MAX_SILENT_TICKS: u32 = 2 * TICKS_PER_PERIOD;
 
 /// Connects to a broker, or gives up after `limit`.
-pub async fn dial(host: &str, port: u16, limit: Duration) -> Result<TcpStream, Error> {
+pub(crate) async fn dial(host: &str, port: u16, limit: Duration) -> Result<TcpStream, Error> {
     let connect = async {
         let stream = timeout(limit, TcpStream::connect((host.trim_matches(['[', ']']), port))).await??;
         stream.set_nodelay(true)?;

@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::num::NonZeroU64;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use amq_protocol::types::AMQPValue;
@@ -24,6 +25,9 @@ pub struct Args {
     /// The broker; the user and password default to guest
     #[arg(long, global = true, env = "AMQP_URL", hide_env_values = true, default_value = "amqp://127.0.0.1:5672")]
     pub(crate) url: String,
+    /// Trust the authorities in this PEM file for amqps [default: the system's]
+    #[arg(long, global = true, env = "WARREN_CA_FILE", value_name = "FILE")]
+    pub(crate) ca_file: Option<PathBuf>,
     /// How messages reach their consumers
     #[arg(long, value_enum, default_value_t = Mode::Consume)]
     pub(crate) mode: Mode,
@@ -45,6 +49,10 @@ pub struct Args {
     /// Consuming connections, shared out among the queues; 0 fills the backlog named by --queue
     #[arg(long, default_value_t = 1)]
     pub(crate) consumers: u16,
+    /// Channels on each connection, shared out among the queues
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
+    #[arg(conflicts_with_all = ["confirms", "transaction", "retry", "forward", "leave_unacked"])]
+    pub(crate) channels: u16,
     /// Threads that drive the connections
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..=256))]
     pub(crate) threads: u16,
@@ -73,6 +81,9 @@ pub struct Args {
     /// Routing keys (or header values), each with its own binding [default: one for each queue]
     #[arg(long, value_parser = value_parser!(u32).range(1..=1_000_000), help_heading = "Routing")]
     pub(crate) keys: Option<u32>,
+    /// End each routing key in a number that never repeats; a direct exchange then routes by its alternate exchange
+    #[arg(long, help_heading = "Routing")]
+    pub(crate) unique_keys: bool,
     /// Hold each message in a queue with this TTL, from which it is dead-lettered to its consumer's queue
     #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Routing")]
     pub(crate) ttl: Option<Duration>,
@@ -90,6 +101,9 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..))]
     #[arg(help_heading = "Publishing")]
     pub(crate) priorities: u8,
+    /// The most messages in one write to the socket [default: about 128 KiB of them]
+    #[arg(long, value_name = "N", help_heading = "Publishing")]
+    pub(crate) batch: Option<NonZeroU64>,
     /// The most messages published and not yet consumed [default: 50000 or 32 MiB; get: 1000; reply: 1 per publisher]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Publishing")]
     pub(crate) in_flight: Option<u32>,
@@ -100,6 +114,9 @@ pub struct Args {
     /// Unacknowledged deliveries for each consumer; 0 is no limit [default: 1000, or 0 with --leave-unacked]
     #[arg(long, value_name = "N", requires = "acks", help_heading = "Consuming")]
     pub(crate) prefetch: Option<u16>,
+    /// Acknowledge out of order: keep this many deliveries back, and pick one of them at random each time
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "acks", help_heading = "Consuming")]
+    pub(crate) shuffle_acks: u16,
     /// Never acknowledge this percentage of deliveries, evenly spread
     #[arg(long, value_name = "PERCENT", value_parser = percent, requires = "acks", help_heading = "Consuming")]
     pub(crate) leave_unacked: Option<f64>,

@@ -29,6 +29,8 @@ pub struct Consumer {
     last_tag: u64,
     acked_tag: u64,
     left_unacked: u64,
+    /// The acks that wait for their turn, with their channels.
+    kept_back: Vec<(u16, Ack)>,
     /// For the messages that it publishes itself.
     body: Vec<u8>,
 }
@@ -40,15 +42,18 @@ impl Consumer {
         let queues = Vec::from_iter(share(index, args.consumers, args.queues));
         if args.mode != Mode::Get {
             let qos = basic::Qos { prefetch_count: if args.acks.is_some() { plan.prefetch } else { 0 }, global: false };
-            broker.call(AMQPClass::Basic(basic::AMQPMethod::Qos(qos))).await?;
+            for channel in plan.channels() {
+                broker.call_on(channel, AMQPClass::Basic(basic::AMQPMethod::Qos(qos.clone()))).await?;
+            }
             for &queue in &queues {
-                broker.send(AMQPClass::Basic(basic::AMQPMethod::Consume(basic::Consume {
+                let consume = basic::Consume {
                     queue: plan.queue_name(queue).into(),
                     consumer_tag: queue.to_string().into(),
                     no_ack: args.acks.is_none(),
                     nowait: true,
                     ..Default::default()
-                })))?;
+                };
+                broker.send_on(plan.channel_of(queue), AMQPClass::Basic(basic::AMQPMethod::Consume(consume)))?;
             }
         }
         let body = vec![0; if args.mode == Mode::Reply || args.forward.is_some() { args.size } else { 0 }];
@@ -63,6 +68,7 @@ impl Consumer {
             last_tag: 0,
             acked_tag: 0,
             left_unacked: 0,
+            kept_back: Vec::new(),
             body,
         })
     }
@@ -85,15 +91,19 @@ impl Consumer {
         }
 
         if shared.plan.args.mode != Mode::Get {
-            for queue in &self.queues {
+            for &queue in &self.queues {
                 let cancel = basic::Cancel { consumer_tag: queue.to_string().into(), nowait: false };
-                self.broker.send(AMQPClass::Basic(basic::AMQPMethod::Cancel(cancel)))?;
+                self.broker
+                    .send_on(shared.plan.channel_of(queue), AMQPClass::Basic(basic::AMQPMethod::Cancel(cancel)))?;
             }
             self.unanswered = self.queues.len();
         }
         while self.unanswered > 0 {
             self.broker.transfer().await?;
             self.read(&shared)?;
+        }
+        for (channel, ack) in self.kept_back {
+            ack.write(channel, &mut self.broker.out);
         }
         if shared.plan.args.acks.is_some() && self.acked_tag < self.last_tag {
             Ack { tag: self.last_tag, multiple: true }.write(CHANNEL, &mut self.broker.out);
@@ -138,7 +148,7 @@ impl Consumer {
                     self.pass_on(queue.as_bytes(), args.persistent);
                 }
             }
-            self.acknowledge(message.tag, &mut tally);
+            self.acknowledge(queue, message.tag, &mut tally);
         }
         if tally.counts != before {
             tally.last_progress = now;
@@ -197,16 +207,24 @@ impl Consumer {
     }
 
     #[inline]
-    fn acknowledge(&mut self, tag: u64, tally: &mut Tally) {
+    fn acknowledge(&mut self, queue: u32, tag: u64, tally: &mut Tally) {
         let args = &self.shared.plan.args;
         self.last_tag = tag;
-        let Some(every) = args.acks.filter(|every| tag >= self.acked_tag.saturating_add(every.get())) else { return };
+        let Some(every) = args.acks.map(u64::from) else { return };
+        let multiple = every > 1;
+        if multiple && tag < self.acked_tag.saturating_add(every) {
+            return;
+        }
         self.acked_tag = tag;
         if args.leave_unacked.is_some_and(|percent| (self.left_unacked * 100) as f64 + 100.0 <= tag as f64 * percent) {
             self.left_unacked += 1;
             tally.counts.left_unacked += 1;
-        } else {
-            Ack { tag, multiple: every.get() > 1 }.write(CHANNEL, &mut self.broker.out);
+            return;
+        }
+        self.kept_back.push((self.shared.plan.channel_of(queue), Ack { tag, multiple }));
+        if self.kept_back.len() > args.shuffle_acks.into() {
+            let (channel, ack) = self.kept_back.swap_remove(fastrand::usize(..self.kept_back.len()));
+            ack.write(channel, &mut self.broker.out);
         }
     }
 }

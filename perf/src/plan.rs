@@ -1,10 +1,13 @@
 //! The command line, checked and with its defaults worked out.
 
 use std::num::NonZeroU64;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
-use amq_protocol::uri::{AMQPScheme, AMQPUri};
-use warren_client::{Connection, Keep, Settings, dial};
+use amq_protocol::protocol::{AMQPClass, channel};
+use amq_protocol::uri::AMQPScheme;
+use warren_client::{CHANNEL, Connection, Endpoint, Keep, Settings, tls_config};
 
 use crate::args::{Args, ExchangeType, Mode};
 use crate::error::Error;
@@ -20,7 +23,7 @@ const DEFAULT_IN_FLIGHT_GETS: usize = 1000;
 
 pub struct Plan {
     pub args: Args,
-    pub uri: AMQPUri,
+    endpoint: Endpoint,
     /// Tells this run's messages and names from those of other runs.
     pub run: u32,
     pub keys: u32,
@@ -33,22 +36,40 @@ pub struct Plan {
 impl Plan {
     /// A new connection, which keeps only the stamp of each body.
     pub async fn connect(&self) -> Result<Connection, Error> {
-        let (uri, timeout) = (&self.uri, self.args.timeout);
-        let stream = dial(&uri.authority.host, uri.authority.port, timeout).await?;
+        let (uri, timeout) = (&self.endpoint.uri, self.endpoint.timeout);
         let settings = Settings { uri, product: "warren perf", keep: Keep::Start(STAMP_BYTES), timeout };
-        Ok(Connection::open(stream, settings).await?)
+        let mut broker = Connection::open(self.endpoint.dial().await?, settings).await?;
+        for number in self.channels().skip(1) {
+            broker.call_on(number, AMQPClass::Channel(channel::AMQPMethod::Open(channel::Open {}))).await?;
+        }
+        Ok(broker)
+    }
+
+    pub fn channels(&self) -> RangeInclusive<u16> {
+        CHANNEL..=self.args.channels
+    }
+
+    /// A queue keeps to one channel, since AMQP promises no order between channels.
+    #[inline]
+    pub fn channel_of(&self, queue: u32) -> u16 {
+        CHANNEL + (queue % u32::from(self.args.channels)) as u16
     }
 
     pub fn new(args: Args) -> Result<Self, Error> {
-        let uri = warren_client::parse_url(&args.url)?;
+        let mut endpoint = Endpoint { timeout: args.timeout, ..Endpoint::parse(&args.url)? };
+        if endpoint.uri.scheme == AMQPScheme::AMQPS {
+            endpoint.tls = Some(Arc::new(tls_config(args.ca_file.as_deref(), None)?));
+        }
         let keys = args.keys.unwrap_or(args.queues);
         let prefetch = args.prefetch.unwrap_or(if args.leave_unacked.is_some() { 0 } else { DEFAULT_PREFETCH });
         let ack_every = args.acks.map_or(0, NonZeroU64::get);
         let one_sided = args.publishers == 0 || args.consumers == 0;
         let fanout = args.exchange_type == ExchangeType::Fanout;
         let keyless = fanout || args.exchange_type == ExchangeType::Default;
+        let direct = args.exchange_type == ExchangeType::Direct;
+        let has_key = fanout || direct || args.exchange_type == ExchangeType::Topic;
+        let (many_channels, shuffled) = (args.channels > 1, args.shuffle_acks > 0);
         let mistakes = [
-            (uri.scheme == AMQPScheme::AMQPS, "TLS is not supported: use an amqp:// URL"),
             (args.publishers == 0 && args.consumers == 0, "there must be a publisher or a consumer"),
             (one_sided && args.queue.is_none(), "name the backlog to fill or drain with --queue"),
             (one_sided && args.ttl.is_some(), "--ttl needs both publishers and consumers"),
@@ -62,6 +83,12 @@ impl Plan {
             (args.leave_unacked.is_some() && ack_every > 1, "--leave-unacked needs --acks 1"),
             (args.retry.is_some() && args.consumers > 0 && ack_every != 1, "--retry needs --acks 1"),
             (args.retry.is_some() && args.exchange_type == ExchangeType::Headers, "--retry cannot use headers"),
+            (u32::from(args.channels) > args.queues, "--channels must not be more than --queues"),
+            (many_channels && args.mode != Mode::Consume, "--channels needs --mode consume"),
+            ((many_channels || shuffled) && ack_every > 1, "--channels and --shuffle-acks need --acks 1"),
+            (shuffled && (1..=args.shuffle_acks).contains(&prefetch), "--shuffle-acks must be less than --prefetch"),
+            (args.unique_keys && !has_key, "--unique-keys needs --exchange-type direct, fanout or topic"),
+            (args.unique_keys && direct && args.queues > 1, "--unique-keys with a direct exchange needs --queues 1"),
             (args.forward.is_some() && args.mode == Mode::Reply, "--mode reply cannot also --forward"),
         ];
         if let Some((_, message)) = mistakes.into_iter().find(|&(made, _)| made) {
@@ -69,7 +96,7 @@ impl Plan {
         }
         let duration = args.duration.or((args.count.is_none() && args.publishers > 0).then_some(DEFAULT_DURATION));
         let copies = if fanout { args.queues } else { 1 };
-        Ok(Self { uri, run: fastrand::u32(..1 << RUN_BITS), keys, copies, prefetch, duration, args })
+        Ok(Self { endpoint, run: fastrand::u32(..1 << RUN_BITS), keys, copies, prefetch, duration, args })
     }
 
     /// How many messages may be published and not yet consumed, or `None` if nothing consumes them.

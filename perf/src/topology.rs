@@ -72,6 +72,12 @@ impl Plan {
         (self.args.publishers > 0).then(|| (format!("perf-{:05x}", self.run), kind))
     }
 
+    /// No binding of a direct exchange matches a key that never repeats, so those go on to a fanout of this name.
+    fn alternate_exchange(&self) -> Option<String> {
+        let needed = self.args.unique_keys && self.args.exchange_type == ExchangeType::Direct;
+        self.exchange().filter(|_| needed).map(|(name, _)| format!("{name}-rest"))
+    }
+
     pub fn envelope(&self, key: u32) -> Envelope {
         let (routing_key, headers) = match self.args.exchange_type {
             ExchangeType::Default => (self.entry_name(key), None),
@@ -124,6 +130,12 @@ async fn declare_queue(
     }
 }
 
+async fn declare_exchange(broker: &mut Connection, name: &str, kind: &str, arguments: FieldTable) -> Result<(), Error> {
+    let declare = exchange::Declare { exchange: name.into(), kind: kind.into(), arguments, ..Default::default() };
+    broker.call(AMQPClass::Exchange(exchange::AMQPMethod::Declare(declare))).await?;
+    Ok(())
+}
+
 /// Declares everything, and says how many messages the queues already hold.
 pub async fn declare(plan: &Plan, mut broker: Connection) -> Result<u64, Error> {
     let mut backlog = 0;
@@ -142,8 +154,14 @@ pub async fn declare(plan: &Plan, mut broker: Connection) -> Result<u64, Error> 
         declare_queue(&mut broker, queue.clone(), FieldTable::default(), false).await?;
     }
     if let Some((name, kind)) = plan.exchange() {
-        let declare = exchange::Declare { exchange: name.into(), kind: kind.into(), ..Default::default() };
-        broker.call(AMQPClass::Exchange(exchange::AMQPMethod::Declare(declare))).await?;
+        let mut arguments = FieldTable::default();
+        if let Some(alternate) = plan.alternate_exchange() {
+            arguments.insert("alternate-exchange".into(), text(&alternate));
+            declare_exchange(&mut broker, &alternate, "fanout", FieldTable::default()).await?;
+            let bind = queue::Bind { exchange: alternate.into(), ..plan.binding(0) };
+            broker.call(AMQPClass::Queue(queue::AMQPMethod::Bind(bind))).await?;
+        }
+        declare_exchange(&mut broker, &name, kind, arguments).await?;
         for key in 0..plan.keys {
             broker.call(AMQPClass::Queue(queue::AMQPMethod::Bind(plan.binding(key)))).await?;
         }
@@ -155,7 +173,7 @@ pub async fn declare(plan: &Plan, mut broker: Connection) -> Result<u64, Error> 
 /// Deletes everything but the queues that the user named.
 pub async fn delete(plan: &Plan) -> Result<(), Error> {
     let mut broker = plan.connect().await?;
-    if let Some((name, _)) = plan.exchange() {
+    for name in plan.exchange().map(|(name, _)| name).into_iter().chain(plan.alternate_exchange()) {
         let delete = exchange::Delete { exchange: name.into(), ..Default::default() };
         broker.call(AMQPClass::Exchange(exchange::AMQPMethod::Delete(delete))).await?;
     }

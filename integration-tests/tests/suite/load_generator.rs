@@ -40,6 +40,9 @@ async fn every_workload_passes_its_check(cluster: &mut Cluster) {
         ("--exchange-type direct --queues 2 --keys 5 --rate 2000", 200, 200),
         ("--exchange-type topic --queues 2 --keys 9 --publishers 2", 1000, 1000),
         ("--exchange-type headers --queues 3 --priorities 4", 1000, 1000),
+        ("--exchange-type topic --queues 2 --unique-keys --batch 1", 300, 300),
+        ("--exchange-type direct --keys 3 --unique-keys --publishers 2", 300, 300),
+        ("--queues 5 --channels 3 --acks --prefetch 10 --shuffle-acks 9", 500, 500),
         ("--ttl 1ms --queue-type quorum", 500, 500),
         ("--transaction 30 --persistent", 100, 100),
         ("--retry 1ms --acks --persistent --queues 2", 500, 500),
@@ -88,8 +91,10 @@ async fn crowds_of_connections_and_definitions_come_and_go(cluster: &mut Cluster
 }
 
 async fn loss_fails_the_check(cluster: &mut Cluster) {
+    // The timeout is for declares too, so the one that waits for a disk is made here.
+    cluster.client().await.queue_with("short", table! { "x-max-length" => 1 }).await;
     // One transaction arrives all at once, so all but a few of its messages overflow.
-    let flags = "--queue-arg x-max-length=1 --acks --prefetch 1 --transaction 500 --count 500 --timeout 1s";
+    let flags = "--queue short --acks --prefetch 1 --transaction 500 --count 500 --timeout 1s";
     let report = perf(cluster, flags, 1).await;
     let [lost, received] = ["lost", "received"].map(|name| report[name].as_u64().unwrap());
     assert!(lost > 0 && lost + received == 500, "{report}");
@@ -132,7 +137,7 @@ async fn an_interrupted_run_reports_and_cleans_up(cluster: &mut Cluster) {
     let mut run = start(
         cluster,
         "guest:guest",
-        "--queue named --ttl 1ms --exchange-type direct --rate 100 --duration 1h --timeout 1s",
+        "--queue named --ttl 1ms --exchange-type direct --rate 100 --duration 1h --timeout 3s",
     );
     let stolen = spy.next().await;
     let name = |header| stolen.header(header).unwrap().as_long_string().unwrap().to_string();

@@ -182,3 +182,15 @@ async fn a_shovel_speaks_tls_to_a_broker_that_it_trusts() {
     let dump = format!("shovel --from amqps://{amqps} --from-ca-file clients.pem --from-queue q --to - -n 1");
     assert_eq!(shell.json(&dump).await["payload"], body);
 }
+
+#[tokio::test]
+async fn the_load_generator_speaks_tls_to_a_broker_that_it_trusts() {
+    let authority = Authority::new("ours");
+    let (mut cluster, [amqps, _]) = start(&authority, &[]).await;
+    install(&cluster, &authority.issue_for(amqps.ip()));
+    cluster.restart().await;
+    fs::write(cluster.folder().join("theirs.pem"), Authority::new("theirs").pem()).unwrap();
+    let (shell, perf) = (cluster.shell(), format!("perf --url amqps://{amqps} --count 500 --size 1KiB --json"));
+    shell.fails(&format!("{perf} --ca-file theirs.pem"), 2, "no TLS with").await;
+    assert_eq!(shell.json(&format!("{perf} --ca-file clients.pem")).await["received"], 500);
+}

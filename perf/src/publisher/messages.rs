@@ -1,5 +1,7 @@
 //! The frames of one publisher's messages, which take its keys and priorities in turn.
 
+use std::io::Write;
+
 use amq_protocol::protocol::BasicProperties;
 use amq_protocol::protocol::basic::gen_properties;
 use foldhash::HashMap;
@@ -13,6 +15,11 @@ use crate::stamp::{Lane, Stamp, Ticks};
 
 pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
+/// How many hexadecimal digits end a key that never repeats.
+const SERIAL_DIGITS: usize = 16;
+/// In a `basic.publish` frame, the key is followed by the flags and the frame's end.
+const BYTES_AFTER_KEY: usize = 2;
+
 /// Appends a single message whose only property, if any, is that it is persistent.
 pub fn publish_plain(broker: &mut Connection, exchange: &[u8], routing_key: &[u8], persistent: bool, body: &[u8]) {
     const NO_PROPERTIES: &[u8] = &[0, 0];
@@ -24,6 +31,7 @@ pub fn publish_plain(broker: &mut Connection, exchange: &[u8], routing_key: &[u8
 }
 
 struct Route {
+    channel: u16,
     /// The whole `basic.publish` frame.
     method: Vec<u8>,
     properties: Vec<u8>,
@@ -39,6 +47,8 @@ pub struct Messages {
     /// How far from the end of the properties the priority lies, if there is one.
     priority_from_end: Option<usize>,
     body: Vec<u8>,
+    /// If keys never repeat, the number that ends the next.
+    serial: Option<u64>,
     next_route: usize,
     next_priority: usize,
 }
@@ -62,15 +72,19 @@ impl Messages {
         let lanes = Vec::from_iter((0..args.priorities).map(|priority| Lane::new(plan.run, publisher, priority)));
         let (mut routes, mut counters) = (Vec::new(), HashMap::default());
         for key in share(publisher, args.publishers, if plan.copies > 1 { 1 } else { plan.keys }) {
-            let envelope = plan.envelope(key);
+            let (mut envelope, channel) = (plan.envelope(key), plan.channel_of(key % args.queues));
+            if args.unique_keys {
+                envelope.routing_key += &format!(".{publisher}.{:0SERIAL_DIGITS$}", 0);
+            }
             let (mut address, mut method) = (Vec::new(), Vec::new());
             write_address(envelope.exchange.as_bytes(), envelope.routing_key.as_bytes(), &mut address);
-            Publish { address: &address, mandatory: false, immediate: false }.write(CHANNEL, &mut method);
+            Publish { address: &address, mandatory: false, immediate: false }.write(channel, &mut method);
             let properties = envelope.headers.into_iter().fold(common.clone(), BasicProperties::with_headers);
             let properties =
                 gen_properties(&properties)(Vec::new().into()).map_err(warren_client::Error::Encode)?.write;
             let next_free = counters.len() * lanes.len();
             routes.push(Route {
+                channel,
                 method,
                 properties,
                 counters: *counters.entry(key % args.queues).or_insert(next_free),
@@ -85,6 +99,7 @@ impl Messages {
             routes,
             lanes,
             body,
+            serial: args.unique_keys.then_some(0),
             next_route: 0,
             next_priority: 0,
         })
@@ -100,8 +115,13 @@ impl Messages {
             let at = route.properties.len() - from_end;
             route.properties[at] = priority as u8;
         }
+        if let Some(serial) = &mut self.serial {
+            let at = route.method.len() - BYTES_AFTER_KEY - SERIAL_DIGITS;
+            write!(&mut route.method[at..], "{serial:0SERIAL_DIGITS$x}").expect("the key has room for any serial");
+            *serial += 1;
+        }
         broker.out.extend_from_slice(&route.method);
-        write_content(CHANNEL, &route.properties, &self.body, broker.max_payload, &mut broker.out);
+        write_content(route.channel, &route.properties, &self.body, broker.max_payload, &mut broker.out);
 
         self.next_route += 1;
         if self.next_route == self.routes.len() {

@@ -129,7 +129,8 @@ impl Publisher {
         let args = &self.shared.plan.args;
         let unanswered =
             args.confirms.or(args.transaction).map_or(u64::MAX, |limit| limit.get() - self.unconfirmed.count());
-        (BATCH_BYTES.div_ceil(args.size + ENVELOPE_BYTES) as u64).min(unanswered).min(self.quota - self.sent)
+        let batch = BATCH_BYTES.div_ceil(args.size + ENVELOPE_BYTES) as u64;
+        batch.min(args.batch.map_or(u64::MAX, u64::from)).min(unanswered).min(self.quota - self.sent)
     }
 
     fn write(&mut self, count: u64, schedule: Option<Schedule>, held_up: bool) -> Result<(), Error> {
