@@ -1,6 +1,14 @@
 //! The publishes that await a confirm or a commit, which may come in any order.
 
 use std::collections::VecDeque;
+use std::ops::Range;
+
+/// Which of `count` publishes an answer covers, where `before` others came first. A tag that is not theirs names none.
+pub fn covered(tag: u64, multiple: bool, before: u64, count: usize) -> Range<usize> {
+    let end = tag.saturating_sub(before);
+    let start = if multiple { 0 } else { end.saturating_sub(1) };
+    start.min(count as u64) as usize..end.min(count as u64) as usize
+}
 
 /// Publishes that have had no answer, each with a note of its owner's.
 pub struct Unconfirmed<T> {
@@ -36,9 +44,8 @@ impl<T> Unconfirmed<T> {
 
     /// Calls `each` for every publish that this answer is the first to cover, and says how many there were.
     pub fn answer(&mut self, tag: u64, multiple: bool, mut each: impl FnMut(T)) -> u64 {
-        let end = tag.saturating_sub(self.before).min(self.notes.len() as u64) as usize;
-        let start = if multiple { 0 } else { end.saturating_sub(1) };
-        let answered = self.notes.range_mut(start..end).filter_map(Option::take).map(&mut each).count() as u64;
+        let covered = covered(tag, multiple, self.before, self.notes.len());
+        let answered = self.notes.range_mut(covered).filter_map(Option::take).map(&mut each).count() as u64;
         while self.notes.pop_front_if(|note| note.is_none()).is_some() {
             self.before += 1;
         }
@@ -55,8 +62,8 @@ mod tests {
     fn each_publish_is_answered_once_in_any_order() {
         let mut unconfirmed = Unconfirmed::default();
         (0..5).for_each(|note| unconfirmed.push(note));
-        let answers = [(2, false), (2, false), (3, true), (1, false), (5, false), (u64::MAX, true)];
-        assert_eq!(answers.map(|(tag, multiple)| unconfirmed.answer(tag, multiple, drop)), [1, 0, 2, 0, 1, 1]);
+        let answers = [(9, false), (2, false), (2, false), (3, true), (1, false), (5, false), (u64::MAX, true)];
+        assert_eq!(answers.map(|(tag, multiple)| unconfirmed.answer(tag, multiple, drop)), [0, 1, 0, 2, 0, 1, 1]);
         assert_eq!(unconfirmed.count(), 0);
     }
 }

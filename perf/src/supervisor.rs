@@ -4,9 +4,8 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{JoinError, JoinSet};
-use warren_client::Connection;
+use warren_client::{Connection, Signals};
 
 use crate::consumer::Consumer;
 use crate::error::Error;
@@ -19,39 +18,23 @@ use crate::topology;
 /// How often the tally is looked at. Times in the report come from the tally, so this does not round them.
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Ctrl-C and SIGTERM.
-struct Interrupts(Signal, Signal);
-
-impl Interrupts {
-    fn new() -> std::io::Result<Self> {
-        Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?))
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
-        }
-    }
-
-    async fn cut_short<T>(&mut self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        tokio::select! {
-            outcome = work => outcome,
-            () = self.next() => Err(Error::Interrupted),
-        }
+async fn cut_short<T>(signals: &mut Signals, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    tokio::select! {
+        outcome = work => outcome,
+        () = signals.next() => Err(Error::Interrupted),
     }
 }
 
 /// Says whether the check passed.
 pub async fn run(plan: Plan) -> Result<bool, Error> {
     let broker = plan.connect().await?;
-    let mut interrupts = Interrupts::new().map_err(Error::System)?;
+    let mut signals = Signals::catch().map_err(Error::System)?;
     let shared = Arc::new(Shared::new(plan));
-    let outcome = match interrupts.cut_short(topology::declare(&shared.plan, broker)).await {
-        Ok(backlog) => Run::new(shared.clone(), backlog).perform(&mut interrupts).await,
+    let outcome = match cut_short(&mut signals, topology::declare(&shared.plan, broker)).await {
+        Ok(backlog) => Run::new(shared.clone(), backlog).perform(&mut signals).await,
         Err(error) => Err(error),
     };
-    let cleaned = interrupts.cut_short(topology::delete(&shared.plan)).await;
+    let cleaned = cut_short(&mut signals, topology::delete(&shared.plan)).await;
     outcome.and_then(|passed| cleaned.map(|()| passed))
 }
 
@@ -76,11 +59,11 @@ impl Run {
         Self { shared, publishers: JoinSet::new(), consumers: JoinSet::new(), drain, start: Instant::now() }
     }
 
-    async fn perform(mut self, interrupts: &mut Interrupts) -> Result<bool, Error> {
-        interrupts.cut_short(self.connect()).await?;
-        let stalled = self.watch(interrupts).await?;
+    async fn perform(mut self, signals: &mut Signals) -> Result<bool, Error> {
+        cut_short(signals, self.connect()).await?;
+        let stalled = self.watch(signals).await?;
         self.publishers.abort_all();
-        let connections = interrupts.cut_short(self.stop_consumers(stalled)).await?;
+        let connections = cut_short(signals, self.stop_consumers(stalled)).await?;
 
         let report = Report::new(&self.shared, self.start, self.drain, stalled);
         let text = if self.shared.plan.args.json { report.to_json() } else { report.to_string() };
@@ -95,7 +78,7 @@ impl Run {
                     Some(closed) => joined(closed)?,
                     None => break,
                 },
-                () = interrupts.next() => break,
+                () = signals.next() => break,
             }
         }
         Ok(report.passed)
@@ -119,7 +102,7 @@ impl Run {
     }
 
     /// Waits until everything has arrived or nothing moves any more, and says whether it was the latter.
-    async fn watch(&mut self, interrupts: &mut Interrupts) -> Result<bool, Error> {
+    async fn watch(&mut self, signals: &mut Signals) -> Result<bool, Error> {
         let shared = self.shared.clone();
         let (plan, mut progress) = (&shared.plan, Progress::new(self.start));
         let mut time_up =
@@ -131,7 +114,7 @@ impl Run {
                 Some(finished) = self.publishers.join_next() => joined(finished)?,
                 Some(failed) = self.consumers.join_next() => drop(joined(failed)?),
                 () = &mut time_up, if plan.duration.is_some() && !settling => settling = true,
-                () = interrupts.next() => {
+                () = signals.next() => {
                     if std::mem::replace(&mut settling, true) {
                         return Err(Error::Interrupted);
                     }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use warren_client::Signals;
 use warren_show::text::line;
 
 /// The codes that commands end with. Scripts rely on the numbers.
@@ -88,6 +89,10 @@ impl From<warren_ramps::Fault> for Failure {
         };
         exit.because(fault)
     }
+}
+
+pub(crate) fn catch_signals() -> Result<Signals> {
+    Signals::catch().map_err(Exit::Failed.while_doing("cannot catch signals"))
 }
 
 /// Runs a command on a runtime of its own, and reports how it ended.

@@ -14,7 +14,7 @@ mod output;
 mod password;
 mod remote;
 mod shovel;
-mod signals;
+
 mod top;
 
 use std::process::ExitCode;

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use warren_client::covered;
+
 use super::tap::{Outgoing, Reply};
 use crate::{Id, Message};
 
@@ -40,9 +42,8 @@ impl Publishes {
         match reply {
             Reply::Returned(message) => self.mark_returned(&message),
             Reply::Confirm { tag, multiple, is_ack } => {
-                let end = usize::try_from(tag.saturating_sub(self.told)).unwrap_or(usize::MAX);
-                let start = if multiple { 0 } else { end.saturating_sub(1) };
-                self.pending.iter_mut().take(end).skip(start).for_each(|it| _ = it.confirm.get_or_insert(is_ack));
+                let covered = covered(tag, multiple, self.told, self.pending.len());
+                self.pending.range_mut(covered).for_each(|it| _ = it.confirm.get_or_insert(is_ack));
             }
         }
         std::iter::from_fn(|| {

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use super::admin::recover::Recover;
 use super::admin::{Target, moves, status};
 use super::log::Log;
-use super::process::{Signals, block_on};
+use super::process::{block_on, catch_signals, insistence};
 use crate::error::{Context, Error};
 use crate::{Member, Node, Role, Topology, secret};
 
@@ -71,7 +71,7 @@ fn up(path: PathBuf, log: Log) -> Result<(), Error> {
     // A bad secret is one line from here, not one from each node.
     secret::read(&topology.secret_file)?;
     block_on(async {
-        let mut signals = Signals::new(true)?;
+        let mut signals = catch_signals()?;
         let width = local.iter().map(|node| node.name.len()).max().unwrap_or(0);
         let mut children = Children::default();
         for node in local {
@@ -83,7 +83,7 @@ fn up(path: PathBuf, log: Log) -> Result<(), Error> {
         }
         tokio::select! {
             () = children.stop() => children.failure.map_or(Ok(()), Err),
-            () = signals.insistence() => Err(Error("killed the nodes that had not stopped".into())),
+            () = insistence(&mut signals) => Err(Error("killed the nodes that had not stopped".into())),
         }
     })
 }

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::thread;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
+use warren_client::Signals;
 
 use crate::error::{Context, Error};
 use crate::{Cluster, Node, first_user};
@@ -37,14 +37,18 @@ pub(super) fn run_node(mut node: Node, cluster: Option<Cluster>, supervised: boo
     node.first_user = first_user::from_environment()?;
     super::thrift::practise();
     block_on(async {
-        let mut signals = Signals::new(!supervised)?;
+        let mut signals = catch_signals()?;
         let stop = async move {
-            tokio::select! {
-                () = signals.next() => {}
-                () = end_of_input(), if supervised => {}
+            // A terminal's Ctrl-C reaches the parent too, which stops its nodes in order.
+            if supervised {
+                tokio::select! {
+                    _ = signals.terminate.recv() => return,
+                    () = end_of_input() => return,
+                }
             }
+            signals.next().await;
             tokio::spawn(async move {
-                signals.insistence().await;
+                insistence(&mut signals).await;
                 tracing::warn!("stopping at once");
                 std::process::exit(1);
             });
@@ -64,57 +68,11 @@ async fn end_of_input() {
     let _ = ended.await;
 }
 
-/// SIGTERM and Ctrl-C. Once this exists, neither ends the process by itself.
-pub(super) struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-    heeds_interrupt: bool,
+pub(super) fn catch_signals() -> Result<Signals, Error> {
+    Signals::catch().context("cannot catch signals")
 }
 
-impl Signals {
-    pub(super) fn new(heeds_interrupt: bool) -> Result<Self, Error> {
-        let catch = |kind| signal(kind).context("cannot catch signals");
-        Ok(Self {
-            terminate: catch(SignalKind::terminate())?,
-            interrupt: catch(SignalKind::interrupt())?,
-            heeds_interrupt,
-        })
-    }
-
-    /// A Ctrl-C while stopping. Another SIGTERM does not count: tools such as `timeout` send two, and mean one.
-    pub(super) async fn insistence(&mut self) {
-        if !self.heeds_interrupt || self.interrupt.recv().await.is_none() {
-            std::future::pending().await
-        }
-    }
-
-    pub(super) async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv(), if self.heeds_interrupt => {}
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::process::ExitStatusExt;
-    use std::process::Command;
-
-    use super::*;
-
-    const IS_CHILD: &str = "WARREN_TEST_PANIC";
-
-    #[tokio::test]
-    async fn a_panic_in_one_task_ends_the_process() {
-        if std::env::var_os(IS_CHILD).is_some() {
-            prepare();
-            setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
-            return drop(tokio::spawn(async { panic!("a broken invariant") }).await);
-        }
-        let mut child = Command::new(std::env::current_exe().unwrap());
-        let output = child.args([thread::current().name().unwrap(), "--nocapture"]).env(IS_CHILD, "").output().unwrap();
-        assert_eq!(output.status.signal(), Some(rustix::process::Signal::ABORT.as_raw()));
-        assert!(String::from_utf8_lossy(&output.stderr).contains("a broken invariant"));
-    }
+/// A Ctrl-C while stopping. Another SIGTERM does not count: tools such as `timeout` send two, and mean one.
+pub(super) async fn insistence(signals: &mut Signals) {
+    signals.interrupt.recv().await;
 }

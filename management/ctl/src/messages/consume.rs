@@ -17,10 +17,9 @@ use warren_ramps::encoding::{Encode, Json};
 use warren_show::text;
 
 use super::{Broker, short};
-use crate::failure::{Exit, Failure, Result};
+use crate::failure::{Exit, Failure, Result, catch_signals};
 use crate::flags::seconds;
 use crate::output::tame_json;
-use crate::signals::Signals;
 
 const CONSUMER_TAG: &str = "warren-consume";
 
@@ -51,7 +50,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(Args { queue, count, idle, json, prefetch, broker }: Args) -> Result {
     let output = Output::open(json).map_err(Failure::of_output)?;
     let mut broker = broker.connect("warren consume").await?;
-    let mut caught = Signals::catch()?;
+    let mut caught = catch_signals()?;
 
     let count = count.unwrap_or(u64::MAX);
     let prefetch_count = count.try_into().map_or(prefetch, |count| prefetch.min(count));

@@ -26,11 +26,10 @@ use self::drain::Drain;
 use self::migration::Migration;
 use self::report::Report;
 use self::selection::{Rules, Scope, Selection, select};
-use crate::failure::{Exit, Result};
+use crate::failure::{Exit, Result, catch_signals};
 use crate::http::{Api, Options};
 use crate::login::SourceLogin;
 use crate::output;
-use crate::signals::Signals;
 
 /// What its connections are called.
 const NAME: &str = "warren migrate";
@@ -153,7 +152,7 @@ async fn go_ahead(migration: &mut Migration<'_>, with_messages: bool, json: bool
         output::note("The definitions are imported.");
         return Ok(());
     }
-    let (mut signals, is_interrupted) = (Signals::catch()?, migration.drain.is_interrupted);
+    let (mut signals, is_interrupted) = (catch_signals()?, migration.drain.is_interrupted);
     let signals = async {
         signals.next().await;
         is_interrupted.set(true);

@@ -13,11 +13,10 @@ use warren_ramps::{GiveUp, Options, Refusals, Rewrite, Shovel, State, Status, Un
 use warren_show::text::counted;
 
 use crate::commands::shovel::Verb;
-use crate::failure::{Exit, Failure, Result, conclude};
+use crate::failure::{Exit, Failure, Result, catch_signals, conclude};
 use crate::login::{Login, SourceLogin};
 use crate::output;
 use crate::remote::Remote;
-use crate::signals::Signals;
 
 const REDRAW_PERIOD: Duration = Duration::from_millis(100);
 
@@ -76,7 +75,7 @@ async fn run(
         rewrite: Rewrite { move_user_id, ..Rewrite::default() },
         ..Options::default()
     };
-    let (mut signals, progress) = (Signals::catch()?, Progress::new(until, to.is_terminal()));
+    let (mut signals, progress) = (catch_signals()?, Progress::new(until, to.is_terminal()));
     let shovel = Shovel::new(source, sink, options).on_notice(progress.teller());
     let (handle, mut redraw) = (shovel.handle(), tokio::time::interval(REDRAW_PERIOD));
     let mut running = std::pin::pin!(shovel.run());

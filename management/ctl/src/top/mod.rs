@@ -10,9 +10,9 @@ use std::time::Duration;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use reqwest::Method;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
+use warren_client::Signals;
 use warren_show::stages::Stages;
 use warren_show::text;
 
@@ -71,7 +71,7 @@ pub(crate) async fn top(api: &Api, args: Args) -> Result {
 async fn watch(api: &Api, args: &Args, mut stages: Stages, terminal: &mut DefaultTerminal) -> io::Result<()> {
     let (typist, mut events) = mpsc::channel(1);
     thread::spawn(move || while event::read().is_ok_and(|event| typist.blocking_send(event).is_ok()) {});
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut signals = Signals::catch()?;
     let next = || async {
         sleep(args.interval).await;
         read(api, args.queues, Some(PATIENCE)).await
@@ -105,8 +105,7 @@ async fn watch(api: &Api, args: &Args, mut stages: Stages, terminal: &mut Defaul
                 },
                 Some(_) => {}
             },
-            _ = terminate.recv() => return Ok(()),
-            _ = interrupt.recv() => return Ok(()),
+            () = signals.next() => return Ok(()),
         }
     }
 }
