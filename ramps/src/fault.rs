@@ -17,6 +17,8 @@ pub enum FaultKind {
     Input,
     /// A stream broke that cannot be opened again. It ends the shovel.
     Broken,
+    /// The source keeps taking back a message that the sink has not taken, and may drop it in the end. It ends the shovel.
+    Worn,
     /// Anything else, such as a full disk.
     Failed,
 }

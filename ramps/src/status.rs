@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use warren_show::text::{clip, line};
 
-use crate::Receipt;
+use crate::{Receipt, Until};
 
 /// What a shovel is doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,6 +48,23 @@ pub struct Status {
     pub fault: Option<String>,
     /// Once it has ended: the first receipt that had no answer, which for a file is the line to go on from.
     pub resume_at: Option<Receipt>,
+}
+
+impl Status {
+    /// Messages that the sink would not take, whatever has become of them.
+    pub fn refused(&self) -> u64 {
+        self.kept + self.dead_lettered
+    }
+
+    /// How many more messages are to be moved or refused, if `until` sets a number.
+    pub fn remaining(&self, until: Until) -> Option<u64> {
+        let limit = match until {
+            Until::Count(count) => count,
+            Until::Backlog => self.backlog?,
+            Until::Stopped | Until::Empty => return None,
+        };
+        Some(limit.saturating_sub(self.moved + self.refused()))
+    }
 }
 
 /// One of a shovel's two ramps.

@@ -264,7 +264,10 @@ impl Scope<'_> {
         } else if self.channel.unsettled > 0 {
             return self.follow(&[], Ok(Some(Awaiting::Failure(fault))));
         } else {
-            tracing::warn!(peer = %self.client.peer, channel = self.channel.number, "closing a channel: {fault}");
+            // Those report what matters themselves, and a shovel expects to be told that its queue is missing.
+            if !self.client.is_the_nodes_own() {
+                tracing::warn!(peer = %self.client.peer, channel = self.channel.number, "closing a channel: {fault}");
+            }
             self.send(fault.to_close());
         }
         self.reset(if is_native { State::Open } else { State::Closing });

@@ -103,6 +103,11 @@ pub(crate) struct Client {
 }
 
 impl Client {
+    /// Whether it is the node's own: an end of a shovel, or a call of the API.
+    pub fn is_the_nodes_own(&self) -> bool {
+        self.origin.is_in_process && self.native.is_none()
+    }
+
     pub(super) fn new(id: ConnectionId, flow: FlowId, origin: Origin, hub: &Hub) -> Self {
         Self {
             id,

@@ -69,6 +69,7 @@ async fn a_shovel_declares_its_queues_moves_messages_shows_its_work_and_outlasts
     api.await_shovel("mover", "running", "").await;
     assert!(threads(cluster.process(front)).contains(&"shovels\n".into()));
     assert_eq!(api.get("/api/queues/%2F/out").await["arguments"]["x-max-length"], 500);
+    assert!(!cluster.process(front).output().contains("NOT_FOUND"), "a queue that it declares is no trouble");
 
     client.publish_with("", "in", "first", persistent().with_headers(table!["kept" => "yes"])).await;
     let message = client.take("out").await;
@@ -130,6 +131,38 @@ async fn a_shovel_passes_over_a_silent_broker_and_goes_on_to_the_next_when_one_d
     client.publish("", "in", "second").await;
     api.await_value(LIST, "/0/forwarded", json!(2)).await;
     assert_eq!(client.drain("out").await, ["second"]);
+}
+
+/// A quorum queue that takes back what is not acknowledged at once, with a message that `amq.direct` has no route for.
+async fn hasty_queue(client: &Client, name: &str) -> Value {
+    client.queue_with(name, table! { "x-queue-type" => "quorum", "x-consumer-timeout" => 100 }).await;
+    client.publish("", name, name).await;
+    between(name, "", json!({"dest-queue": null, "dest-exchange": "amq.direct", "reconnect-delay": 0.1}))
+}
+
+#[tokio::test]
+async fn a_refused_message_is_not_worn_down_to_its_queues_delivery_limit() {
+    let mut cluster = Cluster::start(Shape::single()).await;
+    let (api, client) = (cluster.api(), cluster.client().await);
+    api.set_shovel("near", hasty_queue(&client, "near").await).await;
+    api.await_value(LIST, "/0/refused", json!(1)).await;
+    let mut far = hasty_queue(&client, "far").await;
+    far["src-uri"] = format!("amqp://{}", cluster.first_front()).into();
+    api.set_shovel("far", far).await;
+
+    // The one that is a client stops in time. Meanwhile the one inside has held its message through ten timeouts.
+    api.await_shovel("far", "terminated", "a delivery limit may drop it").await;
+    client.await_ready("far", 1).await;
+    let near = api.await_shovel("near", "running", "").await;
+    assert_eq!([&near["refused"], &near["failures"]], [1, 0]);
+
+    client.queue("out").await;
+    for name in ["near", "far"] {
+        client.bind("out", "amq.direct", name).await;
+        api.delete(&format!("/api/shovels/vhost/%2F/{name}/restart")).await;
+        assert_eq!(client.take("out").await.body(), name);
+    }
+    cluster.assert_healthy();
 }
 
 #[tokio::test]

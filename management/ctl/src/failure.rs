@@ -61,18 +61,7 @@ impl Failure {
 
 impl From<warren_client::Error> for Failure {
     fn from(error: warren_client::Error) -> Self {
-        use warren_client::Error::*;
-        let exit = match error {
-            Url | TlsSetup(_) => Exit::Usage,
-            Connect { .. } | Handshake { .. } | Lost(_) | HungUp | Silent(_) | Closed { code: 320, .. } => {
-                Exit::Unreachable
-            }
-            Closed { code: 403 | 530, .. } => Exit::Denied,
-            Closed { code: 404, .. } | Cancelled => Exit::NotFound,
-            Closed { code: 405 | 406, .. } => Exit::Refused,
-            Closed { .. } | Protocol(_) | Encode(_) => Exit::Failed,
-        };
-        exit.because(error)
+        warren_ramps::Fault::from(error).into()
     }
 }
 
@@ -83,7 +72,7 @@ impl From<warren_ramps::Fault> for Failure {
             Unreachable => Exit::Unreachable,
             Denied => Exit::Denied,
             NotFound => Exit::NotFound,
-            Refused => Exit::Refused,
+            Refused | Worn => Exit::Refused,
             Input => Exit::Usage,
             Broken | Failed => Exit::Failed,
         };

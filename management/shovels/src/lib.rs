@@ -9,9 +9,10 @@
 //! | `permit` | Whether its owner may have it run. No I/O |
 //! | `placement` | The front that runs it. No I/O |
 //! | `supervisor` | Follows the catalog, and starts and stops this node's shovels |
-//! | `worker`, `assemble` | The life of one shovel, and the ramps that it is made of |
+//! | `worker`, `assemble`, `gauge` | The life of one shovel, the ramps that it is made of, and its counts |
 
 mod assemble;
+mod gauge;
 mod permit;
 mod placement;
 mod secrets;

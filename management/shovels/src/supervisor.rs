@@ -14,7 +14,8 @@ use warren_catalog::{Change, Client, Cursor, Definitions, Parameter, Update};
 use warren_observe::{Observer, ShovelHost, ShovelReport};
 use warren_runtime::Thread;
 
-use crate::worker::{Gauge, Leave, Worker};
+use crate::gauge::Gauge;
+use crate::worker::{Leave, Worker};
 use crate::{Hosts, Permit, Spec};
 
 /// How long changes gather, so that a storm of declares does not wake the supervisor for each.

@@ -1,7 +1,7 @@
 //! The life of one shovel on one node: it runs while it has leave, and deletes its parameter when its work is done.
 
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -9,12 +9,12 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use warren_access::Dialer;
 use warren_catalog::{Client, Edit, Parameter, Setting};
-use warren_observe::{ShovelReport, ShovelState};
-use warren_ramps::{Handle, State, Status, Until};
-use warren_runtime::now;
+use warren_observe::ShovelReport;
+use warren_ramps::{FaultKind, State, Status, Until};
 use warren_show::text;
 
 use crate::assemble::Parts;
+use crate::gauge::Gauge;
 use crate::spec::Reconnect;
 use crate::{Permit, Spec};
 
@@ -41,6 +41,8 @@ enum Ending {
     /// Its leave has changed.
     Interrupted,
     Failed(String),
+    /// Another try could cost a message, so it waits to be restarted.
+    Halted(String),
 }
 
 impl Worker {
@@ -53,6 +55,7 @@ impl Worker {
                     Ending::Finished => return self.retire().await,
                     Ending::Interrupted => continue,
                     Ending::Failed(why) => (why, self.pause()),
+                    Ending::Halted(why) => (why, None),
                 },
             };
             if self.gauge.halt(&why) {
@@ -102,7 +105,8 @@ impl Worker {
         self.gauge.end();
         match outcome {
             Ok(Status { state: State::Finished, .. }) => Ending::Finished,
-            Err(fault) if !is_interrupted => Ending::Failed(fault.to_string()),
+            Err(fault) if !is_interrupted && fault.kind == FaultKind::Worn => Ending::Halted(fault.text),
+            Err(fault) if !is_interrupted => Ending::Failed(fault.text),
             _ => Ending::Interrupted,
         }
     }
@@ -125,77 +129,6 @@ impl Worker {
         tokio::select! {
             () = delete => {}
             () = give_up => {}
-        }
-    }
-}
-
-/// How a shovel is doing, for any thread to read.
-pub(crate) struct Gauge(Mutex<Readings>);
-
-struct Readings {
-    /// As of the end of its last run.
-    earlier: ShovelReport,
-    run: Option<(Handle, Until)>,
-}
-
-impl Gauge {
-    pub fn new(Parameter { vhost, name, .. }: &Parameter) -> Self {
-        let earlier =
-            ShovelReport { vhost: vhost.clone(), name: name.clone(), since: now(), ..ShovelReport::default() };
-        Self(Mutex::new(Readings { earlier, run: None }))
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Readings> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn read(&self) -> ShovelReport {
-        self.lock().sum()
-    }
-
-    fn begin(&self, handle: Handle, until: Until) {
-        let mut readings = self.lock();
-        (readings.earlier.since, readings.run) = (now(), Some((handle, until)));
-    }
-
-    fn end(&self) {
-        let mut readings = self.lock();
-        let earlier = ShovelReport { state: ShovelState::Starting, reason: None, pending: 0, ..readings.sum() };
-        *readings = Readings { earlier, run: None };
-    }
-
-    /// Says whether that is news.
-    pub fn halt(&self, why: &str) -> bool {
-        let report = &mut self.lock().earlier;
-        report.state = ShovelState::Terminated;
-        report.reason.replace(why.into()).is_none_or(|before| before != why)
-    }
-}
-
-impl Readings {
-    fn sum(&self) -> ShovelReport {
-        let earlier = self.earlier.clone();
-        let Some((handle, until)) = &self.run else { return earlier };
-        let status = handle.status();
-        let refused = status.kept + status.dead_lettered;
-        let limit = match *until {
-            Until::Count(count) => Some(count),
-            Until::Backlog => status.backlog,
-            Until::Stopped | Until::Empty => None,
-        };
-        ShovelReport {
-            state: match status.state {
-                State::Starting => ShovelState::Starting,
-                State::Running | State::Finished | State::Stopped => ShovelState::Running,
-                State::Paused => ShovelState::Terminated,
-            },
-            reason: status.fault.filter(|_| status.state == State::Paused),
-            forwarded: earlier.forwarded + status.moved,
-            pending: status.in_flight,
-            refused: earlier.refused + refused,
-            failures: earlier.failures + status.failures,
-            remaining: limit.map(|limit| limit.saturating_sub(status.moved + refused)),
-            ..earlier
         }
     }
 }

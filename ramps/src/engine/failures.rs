@@ -3,6 +3,7 @@
 use std::mem::take;
 use std::time::Duration;
 
+use super::verdicts::MAX_RETURNS;
 use super::{Breaker, Effect, Engine, Life};
 use crate::{Fault, FaultKind, GiveUp, Notice, Side, Verdict};
 
@@ -31,7 +32,7 @@ impl Engine {
         self.status.kept = 0;
         self.settled.clear();
         self.free.add(take(&mut self.granted));
-        self.fail(Side::Source, fault, now);
+        self.fail(Side::Source, if self.worn.is_empty() { fault } else { worn_out(&fault) }, now);
     }
 
     pub(super) fn sink_ended(&mut self, result: Result<(), Fault>, now: Duration) {
@@ -106,5 +107,12 @@ impl Engine {
 }
 
 fn is_final(fault: &Fault) -> bool {
-    matches!(fault.kind, FaultKind::Input | FaultKind::Broken)
+    matches!(fault.kind, FaultKind::Input | FaultKind::Broken | FaultKind::Worn)
+}
+
+fn worn_out(fault: &Fault) -> Fault {
+    FaultKind::Worn.because(format_args!(
+        "a message that the destination does not take has gone back to its queue more than {MAX_RETURNS} times, and a \
+         delivery limit may drop it; mend the destination or take the message out, then start again ({fault})"
+    ))
 }

@@ -6,7 +6,7 @@ mod failures;
 mod life;
 mod verdicts;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -94,6 +94,8 @@ pub(crate) struct Engine {
     /// The size of all kept messages that are in memory.
     aside_bytes: usize,
     retry_aside_at: Option<Duration>,
+    /// Messages that the sink has turned down, and that their queue has taken back many times already.
+    worn: BTreeSet<Id>,
     next_id: u64,
     last_receipt: Option<Receipt>,
     /// The part of the window that is neither in use nor granted to the source.
@@ -129,6 +131,7 @@ impl Engine {
             aside: BTreeMap::new(),
             aside_bytes: 0,
             retry_aside_at: None,
+            worn: BTreeSet::new(),
             next_id: 0,
             last_receipt: None,
             granted: Credit::default(),
@@ -262,21 +265,15 @@ impl Engine {
         }
     }
 
-    /// How many more messages are to be settled, if there is a limit.
-    fn remaining(&self) -> Option<u64> {
-        let limit = match self.options.until {
-            Until::Count(count) => count,
-            Until::Backlog => self.status.backlog?,
-            Until::Stopped | Until::Empty => return None,
-        };
-        Some(limit.saturating_sub(self.status.moved + self.status.dead_lettered + self.status.kept))
-    }
-
     fn grant(&mut self) -> Credit {
         if !self.source.is_up() || !self.is_sink_taking() || self.ending.is_some() {
             return Credit::default();
         }
-        let wanted = self.remaining().unwrap_or(u64::MAX).min(MAX_KEPT.saturating_sub(self.status.kept)) as i64;
+        let wanted = self
+            .status
+            .remaining(self.options.until)
+            .unwrap_or(u64::MAX)
+            .min(MAX_KEPT.saturating_sub(self.status.kept)) as i64;
         let under_way = self.status.in_flight as i64 + self.granted.messages;
         let credit =
             Credit { messages: self.free.messages.min(wanted - under_way).max(0), bytes: self.free.bytes.max(0) };
@@ -286,7 +283,7 @@ impl Engine {
     }
 
     fn finish_if_done(&mut self, now: Duration) {
-        let is_done = self.exhausted.is_some() || self.remaining() == Some(0);
+        let is_done = self.exhausted.is_some() || self.status.remaining(self.options.until) == Some(0);
         let is_choked = self.status.kept >= MAX_KEPT && self.options.until != Until::Stopped;
         if !(is_done || is_choked) || !self.waiting.is_empty() || !self.sent.is_empty() {
             return;

@@ -6,12 +6,16 @@ use warren_proto::properties::Properties;
 use warren_show::json::text;
 
 use super::{Breaker, Effect, Engine, Entry};
-use crate::{Id, Notice, Outcome, Refusals, Side, Verdict};
+use crate::{Id, Message, Notice, Outcome, Refusals, Side, Verdict};
 
 /// How often one message may be put off, going alone, before the others are let past it.
 const MAX_TRIES: u8 = 6;
 /// How often the messages that were let past, or had no route, are offered again.
 const ASIDE_PERIOD: Duration = Duration::from_secs(30);
+
+/// Half of a quorum queue's default delivery limit, which leaves the other half for restarts. When the source fails
+/// while it has an unmoved message that has gone back to it this often, the shovel ends and does not ask for it again.
+pub(super) const MAX_RETURNS: i64 = 10;
 
 impl Engine {
     pub(super) fn judge(&mut self, id: Id, verdict: Verdict, now: Duration) {
@@ -28,6 +32,11 @@ impl Engine {
         }
         entry.is_suspect = false;
         let dead_letters = self.options.refusals == Refusals::DeadLetter && !entry.is_kept;
+        match verdict {
+            Verdict::Taken => _ = self.worn.remove(&id),
+            Verdict::Refused(_) | Verdict::Unroutable(_) if dead_letters => _ = self.worn.remove(&id),
+            _ => self.worn.extend((entry.receipt.is_some() && is_worn(&entry.message)).then_some(id)),
+        }
         match verdict {
             _ if entry.receipt.is_none() => self.release(&entry),
             Verdict::Taken => {
@@ -99,4 +108,10 @@ impl Engine {
         };
         self.effects.push(Effect::Notice(Notice::Refused { message, cause: cause.into(), is_dead_lettered }));
     }
+}
+
+/// The header alone may be left over from another queue.
+fn is_worn(message: &Message) -> bool {
+    let returns = || Properties::parse(&message.properties).ok()?.headers?.get("x-delivery-count")?.as_integer();
+    message.redelivered && returns() >= Some(MAX_RETURNS)
 }

@@ -38,7 +38,7 @@ impl Progress {
     }
 
     pub fn show(&self, status: &Status) {
-        let done = status.moved + status.kept + status.dead_lettered;
+        let done = status.moved + status.refused();
         let total = match self.until {
             Until::Count(count) => Some(count),
             Until::Empty | Until::Backlog => status.backlog,
