@@ -18,6 +18,14 @@ pub struct Roles {
     pub queue: bool,
 }
 
+impl Roles {
+    /// Those that it has, by their names in a topology.
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        let all = [(self.front, "front"), (self.router, "router"), (self.queue, "queue")];
+        all.into_iter().filter_map(|(has, name)| has.then_some(name))
+    }
+}
+
 /// What a node's own topology says of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Profile {

@@ -9,10 +9,9 @@
 //! | [`inquiry`] | The questions, as roles see them |
 //! | `service`, `process`, `thread` | Carries questions and answers, and reads the meters and the operating system |
 //! | `known` | The last answers, and the history. No I/O |
-//! | `rates`, `bottleneck` | What follows from two reports. No I/O |
+//! | `rates` | What follows from two reports. No I/O |
 //! | `observer` | The handle by which to ask |
 
-mod bottleneck;
 pub mod inquiry;
 mod known;
 mod observer;
@@ -22,14 +21,9 @@ mod report;
 mod service;
 mod thread;
 
-pub use bottleneck::{Bottleneck, find_bottleneck};
-pub use known::{
-    Freshness, HISTORY, MAX_QUEUE_HISTORIES, NodeReading, Nodes, QueueReading, QueueSample, QueueTable,
-    SAMPLE_INTERVAL, Sample,
-};
+pub use known::{Freshness, NodeReading, Nodes, QueueReading, QueueSample, QueueTable, Sample};
 pub use observer::{Gathered, MAX_PEEKED_BODY_BYTES, MAX_PEEKED_MESSAGES, Observer, PeekError, Queues};
 pub use rates::{LinkRates, NodeRates, ShardRates, StageRates};
 pub use report::*;
-pub use service::DEADLINE;
 pub use thread::{Config, ObserverThread};
 pub use warren_runtime::{Stage, StageCounts};

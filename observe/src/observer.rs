@@ -13,10 +13,13 @@ use warren_proto::{NodeId, QueueId};
 use warren_runtime::now;
 
 use crate::inquiry::{Finding, Peek, Question, SLICE_ITEMS};
-use crate::known::{Known, Survey};
+use crate::known::{Known, SAMPLE_INTERVAL, Survey};
 use crate::process::Shovels;
 use crate::service::{Answers, Call};
 use crate::*;
+
+/// How long the catalog's changes gather while nobody asks, so that a storm of them does not wake this thread for each.
+const IDLE_LAG: std::time::Duration = std::time::Duration::from_millis(20);
 
 /// The most messages that one look at a queue gives.
 pub const MAX_PEEKED_MESSAGES: u32 = 100;
@@ -26,7 +29,7 @@ pub const MAX_PEEKED_BODY_BYTES: u32 = 64 * 1024;
 
 /// Asks any or all nodes of the cluster about their state. It is cheap to clone, and works on any thread.
 ///
-/// No question fails. A node that cannot be reached, or lets [`DEADLINE`] pass, is named as silent.
+/// No question fails. A node that cannot be reached, or says nothing for two seconds, is named as silent.
 #[derive(Clone)]
 pub struct Observer(Arc<Shared>);
 
@@ -117,11 +120,11 @@ impl Observer {
         read(&known.directory, &known.queues)
     }
 
-    /// Every node, with the bottleneck among them.
+    /// Every node.
     pub async fn nodes(&self) -> Nodes {
         let mut nodes = self.read_nodes(self.nodes_with(|_| true)).await;
         nodes.sort_unstable_by(|a, b| a.node.name.cmp(&b.node.name));
-        Nodes { bottleneck: find_bottleneck(&nodes), nodes }
+        Nodes { nodes }
     }
 
     /// One node, if the catalog has it or it is this one.
@@ -301,7 +304,7 @@ impl Observer {
         self.gather(self.ask(vec![node], question).await).found.contains(&(node, Finding::Restarted(true)))
     }
 
-    /// The cluster over the last [`HISTORY`], oldest first. It is empty on a node that does not sample.
+    /// The cluster over the last hour, oldest first. It is empty on a node that does not sample.
     pub fn history(&self) -> Vec<Sample> {
         self.known().history.of_cluster()
     }
@@ -328,7 +331,7 @@ impl Observer {
     pub(crate) async fn follow_catalog(&self) {
         loop {
             poll_fn(|context| self.known().cursor.poll_news(context)).await;
-            tokio::task::yield_now().await;
+            tokio::time::sleep(IDLE_LAG).await;
         }
     }
 

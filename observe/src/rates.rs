@@ -6,7 +6,7 @@ use std::time::Duration;
 use warren_proto::{NodeId, PartitionId, VhostId};
 use warren_runtime::{Stage, StageCounts};
 
-use crate::{Churn, Counters, Crossings, Deaths, NodeReport, Traffic, rate};
+use crate::{Churn, Counters, Crossings, NodeReport, Traffic, rate};
 
 /// How a stage has done between two readings.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -76,8 +76,6 @@ pub struct LinkRates {
 /// How a node has done between two reports. Rates are for a second.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeRates {
-    /// The time between them.
-    pub window: Duration,
     /// The cores that its process used.
     pub cpu: f64,
     /// Its clients' messages.
@@ -86,8 +84,7 @@ pub struct NodeRates {
     pub vhosts: BTreeMap<VhostId, Traffic<f64>>,
     /// What was opened and closed.
     pub churn: Churn<f64>,
-    /// What its queues gave up.
-    pub deaths: Deaths<f64>,
+
     /// See [`crate::Totals::settling`].
     pub settling: crate::Delay<f64>,
     /// See [`crate::Totals::queueing`].
@@ -133,12 +130,11 @@ impl NodeRates {
         });
         let growth = later.backlog().behind as f64 - earlier.backlog().behind as f64;
         Self {
-            window,
             cpu: share(later.process.cpu.as_nanos() as u64, earlier.process.cpu.as_nanos() as u64),
             traffic: later.traffic().rates(&earlier.traffic(), window),
             vhosts: now.vhosts.iter().map(|(&id, it)| (id, since(it, then.vhosts.get(&id), window))).collect(),
             churn: now.churn.rates(&then.churn, window),
-            deaths: now.deaths.rates(&then.deaths, window),
+
             settling: now.settling.rates(&then.settling, window),
             queueing: now.queueing.rates(&then.queueing, window),
             stages: later.stages.iter().map(|(&id, it)| (id, since(it, earlier.stages.get(&id), window))).collect(),

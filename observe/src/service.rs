@@ -17,7 +17,7 @@ use crate::inquiry::{Bookmark, Finding, Inquiry, Note, Question, SLICE_ITEMS, Sl
 use crate::process::Local;
 
 /// A node that sends no part of its answer for this long is taken to be silent.
-pub const DEADLINE: Duration = Duration::from_secs(2);
+const DEADLINE: Duration = Duration::from_secs(2);
 
 /// The same for a node that has missed a deadline and said nothing since, so that it does not slow every question.
 const SHORT_DEADLINE: Duration = Duration::from_millis(200);

@@ -208,6 +208,7 @@ async fn pages_and_commands_follow_the_apis_rules_and_take_only_the_consoles_own
             quoted_after(&asked.text, r#"action=""#).any(|action| action.replace("&#38;", "&") == path),
             "{command} asks first"
         );
+        assert_eq!(asked.text.matches("aria-current").count(), 1, "{command} is under an entry of the menu");
 
         assert_eq!(stranger.post(&path, &fields).await.header("location"), Some("/console/login"), "{command}");
         for token in ["", &outsider.token] {
@@ -265,6 +266,10 @@ async fn a_long_list_is_searched_sorted_and_paged_and_a_queue_moves_and_is_seen_
     assert_eq!(listed("search=^q0[12]9&regex=true").await, ["q019", "q029"]);
     assert_eq!(listed("sort=messages_ready&order=desc").await[0], "q077");
     assert!(ada.get("/console/queues?search=nothing").await.text.contains("No queues match “nothing”."));
+    for (list, things) in [("policies?operator=", "operator policies"), ("bindings?source=amq.topic", "such bindings")]
+    {
+        assert!(ada.get(&format!("/console/{list}")).await.text.contains(&format!("There are no {things}.")), "{list}");
+    }
     assert_eq!(ada.get("/console/queues?page=9").await.header("location"), Some("/console/queues"));
 
     let (queue, page) = ("/api/queues/%2F/q077", "/console/queue?vhost=%2F&name=q077");

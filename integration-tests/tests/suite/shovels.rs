@@ -352,6 +352,7 @@ async fn a_shovel_reaches_another_broker_over_tls_and_shows_its_password_only_to
     for page in ["/console/shovels", "/console/shovel/set?vhost=%2F&name=pull"] {
         shown.push(visitor.get(page).await.text);
         assert!(shown.last().unwrap().contains(&address.to_string()), "{page}");
+        assert!(!shown.last().unwrap().contains("amqp:///%2F"), "{page} needs no URI for the shovel's own vhost");
     }
     shell.ok("shovel restart pull").await;
     shell.ok("shovel delete pull").await;

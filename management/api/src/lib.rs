@@ -10,7 +10,7 @@
 //! | `list` | Searching, sorting and paging |
 //! | `properties_key` | RabbitMQ's name for a binding |
 //! | `definitions` | Export and import, also at start-up |
-//! | `cluster` | Warren's own: topology, stages, moves, drains, and the way of a message |
+//! | `cluster` | Warren's own: topology, stages and their bottleneck, moves, drains, and the way of a message |
 //! | `http` | The server, and thin handlers over the operations |
 //! | `metrics` | Prometheus metrics, liveness and readiness, which nodes of every role serve |
 
@@ -29,7 +29,7 @@ mod view;
 
 pub use api::{Api, Config, Put};
 pub use caller::{Caller, Tag};
-pub use cluster::{MoveView, NodePlace, PartitionPlace, Topology};
+pub use cluster::{Bottleneck, MoveView, NodePlace, PartitionPlace, Topology, find_bottleneck};
 pub use definitions::{DefinitionFiles, Imported, Importer, MAX_DEFINITIONS_BYTES, Placement};
 pub use error::{Error, Result};
 pub use http::{Listener, Upload, is_cross_site, router, serve};

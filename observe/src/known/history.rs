@@ -10,14 +10,14 @@ use super::{Nodes, QueueTable};
 use crate::{Counters, QueueReport, Traffic};
 
 /// How often the cluster is sampled.
-pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
+pub(crate) const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// How long samples are kept.
-pub const HISTORY: Duration = Duration::from_secs(3600);
+const HISTORY: Duration = Duration::from_secs(3600);
 
 /// How many queues have a history, at up to 40 KB each. Past it, a queue gets one when it is looked at, in the place
 /// of the one that has gone longest without a look.
-pub const MAX_QUEUE_HISTORIES: usize = 128;
+const MAX_QUEUE_HISTORIES: usize = 128;
 
 const MAX_SAMPLES: usize = (HISTORY.as_secs() / SAMPLE_INTERVAL.as_secs()) as usize;
 
@@ -36,8 +36,6 @@ pub struct Sample {
     pub settling_ms: Option<f64>,
     /// See [`Nodes::queueing_ms`].
     pub queueing_ms: Option<f64>,
-    /// Every node answered.
-    pub is_complete: bool,
 }
 
 /// A queue at one time.
@@ -96,7 +94,6 @@ impl History {
             unacked: backlog.unacked,
             settling_ms: nodes.settling_ms(),
             queueing_ms: nodes.queueing_ms(),
-            is_complete: queues.is_fresh() && nodes.nodes.iter().all(|node| !node.is_silent),
         });
         let is_recent = |time: Timestamp| at.since(time) < HISTORY;
         self.queues.retain(|_, it| is_recent(it.looked_at) || it.samples.back().is_some_and(|last| is_recent(last.at)));

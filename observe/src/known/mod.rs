@@ -11,7 +11,8 @@ use foldhash::HashMap;
 use warren_catalog::{Change, Cursor, Definitions, ExchangeId, Update};
 use warren_proto::{FlowId, NodeId, Timestamp};
 
-pub use self::history::{HISTORY, MAX_QUEUE_HISTORIES, QueueSample, SAMPLE_INTERVAL, Sample};
+pub(crate) use self::history::SAMPLE_INTERVAL;
+pub use self::history::{QueueSample, Sample};
 pub use self::nodes::{NodeReading, Nodes};
 pub(crate) use self::queues::Survey;
 pub use self::queues::{Freshness, QueueReading, QueueTable};

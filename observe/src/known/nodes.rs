@@ -7,7 +7,7 @@ use warren_catalog::{Change, Node, Roles, Update};
 use warren_proto::{NodeId, PartitionId, Timestamp, VhostId};
 
 use super::paces::MIN_WINDOW;
-use crate::{Bottleneck, Churn, Delay, NodeRates, NodeReport, PartitionReport, PartitionState, Totals, Traffic};
+use crate::{Churn, Delay, NodeRates, NodeReport, PartitionReport, PartitionState, Totals, Traffic};
 
 /// What is known of a node.
 #[derive(Clone, Debug)]
@@ -29,8 +29,6 @@ pub struct NodeReading {
 pub struct Nodes {
     /// In order of name.
     pub nodes: Vec<NodeReading>,
-    /// What limits them, if anything does.
-    pub bottleneck: Option<Bottleneck>,
 }
 
 impl Nodes {

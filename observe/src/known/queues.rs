@@ -171,7 +171,7 @@ impl QueueTable {
     }
 
     pub(super) fn apply(&mut self, update: &Update) {
-        let mut listed = HashSet::default();
+        let (mut listed, mut partitions) = (HashSet::default(), HashSet::default());
         for change in &update.changes {
             match change {
                 Change::PartitionRemoved(partition) => _ = self.sources.remove(&partition.id),
@@ -179,6 +179,7 @@ impl QueueTable {
                     let source = self.sources.entry(partition.id).or_default();
                     source.partition = partition.clone();
                     source.is_from_snapshot |= update.snapshot.is_some();
+                    partitions.insert(partition.id);
                 }
                 Change::QueueAdded(queue) | Change::QueueChanged { after: queue, .. } => {
                     self.place(queue);
@@ -191,6 +192,7 @@ impl QueueTable {
         if update.snapshot.is_some() {
             let gone: Vec<_> = self.rows.keys().copied().filter(|id| !listed.contains(id)).collect();
             gone.into_iter().for_each(|id| self.remove(id));
+            self.sources.retain(|id, _| partitions.contains(id));
         }
     }
 
@@ -209,7 +211,7 @@ impl QueueTable {
     fn remove(&mut self, id: QueueId) {
         let Some(Row { queue, report, .. }) = self.rows.remove(&id) else { return };
         self.count(queue.vhost, report.as_deref(), None);
-        self.sources.entry(queue.partition).or_default().newcomers.remove(&id);
+        self.sources.entry(queue.partition).and_modify(|source| _ = source.newcomers.remove(&id));
         self.periods.iter_mut().for_each(|period| _ = period.before.remove(&id));
     }
 

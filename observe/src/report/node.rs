@@ -153,13 +153,6 @@ pub enum PartitionState {
     Stopped,
 }
 
-impl PartitionState {
-    /// Its name, in lower case.
-    pub fn name(self) -> &'static str {
-        ["opening", "serving", "following", "stopped"][self as usize]
-    }
-}
-
 /// A partition, as one of its nodes sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionReport {

@@ -23,8 +23,7 @@ pub struct QueueReport {
     pub consumers: u32,
     /// If only one consumer gets messages at a time: its front's node and shard, and its id there.
     pub single_active: Option<(NodeId, u16, ConsumerId)>,
-    /// What it is doing.
-    pub state: QueueState,
+
     /// When something last happened to it.
     pub changed_at: Timestamp,
     /// Its messages since this server took it on.
@@ -36,18 +35,6 @@ impl QueueReport {
     pub fn messages(&self) -> u64 {
         self.ready + self.unacked
     }
-}
-
-/// What a queue is doing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum QueueState {
-    /// It serves.
-    #[default]
-    Running,
-    /// It is on its way to another partition.
-    Moving,
-    /// It has a new server, and waits for its consumers to come back.
-    Gathering,
 }
 
 /// How many messages a set of queues holds.

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use warren_observe::{PeekedMessage, QueueReport, QueueState, Traffic};
+use warren_observe::{PeekedMessage, QueueReport, Traffic};
 use warren_proto::record::Records;
 use warren_proto::{IdRange, Port, Timestamp};
 use warren_store::Store;
 
-use super::{Mode, Queue};
+use super::Queue;
 
 /// What has passed through a queue. One that has had no message has none.
 #[derive(Debug, Default)]
@@ -66,11 +66,6 @@ impl Queue {
             unacked_bytes: size_of(unacked),
             consumers: self.consumers.count(),
             single_active,
-            state: match self.mode {
-                Mode::Serving if !self.is_departing => QueueState::Running,
-                Mode::Gathering => QueueState::Gathering,
-                _ => QueueState::Moving,
-            },
             changed_at,
             traffic: self.tally.as_ref().map(|tally| tally.traffic).unwrap_or_default(),
         }

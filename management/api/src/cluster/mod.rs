@@ -1,5 +1,6 @@
 //! Warren's own endpoints: where things are, how the stages are doing, moves and drains, and the way of a message.
 
+mod bottleneck;
 mod orders;
 mod route;
 mod stages;
@@ -10,6 +11,7 @@ use axum::extract::{Path, Query};
 use axum::http::{StatusCode, Uri};
 use serde::Deserialize;
 
+pub use self::bottleneck::{Bottleneck, find_bottleneck};
 pub use self::topology::{MoveView, NodePlace, PartitionPlace, Topology};
 use crate::http::{Body, Call, Routes};
 use crate::json::Object;

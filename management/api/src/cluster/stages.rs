@@ -6,7 +6,7 @@ use std::sync::Arc;
 use warren_observe::{Freshness, NodeReading, QueueReading, QueueTable, StageRates, Traffic};
 use warren_show::stages::{Bottleneck, Link, Load, Messages, Node, Queue, Stage, Stages, State, Totals};
 
-use super::topology::roles;
+use super::find_bottleneck;
 use crate::json::text;
 use crate::{Api, Caller, Result, Tag, View};
 
@@ -42,7 +42,7 @@ impl Api {
             },
             nodes: nodes.nodes.iter().map(|reading| node(&view, reading)).collect(),
             queues: busiest.into_iter().filter_map(queue).collect(),
-            bottleneck: (nodes.bottleneck).map(|it| Bottleneck {
+            bottleneck: find_bottleneck(&nodes.nodes).map(|it| Bottleneck {
                 node: it.node,
                 stage: it.stage.name().into(),
                 reason: it.reason,
@@ -104,7 +104,7 @@ fn node(view: &View<'_>, NodeReading { node, is_silent, report, rates, .. }: &No
     };
     Node {
         name: node.name.clone(),
-        roles: roles(node).map(String::from).collect(),
+        roles: node.roles.names().map(String::from).collect(),
         state,
         draining: node.draining,
         load,

@@ -125,16 +125,10 @@ fn survey_of_one(definitions: &Definitions) -> Survey {
     survey
 }
 
-/// A node's data roles, by their names in a topology.
-pub(super) fn roles(node: &Node) -> impl Iterator<Item = &'static str> + use<> {
-    let roles = [("front", node.roles.front), ("router", node.roles.router), ("queue", node.roles.queue)];
-    roles.into_iter().filter_map(|(name, has)| has.then_some(name))
-}
-
 fn node_place(survey: &Survey, node: &Node) -> NodePlace {
     NodePlace {
         name: node.name.clone(),
-        roles: roles(node).chain(survey.voters.contains(&node.name).then_some("catalog")).collect(),
+        roles: node.roles.names().chain(survey.voters.contains(&node.name).then_some("catalog")).collect(),
         peer: node.profile.is_peer,
         address: node.profile.address.clone(),
         site: node.profile.site.clone(),

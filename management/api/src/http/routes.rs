@@ -1,6 +1,8 @@
 //! The table of the API's routes.
 
-use axum::extract::State;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
 use axum::handler::Handler;
 use axum::http::header::{CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderValue, Method};
@@ -8,6 +10,7 @@ use axum::middleware::map_response_with_state;
 use axum::response::Response;
 use axum::routing::{self, MethodRouter, any};
 use axum::{Json, Router};
+use futures_util::future::BoxFuture;
 use serde_json::json;
 
 use super::{Call, handlers};
@@ -60,23 +63,39 @@ pub(crate) struct Routes {
 
 impl Routes {
     pub(crate) fn get<T: 'static>(self, path: &'static str, handler: impl Handler<T, Api>) -> Self {
-        self.add(Method::GET, path, routing::get(handler))
+        self.add(Method::GET, path, routing::get(erased(handler)))
     }
 
     pub(crate) fn put<T: 'static>(self, path: &'static str, handler: impl Handler<T, Api>) -> Self {
-        self.add(Method::PUT, path, routing::put(handler))
+        self.add(Method::PUT, path, routing::put(erased(handler)))
     }
 
     pub(crate) fn post<T: 'static>(self, path: &'static str, handler: impl Handler<T, Api>) -> Self {
-        self.add(Method::POST, path, routing::post(handler))
+        self.add(Method::POST, path, routing::post(erased(handler)))
     }
 
     pub(crate) fn delete<T: 'static>(self, path: &'static str, handler: impl Handler<T, Api>) -> Self {
-        self.add(Method::DELETE, path, routing::delete(handler))
+        self.add(Method::DELETE, path, routing::delete(erased(handler)))
     }
 
     fn add(mut self, method: Method, path: &'static str, handler: MethodRouter<Api>) -> Self {
         self.index.push((path, method));
         Self { router: self.router.route(path, handler), ..self }
+    }
+}
+
+/// Gives every handler the same type. Otherwise axum's layers would be compiled again for each.
+#[derive(Clone)]
+struct Erased(Arc<dyn Fn(Request, Api) -> BoxFuture<'static, Response> + Send + Sync>);
+
+fn erased<T: 'static>(handler: impl Handler<T, Api>) -> Erased {
+    Erased(Arc::new(move |request, api| Box::pin(handler.clone().call(request, api))))
+}
+
+impl Handler<(), Api> for Erased {
+    type Future = BoxFuture<'static, Response>;
+
+    fn call(self, request: Request, api: Api) -> Self::Future {
+        self.0(request, api)
     }
 }

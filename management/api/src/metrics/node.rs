@@ -176,8 +176,7 @@ pub(super) fn add_backlog(out: &mut Exposition, scene: &Scene) {
 
 pub(super) fn add(out: &mut Exposition, scene: &Arc<Scene>) {
     let (report, roles, protocol) = (&scene.report, scene.own.roles, labels(&[("protocol", &"amqp091")]));
-    let names = [(roles.front, "front"), (roles.router, "router"), (roles.queue, "queue")];
-    let names = names.iter().filter_map(|&(has, name)| has.then_some(name)).collect::<Vec<_>>().join(",");
+    let names = Vec::from_iter(roles.names()).join(",");
     let site = scene.own.profile.site.as_deref().unwrap_or_default();
     out.add_one(BUILD, &labels(&[("version", &report.version), ("roles", &names), ("site", &site)]), ());
     out.add_one(NODE, "", scene.clone());

@@ -106,7 +106,7 @@ impl Api {
         })
     }
 
-    /// Every node, and the bottleneck among them.
+    /// Every node.
     pub async fn nodes(&self, caller: &Caller) -> Result<Nodes> {
         caller.require(Tag::Monitoring)?;
         Ok(self.observer().nodes().await)

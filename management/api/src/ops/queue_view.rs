@@ -6,7 +6,7 @@ use jiff::tz::Offset;
 use serde::Serialize;
 use warren_catalog::{Queue, QueueKind, Vhost};
 use warren_observe::{Freshness, QueueReading, Traffic};
-use warren_proto::{NodeId, QueueId, Timestamp};
+use warren_proto::{NodeId, Timestamp};
 
 use super::{ConsumerView, Depth, Paced};
 use crate::View;
@@ -18,9 +18,6 @@ const IDLE_AFTER: Duration = Duration::from_secs(5);
 /// A queue.
 #[derive(Clone, Debug, Serialize)]
 pub struct QueueView {
-    /// What the observer knows it by.
-    #[serde(skip)]
-    pub id: QueueId,
     pub name: String,
     pub vhost: String,
     #[serde(rename = "type")]
@@ -122,7 +119,6 @@ impl QueueView {
             Replicas { leader: node.clone(), members: members.collect(), online: online.collect() }
         });
         Self {
-            id: queue.id,
             name: text(&queue.name),
             vhost: text(&vhost.name),
             kind: kind.name(),

@@ -27,6 +27,9 @@ pub struct ShovelView {
     /// `src_uri`, `src_queue` and the like.
     #[serde(flatten)]
     pub ends: BTreeMap<String, String>,
+    /// The vhosts of its source and its destination, as far as those are in this cluster.
+    #[serde(skip)]
+    pub local_vhosts: [Option<String>; 2],
     /// Absent unless its node has answered for it.
     #[serde(flatten)]
     pub counts: Option<ShovelCounts>,
@@ -58,9 +61,10 @@ impl ShovelView {
             None if silent.contains(&node) => ("terminated", Some(format!("its node, {node}, is not answering"))),
             Some((ShovelState::Starting, _)) | None => ("starting", None),
         };
-        let (spec, mut ends) = (Spec::parse(&parameter.value).ok(), BTreeMap::new());
+        let (spec, mut ends, mut local_vhosts) = (Spec::parse(&parameter.value).ok(), BTreeMap::new(), [None, None]);
         if let Some(spec @ Spec { source, sink, .. }) = &spec {
             let [from, to] = [source.uri(), sink.uri()].map(ToString::to_string);
+            local_vhosts = [source.uri(), sink.uri()].map(|uri| uri.local_vhost().map(String::from));
             let uris = [("src-uri", &*from), ("dest-uri", &to)];
             let protocols = [("src-protocol", source.protocol), ("dest-protocol", sink.protocol)];
             let fields = spec.names().chain(uris).chain(protocols);
@@ -69,7 +73,7 @@ impl ShovelView {
         let is_endless = spec.is_none_or(|spec| matches!(spec.until, Until::Stopped));
         let counts = report.map(|report| ShovelCounts::new(&report, is_endless));
         let Parameter { vhost, name, owner, .. } = parameter.clone();
-        Self { vhost, name, kind: "dynamic", node, state, reason, owner, ends, counts }
+        Self { vhost, name, kind: "dynamic", node, state, reason, owner, ends, local_vhosts, counts }
     }
 }
 

@@ -211,7 +211,8 @@ impl Map {
                 let inset = if is_down { 6 } else { -6 };
                 let (start, end, bulge) = (start - inset, end + inset, from.x.min(to.x) - 34 - inset);
                 let path = format!("M{} {start}C{bulge} {start} {bulge} {end} {} {end}", from.x, to.x);
-                self.add(link, "flowing series-3", path, None);
+                // The two directions share a middle, so one is written above it and the other below.
+                self.add(link, "flowing series-3", path, Some((bulge + 4, start.midpoint(end) + 4 + inset, true)));
             }
         }
     }
@@ -283,6 +284,17 @@ mod tests {
             [("flowing series-0", "front to a: 12.3k/s"), ("idle", "front to b: 0/s"), ("broken", "front to c: down")];
         assert_eq!(wires, expected);
         assert_eq!(Vec::from_iter(map.labels.iter().map(|label| &label.text)), ["12.3k/s"]);
+    }
+
+    #[test]
+    fn wires_around_a_tile_have_their_rates_one_under_the_other() {
+        let stations = ["a", "b", "c"].map(|node| station(node, None, Step::Queue));
+        let links =
+            [(2, 0, 7.0), (0, 2, 9.0)].map(|(from, to, rate)| Link { from, to, carries: Carries::Messages(rate) });
+        let map = Map::new(stations.into(), &links);
+        let [up, down] = &map.labels[..] else { panic!("{} labels", map.labels.len()) };
+        assert_eq!([&up.text, &down.text], ["7/s", "9/s"]);
+        assert!(down.y - up.y > 11 && up.x.max(down.x) < map.tiles[1].x);
     }
 
     #[test]

@@ -55,7 +55,7 @@ fn destination(query: &Params) -> Option<(DestinationType, &str)> {
 }
 
 async fn list(visit: Visit) -> Result<Page> {
-    let (list, source) = (List::new(&visit)?.keeping(&["source", "queue", "exchange"]), visit.query.text("source"));
+    let (list, source) = (List::new(&visit)?.narrowed_by(&["source", "queue", "exchange"]), visit.query.text("source"));
     let (which, about) = match destination(&visit.query) {
         Some((kind, name)) => (BindingsOf::Destination(kind, name), format!("To {}", quoted(name))),
         None if visit.query.has("source") => {
@@ -67,7 +67,7 @@ async fn list(visit: Visit) -> Result<Page> {
     };
     let bindings = visit.api.bindings(&visit.caller, list.vhost, which, &list.query)?;
     Ok(list
-        .page(Section::Bindings, bindings, COLUMNS, |it| row(&visit, it))?
+        .page("Bindings", bindings, COLUMNS, |it| row(&visit, it))?
         .about(about)
         .action(list.adding("New binding", "binding/new")))
 }

@@ -6,7 +6,7 @@ use warren_show::text;
 
 use super::list::{EXCERPT_SIZE, List, excerpt_card};
 use crate::show;
-use crate::ui::{Card, Cell, Column, Page, Section, Table, Tone};
+use crate::ui::{Card, Cell, Column, Page, Table, Tone};
 use crate::url::Url;
 use crate::web::{Routes, Visit};
 
@@ -91,7 +91,7 @@ async fn connections(visit: Visit) -> Result<Page> {
             show::ago(it.connected_at, now()).into(),
         ]
     };
-    list.page(Section::Connections, connections, columns, row)
+    list.page("Connections", connections, columns, row)
 }
 
 pub(super) fn mode(channel: &ChannelView) -> Cell {
@@ -117,7 +117,7 @@ async fn channels(visit: Visit) -> Result<Page> {
     let list = List::new(&visit)?;
     let channels =
         visit.api.channels(&visit.caller, list.vhost.map_or(ClientsOf::All, ClientsOf::Vhost), &list.query).await?;
-    list.page(Section::Channels, channels, CHANNEL_COLUMNS, channel_row)
+    list.page("Channels", channels, CHANNEL_COLUMNS, channel_row)
 }
 
 fn consumer_row(it: ConsumerView) -> [Cell; 8] {
@@ -141,7 +141,7 @@ fn consumer_row(it: ConsumerView) -> [Cell; 8] {
 async fn consumers(visit: Visit) -> Result<Page> {
     let list = List::new(&visit)?;
     let consumers = visit.api.consumers(&visit.caller, list.vhost, &list.query).await?;
-    list.page(Section::Consumers, consumers, CONSUMER_COLUMNS, consumer_row)
+    list.page("Consumers", consumers, CONSUMER_COLUMNS, consumer_row)
 }
 
 /// The consumers of a queue or a channel, without the column that would name that `owner`.

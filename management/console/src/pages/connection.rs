@@ -50,16 +50,13 @@ async fn connection(visit: Visit) -> Result<Page> {
     });
     let card = excerpt_card("Channels", channels.filtered_count, Section::Channels.url().with("search", name));
     let table = Table::new(CHANNEL_COLUMNS, channels.items.map(channel_row)).without("Vhost").without("User");
-    Ok(Page::live(
-        Section::Connections,
-        it.user_provided_name.as_deref().filter(|name| !name.is_empty()).unwrap_or(peer(name)),
-    )
-    .about(state(it.state).and(Cell::code(name)))
-    .action(can_close.then(|| Action::destroy("Close", Url::named("connection/close", name))))
-    .with(Card::of(figures))
-    .with(Card::new("Details").with(facts).half())
-    .with(Card::new("What the client says of itself").with(client).half())
-    .with(card.with(table.or_say("No channel is open."))))
+    Ok(Page::live(it.user_provided_name.as_deref().filter(|name| !name.is_empty()).unwrap_or(peer(name)))
+        .about(state(it.state).and(Cell::code(name)))
+        .action(can_close.then(|| Action::destroy("Close", Url::named("connection/close", name))))
+        .with(Card::of(figures))
+        .with(Card::new("Details").with(facts).half())
+        .with(Card::new("What the client says of itself").with(client).half())
+        .with(card.with(table.or_say("No channel is open."))))
 }
 
 async fn channel(visit: Visit) -> Result<Page> {
@@ -88,8 +85,8 @@ async fn channel(visit: Visit) -> Result<Page> {
         .with("Shared prefetch", prefetch(it.global_prefetch_count))
         .with("Uncommitted", it.transactional.then(uncommitted))
         .with("Returned", it.message_stats.counts.returned);
-    let page = Page::live(Section::Channels, format!("Channel {} of {}", it.number, peer(connection)))
-        .about(state(it.state).and(mode(&it)));
+    let page =
+        Page::live(format!("Channel {} of {}", it.number, peer(connection))).about(state(it.state).and(mode(&it)));
     let consumers = consumers_card(
         it.consumer_details.take().unwrap_or_default(),
         Section::Consumers.url().with("vhost", &it.vhost),

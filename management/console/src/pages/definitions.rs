@@ -4,7 +4,7 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use warren_management::{Error, Result, Tag};
 
-use crate::ui::{Bar, Card, Field, Page, Prose, Section};
+use crate::ui::{Bar, Card, Field, Page, Prose};
 use crate::url::Url;
 use crate::web::{Done, Routes, Visit};
 
@@ -38,7 +38,7 @@ async fn page(visit: Visit) -> Result<Page> {
     let import = Card::new("Import")
         .with(Prose("The file is checked as a whole, and nothing changes unless all of it can be honoured."))
         .with(form);
-    Ok(Page::still(Section::Definitions, "Definitions").with(export).with(import))
+    Ok(Page::still("Definitions").with(export).with(import))
 }
 
 async fn export(visit: Visit) -> Result<Response> {

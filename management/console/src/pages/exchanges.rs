@@ -51,7 +51,7 @@ async fn list(visit: Visit) -> Result<Page> {
             show::rate(rates.publish_out),
         ]
     };
-    Ok(list.page(Section::Exchanges, exchanges, columns, row)?.action(list.adding("New exchange", "exchange/new")))
+    Ok(list.page("Exchanges", exchanges, columns, row)?.action(list.adding("New exchange", "exchange/new")))
 }
 
 async fn page(visit: Visit) -> Result<Page> {
@@ -82,8 +82,8 @@ async fn page(visit: Visit) -> Result<Page> {
         visit.beside("exchange/publish").with("key", query.text("key")).with("headers", query.text("headers"));
     let is_built_in = name.is_empty() || name.starts_with("amq.");
     // Explaining a route tries every binding, which is too much to do again at each refresh.
-    let (section, title) = (Section::Exchanges, exchange_name(name));
-    let page = if query.has("key") { Page::still(section, title) } else { Page::live(section, title) };
+    let title = exchange_name(name);
+    let page = if query.has("key") { Page::still(title) } else { Page::live(title) };
     Ok(page
         .about(visit.whereabouts("Exchange").and(features(&exchange)))
         .action((!exchange.internal).then(|| Action::create("Publish", publish)))

@@ -3,7 +3,7 @@
 use warren_management::{ListQuery, Listing, Result};
 
 use crate::show::{quoted, silence};
-use crate::ui::{Action, Bar, Card, Cell, Column, Field, Page, Pager, Section, Table};
+use crate::ui::{Action, Bar, Card, Cell, Column, Field, Page, Pager, Table};
 use crate::url::Url;
 use crate::web::Visit;
 
@@ -34,6 +34,8 @@ pub(super) struct List<'a> {
     /// What the search form must carry along.
     kept: Vec<&'static str>,
     by_vhost: bool,
+    /// Its address asks for only some of its things.
+    is_narrowed: bool,
 }
 
 impl<'a> List<'a> {
@@ -47,7 +49,14 @@ impl<'a> List<'a> {
             sort: asked.given("sort").map(str::to_owned),
             sort_reverse: asked.text("order") == "desc",
         };
-        Ok(Self { visit, query, vhost: asked.given("vhost"), kept: vec!["sort", "order"], by_vhost: true })
+        Ok(Self {
+            visit,
+            query,
+            vhost: asked.given("vhost"),
+            kept: vec!["sort", "order"],
+            by_vhost: true,
+            is_narrowed: false,
+        })
     }
 
     /// For things that are in no vhost.
@@ -56,6 +65,12 @@ impl<'a> List<'a> {
     }
 
     /// For a list that these parameters narrow.
+    pub(super) fn narrowed_by(self, parameters: &[&'static str]) -> Self {
+        let is_narrowed = parameters.iter().any(|name| self.visit.query.has(name));
+        Self { is_narrowed, ..self.keeping(parameters) }
+    }
+
+    /// For a page on which these parameters choose the list.
     pub(super) fn keeping(mut self, parameters: &[&'static str]) -> Self {
         self.kept.extend(parameters);
         self
@@ -66,10 +81,10 @@ impl<'a> List<'a> {
         Action::create(label, Url::of(form).with("vhost", self.visit.vhost()))
     }
 
-    /// The page of a section, with its search form and its table.
+    /// Its page, with the search form and the table. `title` is what its things are called.
     pub(super) fn page<T, const N: usize>(
         &self,
-        section: Section,
+        title: &str,
         listing: Listing<T>,
         columns: [Column; N],
         row: impl Fn(T) -> [Cell; N],
@@ -88,10 +103,11 @@ impl<'a> List<'a> {
         fields
             .extend(self.kept.iter().filter(|name| asked.has(name)).map(|name| Field::hidden(name, asked.text(name))));
 
-        let things = section.title().to_lowercase();
+        let things = title.to_lowercase();
         let empty = match (&self.query.name, self.vhost) {
             (Some(search), _) if listing.total_count > 0 => format!("No {things} match {}.", quoted(search)),
             _ if self.by_vhost && vhosts.is_empty() => "You have no permissions in any vhost.".to_owned(),
+            _ if self.is_narrowed => format!("There are no such {things}."),
             (_, Some(vhost)) => format!("There are no {things} in vhost {}.", quoted(vhost)),
             _ => format!("There are no {things}."),
         };
@@ -107,6 +123,6 @@ impl<'a> List<'a> {
         let table = if self.by_vhost && (!has_choice || self.vhost.is_some()) { table.without("Vhost") } else { table };
         let note = silence(&listing.silent_nodes, "What this list shows from there is out of date, or missing.");
         let search = Bar { page: self.visit.url.clone(), fields, submit: "Find" };
-        Ok(Page::of(section).with_all(note).with(Card::of(search).with(table)))
+        Ok(Page::live(title).with_all(note).with(Card::of(search).with(table)))
     }
 }

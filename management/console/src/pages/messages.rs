@@ -10,7 +10,7 @@ use warren_show::text;
 use super::pairs_field;
 use crate::show::message::Message;
 use crate::show::{self, exchange_name, quoted};
-use crate::ui::{Action, Card, Cell, Empty, Field, Page, Section};
+use crate::ui::{Action, Card, Cell, Empty, Field, Page};
 use crate::url::Url;
 use crate::web::{Done, Params, Routes, Visit};
 
@@ -34,7 +34,7 @@ async fn look(visit: Visit) -> Result<Page> {
     let card = |(message, place)| Card::new(format!("Message {place}")).with(Message::new(vhost, message, now()));
     let empty = Empty("No message is ready. Those that consumers hold are not shown here.".to_owned());
     let about = Cell::text("The next to be delivered from").and(show::queue(vhost, name));
-    Ok(Page::still(Section::Queues, "Messages")
+    Ok(Page::still("Messages")
         .about(about.and("as this page loaded. Looking does not consume, reorder or mark them."))
         .action(Action::go("Look again", visit.url.clone()))
         .action(has_more.then(|| Action::go("Show more", visit.url.with("count", MAX_PEEKED_MESSAGES.to_string()))))

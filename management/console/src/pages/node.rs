@@ -1,6 +1,6 @@
 //! One node: its resources, stages, partitions and links.
 
-use warren_management::{Error, Result, Tag};
+use warren_management::{Error, Result, Tag, find_bottleneck};
 use warren_observe::{
     LinkReport, NodeRates, NodeReading, NodeReport, Nodes, PartitionReport, PartitionState, Stage, StageRates,
 };
@@ -10,7 +10,7 @@ use warren_show::text;
 
 use crate::show::cluster::{fresh, node_link, roles, state};
 use crate::show::{self, usage};
-use crate::ui::{Action, Card, Cell, Column, Facts, Note, Page, Section, Table, Tone};
+use crate::ui::{Action, Card, Cell, Column, Facts, Note, Page, Table, Tone};
 use crate::url::Url;
 use crate::web::{Routes, Visit};
 
@@ -26,7 +26,7 @@ async fn page(visit: Visit) -> Result<Page> {
         true => Action::ask("Put back in service", Url::named("node/restore", &node.name)),
         false => Action::destroy("Drain", Url::named("node/drain", &node.name)),
     };
-    let page = Page::live(Section::Map, &node.name)
+    let page = Page::live(&node.name)
         .about(state(reading).and(roles(node)))
         .action(visit.offer(Tag::Administrator, drain).filter(|_| nodes.nodes.len() > 1));
     let Some((report, rates)) = fresh(reading) else {
@@ -36,9 +36,9 @@ async fn page(visit: Visit) -> Result<Page> {
         let lead = if node.live { "This node is not answering." } else { "This node is down." };
         return Ok(page.with(Note::new(Tone::Bad, lead, heard)).with(about(reading)));
     };
-    let bottleneck = nodes.bottleneck.as_ref().filter(|it| it.node == node.name);
+    let bottleneck = find_bottleneck(&nodes.nodes).filter(|it| it.node == node.name);
     Ok(page
-        .with_all(bottleneck.map(show::cluster::bottleneck))
+        .with_all(bottleneck.as_ref().map(show::cluster::bottleneck))
         .with(resources(report, rates))
         .with(about(reading))
         .with(stages(rates, bottleneck.map(|it| it.stage)))

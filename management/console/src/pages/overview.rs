@@ -1,6 +1,6 @@
 //! The cluster at a glance, and its map.
 
-use warren_management::{Overview, Result, Tag};
+use warren_management::{Overview, Result, Tag, find_bottleneck};
 use warren_observe::Nodes;
 use warren_runtime::now;
 use warren_show::text;
@@ -17,7 +17,7 @@ async fn overview(visit: Visit) -> Result<Page> {
     let Visit { api, caller, .. } = &visit;
     let (overview, nodes) = tokio::join!(api.overview(caller), api.nodes(caller));
     let overview = overview?;
-    let page = Page::of(Section::Overview);
+    let page = Page::live("Overview");
     if !caller.has(Tag::Monitoring) {
         let about = "Your vhosts and your connections. Charts and nodes need the monitoring tag.";
         let silence = show::silence(&overview.silent_nodes, "These figures may be out of date.");
@@ -49,8 +49,8 @@ fn figures(overview: &Overview) -> Card {
 
 async fn map(visit: Visit) -> Result<Page> {
     let nodes = visit.api.nodes(&visit.caller).await?;
-    let verdict = if nodes.bottleneck.is_some() { "" } else { " No stage is at its limit." };
-    Ok(Page::of(Section::Map)
+    let verdict = if find_bottleneck(&nodes.nodes).is_some() { "" } else { " No stage is at its limit." };
+    Ok(Page::live("Map")
         .about(format!("Messages flow from left to right.{verdict}"))
         .with_all(cluster::notes(&nodes))
         .with(Card::of(cluster::map(&nodes)))

@@ -87,24 +87,22 @@ pub(super) fn cards(visit: &Visit, owner: &'static str) -> Result<[Card; 2]> {
 }
 
 async fn list(visit: Visit) -> Result<Page> {
-    let (Visit { api, caller, query, .. }, list) = (&visit, List::new(&visit)?.keeping(&["user", "topic"]));
+    let (Visit { api, caller, query, .. }, list) =
+        (&visit, List::new(&visit)?.narrowed_by(&["user"]).keeping(&["topic"]));
     let (grants, all) = (Grants { vhost: list.vhost, user: query.given("user") }, Section::Permissions.url());
     let add = Url::of("permission/set").with("back", visit.url.as_str());
     Ok(if query.has("topic") {
-        list.page(Section::Permissions, api.topic_permissions(caller, grants, &list.query)?, TOPIC_COLUMNS, |it| {
+        list.page("Topic permissions", api.topic_permissions(caller, grants, &list.query)?, TOPIC_COLUMNS, |it| {
             topic_row(&visit, it)
         })?
-        .titled("Topic permissions")
         .about("The routing keys that a user may publish and bind with, on a topic exchange.")
         .action(Action::go("Ordinary permissions", all))
         .action(Action::create("Restrict", add.with("topic", "")))
     } else {
-        list.page(Section::Permissions, api.permissions(caller, grants, &list.query)?, COLUMNS, |it| {
-            plain_row(&visit, it)
-        })?
-        .about("The names that a user may use in a vhost, as regular expressions.")
-        .action(Action::go("Topic permissions", all.with("topic", "")))
-        .action(Action::create("Grant", add))
+        list.page("Permissions", api.permissions(caller, grants, &list.query)?, COLUMNS, |it| plain_row(&visit, it))?
+            .about("The names that a user may use in a vhost, as regular expressions.")
+            .action(Action::go("Topic permissions", all.with("topic", "")))
+            .action(Action::create("Grant", add))
     })
 }
 

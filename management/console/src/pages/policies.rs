@@ -74,15 +74,15 @@ async fn list(visit: Visit) -> Result<Page> {
     };
     let (all, mut new) = (Section::Policies.url(), list.adding("New policy", "policy/set"));
     new.url = kind.mark(new.url);
-    let page = list.page(Section::Policies, policies, columns, row)?;
+    let title = if kind.kind == PolicyKind::Operator { "Operator policies" } else { "Policies" };
+    let page = list.page(title, policies, columns, row)?;
     let page = match kind.kind {
         PolicyKind::User => page
             .about("Of those that match a queue or an exchange, the one with the highest priority applies.")
             .action(Action::go("Operator policies", all.with("operator", ""))),
-        PolicyKind::Operator => page
-            .titled("Operator policies")
-            .about("They cap what policies and arguments may ask for.")
-            .action(Action::go("Ordinary policies", all)),
+        PolicyKind::Operator => {
+            page.about("They cap what policies and arguments may ask for.").action(Action::go("Ordinary policies", all))
+        }
     };
     Ok(page.action(visit.offer(kind.tag, new)))
 }

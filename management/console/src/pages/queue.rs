@@ -36,7 +36,7 @@ async fn page(visit: Visit) -> Result<Page> {
         clients::consumers_card(consumers, Section::Consumers.url().with("vhost", vhost).with("search", name), "Queue");
 
     let can_move = defined.moving.is_none() && moves::targets(&visit).len() > 1;
-    Ok(Page::live(Section::Queues, name)
+    Ok(Page::live(name)
         .about(visit.whereabouts("Queue").and(queues::features(&queue)))
         .action(Action { tone: Tone::Accent, ..Action::go("Look at messages", visit.beside("queue/messages")) })
         .action(Action::ask(

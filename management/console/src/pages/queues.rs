@@ -68,7 +68,7 @@ async fn list(visit: Visit) -> Result<Page> {
             Cell::known(rates, |it| show::rate(it.handed_out())),
         ]
     };
-    Ok(list.page(Section::Queues, queues, columns, row)?.action(list.adding("New queue", "queue/new")))
+    Ok(list.page("Queues", queues, columns, row)?.action(list.adding("New queue", "queue/new")))
 }
 
 async fn ask_new(visit: Visit) -> Result<Page> {

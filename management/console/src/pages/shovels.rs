@@ -57,14 +57,14 @@ async fn list(visit: Visit) -> Result<Page> {
             Cell::text(&it.name).and(it.owner.as_ref().map(|owner| Cell::remark(format!("acts as {owner}")))),
             Cell::text(&it.vhost),
             state(&it),
-            end(&it, "src"),
-            end(&it, "dest"),
+            end(&it, "src", it.local_vhosts[0].as_deref()),
+            end(&it, "dest", it.local_vhosts[1].as_deref()),
             Cell::known(it.counts.as_ref(), |counts| counts.forwarded),
             visit.node(&it.node),
             actions.into_iter().map(|action| Cell::from(visit.offer(Tag::Policymaker, action))).collect(),
         ]
     };
-    let page = list.page(Section::Shovels, shovels, columns, row)?;
+    let page = list.page("Shovels", shovels, columns, row)?;
     Ok(page
         .about("Each moves messages from a queue or an exchange to another, here or on another broker.")
         .action(visit.offer(Tag::Policymaker, list.adding("New shovel", "shovel/set"))))
@@ -83,13 +83,18 @@ fn state(shovel: &ShovelView) -> Cell {
     Cell::state(shovel.state, tone).and(refused).and(left).and(shovel.reason.as_ref().map(Cell::remark))
 }
 
-fn end(shovel: &ShovelView, side: &str) -> Cell {
+fn end(shovel: &ShovelView, side: &str, local_vhost: Option<&str>) -> Cell {
     let field = |key| shovel.ends.get(&format!("{side}_{key}")).map(String::as_str);
     let exchange = field("exchange").map(|name| Cell::text(show::exchange_name(name)).and(Cell::remark("exchange")));
+    let place = match local_vhost {
+        Some(vhost) if vhost == shovel.vhost => None,
+        Some(vhost) => Some(Cell::remark(format!("in vhost {}", quoted(vhost)))),
+        None => field("uri").map(Cell::remark),
+    };
     Cell::from(field("queue"))
         .and(exchange)
         .and(field("exchange_key").map(|key| Cell::remark(format!("key {}", quoted(key)))))
-        .and(field("uri").map(Cell::remark))
+        .and(place)
 }
 
 async fn ask_set(visit: Visit) -> Result<Page> {
@@ -102,7 +107,8 @@ async fn ask_set(visit: Visit) -> Result<Page> {
         .with(old.is_none().then(|| Field::text("name", "Name").required().half()))
         .with(Some(visit.vhost_field()?).filter(|_| old.is_none()));
     for [(key, label), names @ ..] in ENDS {
-        let uri = Field::text(key, label).value(take_text(&mut rest, key)).example("This vhost");
+        let elsewhere = Some(take_text(&mut rest, key)).filter(|uri| *uri != local_uri(visit.vhost()));
+        let uri = Field::text(key, label).value(elsewhere.unwrap_or_default()).example("This vhost");
         form = form.with(uri.hint("amqp://USER:PASSWORD@HOST/VHOST, or amqp:///VHOST for another vhost here."));
         let [queue, exchange, key] = names.map(|(key, label)| Field::text(key, label).value(take_text(&mut rest, key)));
         form = form.with(queue).with(exchange.half()).with(key.half());
@@ -126,14 +132,19 @@ async fn set(visit: Visit) -> Result<Done> {
         return Err(Error::bad_request(format_args!("the shovel {} exists already", quoted(name))));
     }
     let mut value = form.pairs("settings")?;
-    let here = format!("amqp:///{}", utf8_percent_encode(vhost, NON_ALPHANUMERIC));
+
     for [(uri, _), names @ ..] in ENDS {
         value.extend(form.given(uri).map(|text| (uri.to_owned(), text.trim().into())));
-        value.entry(uri).or_insert(here.as_str().into());
+        value.entry(uri).or_insert(local_uri(vhost).into());
         value.extend(names.iter().filter_map(|&(key, _)| Some((key.to_owned(), form.given(key)?.into()))));
     }
     visit.api.put_shovel(&visit.caller, vhost, name, value.into()).await?;
     Ok(done(name, "has been saved"))
+}
+
+/// What an empty field for a URI stands for.
+fn local_uri(vhost: &str) -> String {
+    format!("amqp:///{}", utf8_percent_encode(vhost, NON_ALPHANUMERIC))
 }
 
 fn done(name: &str, what: &str) -> Done {

@@ -40,7 +40,7 @@ async fn list(visit: Visit) -> Result<Page> {
             limits::cell(&it.limits),
         ]
     };
-    Ok(list.page(Section::Users, users, columns, row)?.action(Action::create("New user", Url::of("user/set"))))
+    Ok(list.page("Users", users, columns, row)?.action(Action::create("New user", Url::of("user/set"))))
 }
 
 async fn page(visit: Visit) -> Result<Page> {
@@ -56,7 +56,7 @@ async fn page(visit: Visit) -> Result<Page> {
         )
         .with("Password", password(&user))
         .with("Limits", limits::cell(&user.limits));
-    Ok(Page::live(Section::Users, &user.name)
+    Ok(Page::live(&user.name)
         .about("User")
         .action(Action::ask("Edit", Url::named("user/set", &user.name)))
         .action(Action::destroy("Delete", Url::named("user/delete", &user.name)))

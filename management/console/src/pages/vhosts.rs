@@ -51,7 +51,7 @@ async fn list(visit: Visit) -> Result<Page> {
         ]
     };
     let new = visit.offer(Tag::Administrator, Action::create("New vhost", Url::of("vhost/set")));
-    Ok(list.page(Section::Vhosts, vhosts, columns, row)?.action(new))
+    Ok(list.page("Vhosts", vhosts, columns, row)?.action(new))
 }
 
 async fn page(visit: Visit) -> Result<Page> {
@@ -67,7 +67,7 @@ async fn page(visit: Visit) -> Result<Page> {
         .with("Tags", show::badges(&it.settings.tags))
         .with("Default queue type", it.settings.default_queue_type)
         .with("Limits", limits::cell(&limits_of(&visit, &it.name)?));
-    Ok(Page::live(Section::Vhosts, &it.name)
+    Ok(Page::live(&it.name)
         .about("Vhost")
         .action(Action::go("Queues", Section::Queues.url().with("vhost", &it.name)))
         .action(Action::ask("Edit", Url::named("vhost/set", &it.name)))

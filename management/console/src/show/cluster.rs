@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use warren_catalog::Node;
-use warren_observe::{Bottleneck, Crossings, NodeRates, NodeReading, NodeReport, Nodes, PartitionState, Stage};
+use warren_management::{Bottleneck, find_bottleneck};
+use warren_observe::{Crossings, NodeRates, NodeReading, NodeReport, Nodes, PartitionState, Stage};
 use warren_proto::NodeId;
 use warren_show::text;
 
@@ -30,12 +31,8 @@ pub(crate) fn node_link(name: &str) -> Cell {
 }
 
 pub(crate) fn roles(node: &Node) -> Cell {
-    let roles = Cell::flags([
-        (node.profile.is_peer, "peer"),
-        (node.roles.front, "front"),
-        (node.roles.router, "router"),
-        (node.roles.queue, "queue"),
-    ]);
+    let names = node.profile.is_peer.then_some("peer").into_iter().chain(node.roles.names());
+    let roles = Cell::from_iter(names.map(|name| Cell::badge(name, Tone::Plain)));
     if roles.is_empty() { Cell::badge("catalog", Tone::Plain) } else { roles }
 }
 
@@ -73,7 +70,7 @@ pub(crate) fn bottleneck(Bottleneck { node, stage, reason }: &Bottleneck) -> Not
 pub(crate) fn notes(nodes: &Nodes) -> impl Iterator<Item = Note> {
     silence(&nodes.silent(), "Counts include what was last heard from there, and rates do not.")
         .into_iter()
-        .chain(nodes.bottleneck.as_ref().map(bottleneck))
+        .chain(find_bottleneck(&nodes.nodes).as_ref().map(bottleneck))
 }
 
 pub(crate) fn table(nodes: &Nodes) -> Table {
@@ -156,10 +153,10 @@ fn load(step: Step, report: &NodeReport, rates: &NodeRates) -> Load {
 
 pub(crate) fn map(nodes: &Nodes) -> Map {
     let places = Vec::from_iter(nodes.nodes.iter().flat_map(|it| steps(&it.node).map(move |step| (it, step))));
+    let bottleneck = find_bottleneck(&nodes.nodes);
     let station = |&(reading, step): &(&NodeReading, Step)| {
         let (node, (health, tone)) = (&reading.node, health(reading));
-        let bottleneck =
-            nodes.bottleneck.as_ref().filter(|it| it.node == node.name && step_of(it.stage, node) == Some(step));
+        let bottleneck = bottleneck.as_ref().filter(|it| it.node == node.name && step_of(it.stage, node) == Some(step));
         Station {
             node: node.name.clone(),
             site: node.profile.site.as_ref().map(text::line),

@@ -26,6 +26,27 @@ pub(crate) enum Section {
 }
 
 impl Section {
+    /// The one that a page is in. An address starts with the section's title, or with the noun for one of its things.
+    pub(crate) fn of(url: &Url) -> Option<Self> {
+        Some(match url.path().split('/').nth(2) {
+            None => Self::Overview,
+            Some("map" | "node") => Self::Map,
+            Some("queues" | "queue") => Self::Queues,
+            Some("exchanges" | "exchange") => Self::Exchanges,
+            Some("bindings" | "binding") => Self::Bindings,
+            Some("shovels" | "shovel") => Self::Shovels,
+            Some("connections" | "connection") => Self::Connections,
+            Some("channels" | "channel") => Self::Channels,
+            Some("consumers") => Self::Consumers,
+            Some("policies" | "policy") => Self::Policies,
+            Some("users" | "user") => Self::Users,
+            Some("vhosts" | "vhost") => Self::Vhosts,
+            Some("permissions" | "permission") => Self::Permissions,
+            Some("definitions") => Self::Definitions,
+            Some(_) => return None,
+        })
+    }
+
     pub(crate) fn title(self) -> String {
         format!("{self:?}")
     }
@@ -75,7 +96,6 @@ impl Card {
 }
 
 pub(crate) struct Page {
-    section: Option<Section>,
     title: String,
     /// The line under the title.
     about: Cell,
@@ -87,27 +107,17 @@ pub(crate) struct Page {
 
 impl Page {
     /// A page that stays as it was loaded.
-    pub(crate) fn still(section: impl Into<Option<Section>>, title: impl AsRef<[u8]>) -> Self {
-        let (section, title) = (section.into(), text::line(title));
-        Self { section, title, about: Cell::default(), actions: Vec::new(), parts: Vec::new(), live: false }
+    pub(crate) fn still(title: impl AsRef<[u8]>) -> Self {
+        Self { title: text::line(title), about: Cell::default(), actions: Vec::new(), parts: Vec::new(), live: false }
     }
 
-    pub(crate) fn live(section: Section, title: impl AsRef<[u8]>) -> Self {
-        Self { live: true, ..Self::still(section, title) }
-    }
-
-    /// The page that an entry of the menu leads to.
-    pub(crate) fn of(section: Section) -> Self {
-        Self::live(section, section.title())
+    pub(crate) fn live(title: impl AsRef<[u8]>) -> Self {
+        Self { live: true, ..Self::still(title) }
     }
 
     /// A page that is one form, which leads `back` if it is cancelled.
     pub(crate) fn asking(title: impl AsRef<[u8]>, form: Form, back: Url) -> Self {
-        Self::still(None, title).with(Card::of(form.or_back_to(back)).half())
-    }
-
-    pub(crate) fn titled(self, title: &str) -> Self {
-        Self { title: title.to_owned(), ..self }
+        Self::still(title).with(Card::of(form.or_back_to(back)).half())
     }
 
     pub(crate) fn about(self, about: impl Into<Cell>) -> Self {
@@ -137,6 +147,8 @@ pub(crate) struct Account {
     pub token: String,
     /// In groups.
     pub menu: Vec<Vec<Section>>,
+    /// The entry that the page is under.
+    pub section: Option<Section>,
     /// What came of their last command.
     pub notice: Option<Note>,
 }

@@ -95,7 +95,7 @@ fn page(console: &Console, uri: &Uri, headers: &HeaderMap, origin: &Origin, fail
     let form = Form::new(Url::of("login").with("next", next(uri).as_str()), secret.token(), "Log in")
         .with(Field::text("user", "User").completed_as("username").required().focused())
         .with(Field::password("password", "Password").completed_as("current-password").required());
-    let page = Page::still(None, "Log in").with_all(note).with(Card::of(form));
+    let page = Page::still("Log in").with_all(note).with(Card::of(form));
     let response = respond(status, page, None);
     if is_forged { response } else { with_cookie(console, headers, origin, secret)(response) }
 }

@@ -7,6 +7,7 @@ mod params;
 mod session;
 mod visit;
 
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::Router;
@@ -68,13 +69,16 @@ impl Console {
 }
 
 /// A function from a visit to its outcome.
-pub(crate) trait Handler<T>: Copy + Send + Sync + 'static {
-    fn run(self, visit: Visit) -> impl Future<Output = Result<T>> + Send;
+pub(crate) trait Handler<T> {
+    /// Gives all the same type. Otherwise axum's layers would be compiled again for each.
+    fn erased(self) -> Erased<T>;
 }
 
-impl<T, F: Future<Output = Result<T>> + Send, H: Fn(Visit) -> F + Copy + Send + Sync + 'static> Handler<T> for H {
-    fn run(self, visit: Visit) -> impl Future<Output = Result<T>> + Send {
-        self(visit)
+type Erased<T> = Arc<dyn Fn(Visit) -> Pin<Box<dyn Future<Output = Result<T>> + Send>> + Send + Sync>;
+
+impl<T, F: Future<Output = Result<T>> + Send + 'static, H: Fn(Visit) -> F + Send + Sync + 'static> Handler<T> for H {
+    fn erased(self) -> Erased<T> {
+        Arc::new(move |visit| Box::pin(self(visit)))
     }
 }
 
@@ -83,28 +87,22 @@ pub(crate) struct Routes(Router<Console>);
 
 impl Routes {
     pub(crate) fn home(self, page: impl Handler<Page>) -> Self {
-        self.add(Url::home(), shown(page))
+        self.add(Url::home(), shown(page.erased()))
     }
 
     pub(crate) fn page(self, name: &str, page: impl Handler<Page>) -> Self {
-        self.add(Url::of(name), shown(page))
+        self.add(Url::of(name), shown(page.erased()))
     }
 
     pub(crate) fn command(self, name: &str, form: impl Handler<Page>, command: impl Handler<Done>) -> Self {
-        let run = move |visit: Visit, request: Request| async move {
-            let outcome = match visit.with_form(request).await {
-                Ok((visit, _upload)) => command.run(visit).await,
-                Err(error) => Err(error),
-            };
-            outcome.map_or_else(|error| visit.answer(Err(error)), |done| visit.conclude(done))
-        };
-        self.add(Url::of(name), shown(form).post(run))
+        self.add(Url::of(name), shown(form.erased()).merge(done(command.erased())))
     }
 
     /// A file to save.
     pub(crate) fn download(self, name: &str, file: impl Handler<Response>) -> Self {
+        let file = file.erased();
         let send = move |visit: Visit| async move {
-            file.run(visit.clone()).await.unwrap_or_else(|error| visit.answer(Err(error)))
+            file(visit.clone()).await.unwrap_or_else(|error| visit.answer(Err(error)))
         };
         self.add(Url::of(name), get(send))
     }
@@ -114,8 +112,18 @@ impl Routes {
     }
 }
 
-fn shown(page: impl Handler<Page>) -> MethodRouter<Console> {
-    get(move |visit: Visit| async move { visit.answer(page.run(visit.clone()).await) })
+fn shown(page: Erased<Page>) -> MethodRouter<Console> {
+    get(move |visit: Visit| async move { visit.answer(page(visit.clone()).await) })
+}
+
+fn done(command: Erased<Done>) -> MethodRouter<Console> {
+    post(move |visit: Visit, request: Request| async move {
+        let outcome = match visit.with_form(request).await {
+            Ok((visit, _upload)) => command(visit).await,
+            Err(error) => Err(error),
+        };
+        outcome.map_or_else(|error| visit.answer(Err(error)), |done| visit.conclude(done))
+    })
 }
 
 fn respond(status: StatusCode, page: Page, account: Option<Account>) -> Response {

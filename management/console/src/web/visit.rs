@@ -13,7 +13,7 @@ use super::headers::is_scripted;
 use super::session::Secret;
 use super::{Console, MAX_FORM_BYTES, Params, explain, login, respond};
 use crate::pages;
-use crate::ui::{Account, Form, Note, Page, Tone};
+use crate::ui::{Account, Form, Note, Page, Section, Tone};
 use crate::url::Url;
 
 #[derive(Clone)]
@@ -119,7 +119,7 @@ impl Visit {
         }
         let (status, page) = match outcome.map_err(|error| explain(&error)) {
             Ok(page) => (StatusCode::OK, page),
-            Err((status, title, note)) => (status, Page::still(None, title).with(note)),
+            Err((status, title, note)) => (status, Page::still(title).with(note)),
         };
         let take_notice = || self.console.sessions().find(&self.secret, Instant::now())?.notice.take();
         let account = Account {
@@ -127,6 +127,7 @@ impl Visit {
             node: self.api.node_name().to_owned(),
             token: self.secret.token(),
             menu: pages::menu(&self.caller),
+            section: Section::of(&self.url),
             notice: if self.is_scripted { None } else { take_notice() },
         };
         respond(status, page, Some(account))

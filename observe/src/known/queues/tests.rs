@@ -96,3 +96,13 @@ fn a_rate_is_what_has_changed_lately_and_not_what_was_there_at_first() {
     hear(&mut table, 13, vec![census(A, (1, 0), &[])]);
     assert_eq!((rate(&table), table.busiest(5, |_| true).len()), (0.0, 0));
 }
+
+#[test]
+fn a_partition_that_a_snapshot_leaves_out_is_not_waited_for() {
+    let mut table = table();
+    let changes = vec![Change::PartitionSet(Arc::new(Partition::single(PartitionId(2), B)))];
+    table.apply(&Update { changes, snapshot: Some(warren_catalog::Snapshot::default()), ..Update::default() });
+    assert_eq!(table.survey_of_all(None).nodes, [B]);
+    hear(&mut table, 0, vec![census(B, (2, 0), &[])]);
+    assert!(table.is_fresh());
+}

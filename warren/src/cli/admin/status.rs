@@ -57,12 +57,7 @@ fn awaited_nodes(survey: &Survey, topology: &Topology, waited: Duration) -> BTre
 
 pub(super) fn nodes(survey: &Survey) -> String {
     let row = |node: &Node| {
-        let roles = [
-            ("front", node.roles.front),
-            ("router", node.roles.router),
-            ("queue", node.roles.queue),
-            ("catalog", survey.voters.contains(&node.name)),
-        ];
+        let roles = node.roles.names().chain(survey.voters.contains(&node.name).then_some("catalog"));
         let is_leaving = survey.removed.contains(&node.id);
         let states = [
             (if node.live { "up" } else { "DOWN" }, true),
@@ -72,13 +67,13 @@ pub(super) fn nodes(survey: &Survey) -> String {
         ];
         [
             node.name.clone(),
-            those(&roles, ","),
+            Vec::from_iter(roles).join(","),
             node.profile.address.clone().unwrap_or_default(),
             node.profile.site.clone().unwrap_or_default(),
             node.profile.labels.iter().cloned().collect::<Vec<_>>().join(","),
             survey.count_queues(|it| it.node == node.id).to_string(),
             survey.count_queues(|it| it.replicas.contains(&node.id)).to_string(),
-            those(&states, ", "),
+            Vec::from_iter(states.into_iter().filter_map(|(state, holds)| holds.then_some(state))).join(", "),
         ]
     };
     let mut rows: Vec<_> = survey.definitions.nodes().map(|node| row(node)).collect();
@@ -137,10 +132,6 @@ fn moves(survey: &Survey) -> String {
     let mut rows: Vec<_> = definitions.queues().filter_map(|queue| row(queue)).collect();
     rows.sort();
     table(["MOVING", "FROM", "TO", "STATE"], rows)
-}
-
-fn those(words: &[(&str, bool)], between: &str) -> String {
-    words.iter().filter(|(_, applies)| *applies).map(|(word, _)| *word).collect::<Vec<_>>().join(between)
 }
 
 /// Nothing, if there are no rows.

@@ -93,13 +93,12 @@ impl Row for NodeReading {
 /// A silent node has its last figures, if it ever gave any.
 fn node_view(reading: &NodeReading) -> Both<Value, Option<Value>> {
     let NodeReading { node, is_silent, report, heard_at, .. } = reading;
-    let roles = [(node.roles.front, "front"), (node.roles.router, "router"), (node.roles.queue, "queue")];
     let first = json!({
         "name": node.name,
         "type": "disc",
         "running": !is_silent,
         "being_drained": node.draining,
-        "roles": Value::from_iter(roles.into_iter().filter_map(|(has, role)| has.then_some(role))),
+        "roles": Value::from_iter(node.roles.names()),
         "peer": node.profile.is_peer,
         "site": node.profile.site,
         "stale_since": heard_at.filter(|_| *is_silent),

@@ -2,10 +2,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use warren_catalog::Node;
+use warren_observe::{Crossings, LinkReport, PartitionReport, ShardReport, StageCounts};
 use warren_proto::NodeId;
 
 use super::*;
-use crate::{Backlog, LinkReport, PartitionReport, ShardReport, StageCounts};
 
 const MS: u64 = 1_000_000;
 
@@ -99,7 +99,7 @@ fn full_windows_with_slow_verdicts_blame_the_link_if_nothing_else_is_at_its_limi
         node("front", |report| {
             let decode = StageCounts { depth, bound: 100, waits: 1, waited_ns: 800 * MS, ..StageCounts::default() };
             report.stages.insert(Stage::Decode, decode);
-            let crossed = crate::Crossings { routed_sent: 5000, bytes_sent: 5_000_000, ..Default::default() };
+            let crossed = Crossings { routed_sent: 5000, bytes_sent: 5_000_000, ..Default::default() };
             report.links.push(LinkReport { peer: NodeId::of("store"), crossed, ..LinkReport::default() });
         })
     };
@@ -131,7 +131,7 @@ fn a_backlog_before_consumers_blames_the_front_that_cannot_write_to_them() {
     };
     assert_eq!(
         verdict(&[front("a", 0), front("b", 500_000), node("store", behind(9000))]),
-        "b deliver: 9000 messages wait for consumers that do not read their sockets fast enough"
+        "b deliver: 9,000 messages wait for consumers that do not read their sockets fast enough"
     );
     assert!(verdict(&[front("a", 0), node("store", behind(9000))]).ends_with("are at their prefetch limit"));
     assert_eq!(verdict(&[front("a", 0), node("store", behind(5))]), "none");

@@ -5,10 +5,9 @@
 
 use std::time::Duration;
 
+use warren_observe::{Backlog, NodeRates, NodeReading, NodeReport, Stage};
 use warren_proto::NodeId;
-use warren_runtime::Stage;
-
-use crate::{Backlog, NodeRates, NodeReading, NodeReport};
+use warren_show::text::count;
 
 /// The share of the time from which a shard counts as saturated.
 const SATURATED_SHARD: f64 = 0.85;
@@ -92,7 +91,7 @@ fn full_door(node: &Seen<'_>) -> Option<Suspect> {
         |(stage, what)| {
             let rates = node.rates.stage(stage);
             let fullness = rates.depth as f64 / rates.bound as f64;
-            (rates.bound > 0 && fullness >= FULL).then(|| (fullness, stage, format!("{} {what}", rates.depth)))
+            (rates.bound > 0 && fullness >= FULL).then(|| (fullness, stage, format!("{} {what}", count(rates.depth))))
         },
     )
 }
@@ -157,7 +156,7 @@ fn slow_consumers(node: &Seen<'_>, Backlog { behind, unacked, .. }: Backlog) -> 
         (0, _) => "are at their prefetch limit",
         _ => "do not read their sockets fast enough",
     };
-    let reason = || format!("{behind} messages wait for consumers that {why}");
+    let reason = || format!("{} messages wait for consumers that {why}", count(behind));
     let consumers = node.report.totals.consumers;
     (consumers > 0).then(|| ((unsent + consumers) as f64, Stage::Deliver, reason()))
 }
