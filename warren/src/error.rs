@@ -1,3 +1,5 @@
+//! The one error of the library and its commands.
+
 use std::fmt::Display;
 
 /// Why a command failed: what was being done and what went wrong, in one line for each cause.

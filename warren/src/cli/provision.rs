@@ -1,9 +1,9 @@
 //! `warren provision`, which does for a Compose file what a shell script would, since the image has no shell.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
-use crate::data_folder::replace_file;
+use warren_store::disk::replace_file;
+
 use crate::error::{Context, Error};
 use crate::{Topology, secret};
 
@@ -21,7 +21,7 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<(), Error> {
     let output = provision(&args, crate::first_user::password()?.as_deref())?;
-    writeln!(io::stdout(), "{output}").context("cannot print")
+    super::say(&output)
 }
 
 fn provision(Args { folder, topology_text, show_password }: &Args, chosen: Option<&str>) -> Result<String, Error> {

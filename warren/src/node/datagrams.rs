@@ -11,7 +11,7 @@ use crate::{Role, Transport};
 /// Binds the node's datagram sockets, if it needs any.
 pub(super) fn bind(node: &Node, cluster: &Cluster) -> Result<Option<warren_cast::Config>, Error> {
     let (sends, receives) = (node.has(Role::Router), node.has(Role::Queue));
-    let own = cluster.members.iter().find(|member| member.node.name == node.name);
+    let own = cluster.member(node);
     let Some(own) = own.filter(|_| (sends || receives) && !cluster.transports.is_empty()) else { return Ok(None) };
     let terms: Vec<_> = cluster.transports.iter().map(|transport| transport.terms).collect();
     let sockets = resolve(&own.bind).and_then(|bind| Sockets::bind(&own.address.to_string(), bind, &terms, receives));

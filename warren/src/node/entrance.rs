@@ -1,3 +1,5 @@
+//! A front's AMQP ports, which open once it can serve.
+
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;

@@ -1,5 +1,6 @@
 //! One node: what it is made of, and its life from start to stop.
 
+mod catalog;
 mod datagrams;
 pub(crate) mod embedded;
 mod entrance;
@@ -8,17 +9,18 @@ mod peers;
 mod port;
 mod running;
 mod tasks;
+mod wiring;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use warren_catalog::FirstUser;
+use warren_catalog::{FirstUser, Roles};
 use warren_transport::ClusterKey;
 
+pub(crate) use self::catalog::voters_among;
 use self::running::Running;
-pub(crate) use self::running::voters_among;
 use crate::values::is_name;
 use crate::{Error, HostPort, Member, Placement, Role, Security, Transport, Tuning};
 
@@ -63,6 +65,12 @@ pub struct Cluster {
     pub transports: Vec<Transport>,
     /// Its nodes, the joining one among them.
     pub members: Vec<Member>,
+}
+
+impl Cluster {
+    fn member(&self, node: &Node) -> Option<&Member> {
+        self.members.iter().find(|member| member.node.name == node.name)
+    }
 }
 
 impl Node {
@@ -112,6 +120,10 @@ impl Node {
         ];
         let made = mistakes.into_iter().filter_map(|(is_made, key, mistake)| is_made.then_some((key, mistake)));
         made.chain(self.security.mistakes())
+    }
+
+    fn data_roles(&self) -> Roles {
+        Roles { front: self.has(Role::Front), router: self.has(Role::Router), queue: self.has(Role::Queue) }
     }
 
     fn has(&self, role: Role) -> bool {

@@ -1,10 +1,13 @@
+//! Binding a node's TCP ports.
+
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 
 use socket2::{Domain, Socket, Type};
 
-use crate::HostPort;
+use super::{Cluster, Node};
 use crate::error::{Context, Error};
+use crate::{HostPort, Role};
 
 /// Connections that may wait to be accepted, so that a storm of them waits and is not dropped. The kernel may lower it.
 const BACKLOG: i32 = 16_384;
@@ -36,4 +39,22 @@ impl Port {
         self.socket.listen(BACKLOG).and_then(|()| self.socket.set_nonblocking(true)).context(self.failure)?;
         Ok(self.socket.into())
     }
+}
+
+/// The listeners for links and for the catalog, as far as this node has them.
+pub(super) fn listen_to_peers(
+    node: &Node,
+    cluster: Option<&mut Cluster>,
+) -> Result<(Option<TcpListener>, Option<TcpListener>), Error> {
+    let Some(cluster) = cluster else { return Ok((None, None)) };
+    let own = cluster.members.iter_mut().find(|member| member.node.name == node.name);
+    let own = own.ok_or_else(|| Error(format!("{} is not a member of its cluster", node.name)))?;
+    let links = Port::bind(&own.bind, "other nodes")?.open()?;
+    // A peer may leave its port to the system.
+    if own.bind.port == 0 {
+        let port = links.local_addr().context("cannot tell the port for other nodes")?.port();
+        (own.address.port, own.bind.port) = (port, port);
+    }
+    let catalog = node.has(Role::Catalog).then(|| Port::bind(&own.catalog_bind(), "the catalog's followers")?.open());
+    Ok((Some(links), catalog.transpose()?))
 }

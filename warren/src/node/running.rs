@@ -1,30 +1,28 @@
-//! Starts each role's services, and stops them in order.
+//! The order in which a node's parts start, and stop.
 
 use std::convert::Infallible;
-use std::net::{SocketAddr, TcpListener};
-use std::sync::Arc;
+use std::net::SocketAddr;
 
-use futures_util::FutureExt;
 use tokio::sync::watch;
 use warren_access::Logins;
-use warren_catalog::{Catalog, Client, Cursor, Operator, Profile, Roles, Voter};
-use warren_management::{Api, DefinitionFiles, Importer, Monitor};
+use warren_catalog::{Catalog, Operator};
+use warren_management::{Api, DefinitionFiles, Monitor};
 use warren_observe::ObserverThread;
 use warren_proto::NodeId;
-use warren_router::CastWay;
-use warren_runtime::{Phase, Shard, Shards, Thread};
+use warren_runtime::{Phase, Shards, Thread};
 use warren_shovels::Supervisor;
-use warren_transport::{Mesh, Service, Switchboard};
+use warren_transport::{Service, Switchboard};
 
+use super::catalog::{start_catalog, voters_among};
 use super::embedded::Setting;
 use super::entrance::{ClientPort, Entrance};
 use super::http::HttpPorts;
-use super::peers::Peers;
-use super::port::Port;
+use super::port::listen_to_peers;
 use super::tasks::Tasks;
+use super::wiring::{Wiring, front_config, importer};
 use super::{Cluster, Node, datagrams};
 use crate::error::{Context, Error};
-use crate::{DataFolder, Member, Role};
+use crate::{DataFolder, Role};
 
 pub(super) struct Running {
     pub(super) tasks: Tasks,
@@ -87,10 +85,7 @@ impl Running {
             }
         }
         if let Some(config) = datagrams {
-            let Wiring { switchboard, cursor, .. } = wiring.clone();
-            tasks.spawn("datagram service", 0, Phase::Stopping, |shard| {
-                warren_cast::run(shard, switchboard, cursor, config)
-            });
+            wiring.clone().start_datagrams(&mut tasks, config);
         }
         let (reachable, importer) = (watch::Sender::default(), importer(cluster.as_ref(), &wiring.client, shard));
         let entrance = node.has(Role::Front).then(|| {
@@ -117,10 +112,11 @@ impl Running {
                 definitions: files.map(|files| (files, importer.clone(), wiring.cursor.clone())),
             }
         });
+        let cluster_name = cluster.as_ref().and_then(|cluster| cluster.name.clone());
         let api = entrance.as_ref().filter(|_| !http.is_empty()).map(|Entrance { acceptor, .. }| {
             Api::new(warren_management::Config {
                 node: node.name.clone(),
-                cluster: cluster.as_ref().and_then(|cluster| cluster.name.clone()),
+                cluster: cluster_name.clone(),
                 catalog: wiring.client.clone(),
                 cursor: wiring.cursor.clone(),
                 observer: observer.observer().clone(),
@@ -135,7 +131,7 @@ impl Running {
         });
         let shovels = entrance.as_ref().filter(|_| !is_peer).map(|Entrance { acceptor, .. }| {
             Supervisor::new(warren_shovels::Config {
-                cluster: cluster.as_ref().and_then(|cluster| cluster.name.clone()),
+                cluster: cluster_name.clone(),
                 catalog: wiring.client.clone(),
                 cursor: wiring.cursor.clone(),
                 observer: observer.observer().clone(),
@@ -143,30 +139,15 @@ impl Running {
             })
         });
         let monitor = Monitor {
-            cluster: cluster.as_ref().and_then(|cluster| cluster.name.clone()),
+            cluster: cluster_name,
             observer: observer.observer().clone(),
             logins: entrance.as_ref().map_or_else(|| Logins::new(shard.clone()), |entrance| entrance.acceptor.logins()),
             catalog: wiring.client.clone(),
             shutdown: shard.shutdown().clone(),
         };
         let _http = http.open(monitor, api)?;
-        if let Some((cluster, listener)) = cluster.zip(link_listener) {
-            let (directory, cursor) = (Peers::new(&node.name, &cluster), wiring.cursor);
-            let (list, peers) = watch::channel(directory.list());
-            tasks.spawn("list of peers", 0, Phase::Stopped, |shard| directory.follow(shard, cursor, list));
-            let Cluster { name: cluster, key, .. } = cluster;
-            let mesh =
-                Mesh { name: node.name.clone(), cluster, peers, key, switchboard: wiring.switchboard, reachable };
-            let lease = wiring.client.lease().clone();
-            tasks.spawn("link service", 0, Phase::Stopped, move |shard| async move {
-                // Until the catalog has given a peer its name, its calls could displace the links of another that has it.
-                tokio::select! {
-                    () = lease.held(), if is_peer => {}
-                    () = std::future::ready(()), if !is_peer => {}
-                    () = shard.shutdown().reached(Phase::Stopped) => return Ok(()),
-                }
-                mesh.run(shard, listener).await
-            });
+        if let Some(joined) = cluster.zip(link_listener) {
+            wiring.start_links(&mut tasks, node, joined, reachable, is_peer);
         }
         Ok(Self { tasks, catalog, entrance, switchboard, shovels, _http, observer, _shards: shards, _data: data })
     }
@@ -223,129 +204,4 @@ impl Running {
         self.catalog.leave();
         synced.and(unlinked)
     }
-}
-
-/// What every service is joined to.
-#[derive(Clone)]
-struct Wiring {
-    switchboard: Switchboard,
-    client: Client,
-    cursor: Cursor,
-}
-
-impl Wiring {
-    fn start_observer(&self, node: &Node, shard: &Shard) -> Result<ObserverThread, Error> {
-        let config = warren_observe::Config {
-            name: node.name.clone(),
-            roles: data_roles(node),
-            shard: shard.clone(),
-            switchboard: self.switchboard.clone(),
-            cursor: self.cursor.clone(),
-            data: node.data.clone(),
-            is_asked: node.http.is_some() || node.security.https.is_some(),
-        };
-        ObserverThread::start(config).context("cannot start the observer")
-    }
-
-    fn start_queues(self, tasks: &mut Tasks, index: u16, data: Option<&DataFolder>) {
-        let data = data.map(|data| Arc::new(data.path().to_owned()) as Arc<dyn warren_queue::Volume>);
-        tasks.spawn("queue service", index, Phase::Stopping, move |shard| {
-            let (inbox, outbox) = self.switchboard.open(Service::Queue, index);
-            warren_queue::run_on(shard, inbox, outbox, self.client, self.cursor, data)
-        });
-    }
-
-    fn start_router(self, tasks: &mut Tasks, index: u16, ways: Vec<CastWay>) {
-        tasks.spawn("router", index, Phase::Stopping, move |shard| {
-            let (inbox, outbox) = self.switchboard.open(Service::Router, index);
-            warren_router::run(shard, inbox, outbox, self.cursor, ways).map(Ok::<_, Infallible>)
-        });
-    }
-
-    fn start_front(self, tasks: &mut Tasks, index: u16, door: warren_front::Door, config: warren_front::Config) {
-        tasks.spawn("front", index, Phase::Draining, move |shard| {
-            let (inbox, outbox) = self.switchboard.open(Service::Front, index);
-            warren_front::run(shard, inbox, outbox, self.client, self.cursor, door, config).map(Ok::<_, Infallible>)
-        });
-    }
-}
-
-fn data_roles(node: &Node) -> Roles {
-    Roles { front: node.has(Role::Front), router: node.has(Role::Router), queue: node.has(Role::Queue) }
-}
-
-fn importer(cluster: Option<&Cluster>, catalog: &Client, shard: &Shard) -> Importer {
-    let rules = cluster.map(|cluster| cluster.placement.clone()).unwrap_or_default();
-    let placement = Arc::new(move |vhost: &[u8], queue: &[u8]| rules.candidates(vhost, queue).clone());
-    Importer { catalog: catalog.clone(), placement, shards: shard.count() }
-}
-
-fn front_config(node: &Node, cluster: Option<&Cluster>) -> warren_front::Config {
-    let own = cluster.iter().flat_map(|cluster| &cluster.members).filter(|member| member.node.name == node.name);
-    let mut routers: Vec<_> = own.flat_map(|member| &member.routers).map(|name| NodeId::of(name)).collect();
-    if routers.is_empty() && node.has(Role::Router) {
-        routers.push(NodeId::of(&node.name));
-    }
-    let mut config = node.tuning.front(routers);
-    if let Some(cluster) = cluster {
-        let rules = cluster.placement.clone();
-        config.placement = warren_front::Placement::new(move |vhost, queue| rules.candidates(vhost, queue).clone());
-        config.queue_node_wait = cluster.queue_node_wait;
-    }
-    config
-}
-
-/// The listeners for links and for the catalog, as far as this node has them.
-fn listen_to_peers(
-    node: &Node,
-    cluster: Option<&mut Cluster>,
-) -> Result<(Option<TcpListener>, Option<TcpListener>), Error> {
-    let Some(cluster) = cluster else { return Ok((None, None)) };
-    let own = cluster.members.iter_mut().find(|member| member.node.name == node.name);
-    let own = own.ok_or_else(|| Error(format!("{} is not a member of its cluster", node.name)))?;
-    let links = Port::bind(&own.bind, "other nodes")?.open()?;
-    // A peer may leave its port to the system.
-    if own.bind.port == 0 {
-        let port = links.local_addr().context("cannot tell the port for other nodes")?.port();
-        (own.address.port, own.bind.port) = (port, port);
-    }
-    let catalog = node.has(Role::Catalog).then(|| Port::bind(&own.catalog_bind(), "the catalog's followers")?.open());
-    Ok((Some(links), catalog.transpose()?))
-}
-
-pub(crate) fn voters_among(members: &[Member]) -> Vec<Voter> {
-    let voter =
-        |member: &Member| Voter { name: member.node.name.clone(), address: member.catalog_address().to_string() };
-    members.iter().filter(|member| member.has(Role::Catalog)).map(voter).collect()
-}
-
-fn start_catalog(
-    node: &Node,
-    cluster: Option<&Cluster>,
-    shard: &Shard,
-    data: Option<&DataFolder>,
-    listener: Option<TcpListener>,
-    is_peer: bool,
-) -> Result<(Catalog, Cursor), Error> {
-    let own = cluster.and_then(|cluster| cluster.members.iter().find(|member| member.node.name == node.name));
-    let config = warren_catalog::Config {
-        name: node.name.clone(),
-        session: shard.session(),
-        roles: data_roles(node),
-        profile: own.map_or(Profile { is_peer, ..Profile::default() }, |own| Profile {
-            address: Some(own.address.to_string()),
-            site: own.site.clone(),
-            labels: own.labels.clone(),
-            is_peer,
-        }),
-        cluster: cluster.and_then(|cluster| cluster.name.clone()),
-        first_user: node.first_user.clone(),
-        voters: cluster.map_or_else(Vec::new, |cluster| voters_among(&cluster.members)),
-        data: data.filter(|_| node.has(Role::Catalog)).map(DataFolder::catalog),
-        checkpoint_entries: None,
-        listener,
-        security: cluster.map(|cluster| cluster.key.clone()),
-    };
-    let start = if is_peer && cluster.is_none() { Catalog::start_in_memory } else { Catalog::start };
-    start(config).context("cannot start the catalog")
 }
