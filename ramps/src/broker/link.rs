@@ -15,7 +15,8 @@ use warren_amqp::FRAME_OVERHEAD_BYTES;
 use warren_client::{Endpoint, Error, Stream};
 
 use super::reactor::Tapped;
-use super::tap::{Shared, Tap, Tray};
+use super::tap::Tap;
+use super::tray::{Shared, Tray};
 use super::{Declare, Queue};
 use crate::{Fault, FaultKind};
 

@@ -6,6 +6,7 @@ mod reactor;
 mod sink;
 mod source;
 mod tap;
+mod tray;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use warren_client::covered;
 
-use super::tap::{Outgoing, Reply};
+use super::tray::{Outgoing, Reply};
 use crate::{Id, Message};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

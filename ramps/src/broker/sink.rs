@@ -12,7 +12,7 @@ use warren_show::json::text;
 
 use super::link::{Link, short, table};
 use super::publishes::{Fate, Publishes};
-use super::tap::Outgoing;
+use super::tray::Outgoing;
 use super::{Broker, Queue};
 use crate::rewrite::without_copies;
 use crate::{Fault, FaultKind, Id, Message, Run, Sink, SinkPort, Verdict, Work};
