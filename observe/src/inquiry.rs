@@ -41,7 +41,7 @@ pub enum Question {
     Peek(Peek),
     /// The node answers with [`Finding::Shovels`].
     Shovels,
-    /// The node that has this shovel restarts it. Each answers with [`Finding::Restarted`].
+    /// The node restarts this shovel, if it has begun to run it. The answer has no findings.
     RestartShovel {
         /// Its vhost.
         vhost: String,
@@ -116,8 +116,6 @@ pub enum Finding {
     Messages(Option<Vec<PeekedMessage>>),
     /// Some shovels.
     Shovels(Vec<ShovelReport>),
-    /// Whether the shovel was here.
-    Restarted(bool),
 }
 
 /// What a role's logic counts for itself. It is added to the shards' meters.

@@ -298,10 +298,10 @@ impl Observer {
         Gathered { found: shovels, silent }
     }
 
-    /// Has a node restart a shovel, and says whether it answered that it has that one.
+    /// Has a node restart a shovel, and says whether it answered. One that it has yet to start needs nothing more.
     pub async fn restart_shovel(&self, node: NodeId, vhost: &str, name: &str) -> bool {
         let question = Question::RestartShovel { vhost: vhost.into(), name: name.into() };
-        self.gather(self.ask(vec![node], question).await).found.contains(&(node, Finding::Restarted(true)))
+        self.ask(vec![node], question).await.iter().all(|(_, findings)| findings.is_some())
     }
 
     /// The cluster over the last hour, oldest first. It is empty on a node that does not sample.

@@ -150,9 +150,7 @@ impl Desk {
                 let reports = shovels.map(|host| host.reports()).unwrap_or_default();
                 reports.chunks(SLICE_ITEMS).for_each(|some| tell_part(encode(&Finding::Shovels(some.to_vec()))));
             }
-            Question::RestartShovel { vhost, name } => {
-                tell_part(encode(&Finding::Restarted(shovels.is_some_and(|host| host.restart(vhost, name)))));
-            }
+            Question::RestartShovel { vhost, name } => shovels.iter().for_each(|host| host.restart(vhost, name)),
             _ => self.consult_all(&question, |slice| tell_part(slice.finding)).await?,
         }
         tell(Slice::default());

@@ -100,6 +100,7 @@ async fn a_file_with_problems_changes_nothing_and_each_is_named(cluster: &mut Cl
         (b"{\n\"vhosts\": [{\"name\": \"caf\xe9\"}]}", "line 2 of the file is not UTF-8"),
         (b"", "this is not JSON"),
         (b"[]", "must be an object"),
+        (b"--boundary\r\n", "send the file as the body"),
         (br#"{"Queues": []}"#, "these are no definitions"),
         (deep.as_bytes(), "nested too deeply"),
     ] {

@@ -66,6 +66,8 @@ async fn a_shovel_declares_its_queues_moves_messages_shows_its_work_and_outlasts
         "dest-add-timestamp-header": true,
     });
     api.set_shovel("mover", between("in", "out", changes)).await;
+    // It may not have started yet, which is as good.
+    api.delete("/api/shovels/vhost/%2F/mover/restart").await;
     api.await_shovel("mover", "running", "").await;
     assert!(threads(cluster.process(front)).contains(&"shovels\n".into()));
     assert_eq!(api.get("/api/queues/%2F/out").await["arguments"]["x-max-length"], 500);
@@ -344,7 +346,8 @@ async fn a_shovel_reaches_another_broker_over_tls_and_shows_its_password_only_to
 
     assert_eq!(shell.json("shovel show pull").await, hidden);
     let mut shown = vec![shell.ok("shovel list").await, bob.get("/api/parameters").await.to_string()];
-    assert!(shown[0].contains(&format!("amqp://{address}")), "{}", shown[0]);
+    let words = Vec::from_iter(shown[0].split_whitespace()).join(" ");
+    assert!(words.contains(&format!("amqp://{address} far amqp:///%2F near")), "{}", shown[0]);
     for page in [LIST, "/api/shovels/vhost/%2F/push", "/metrics/per-object", "/api/connections"] {
         shown.push(api.send("GET", page, Value::Null).await.text);
     }

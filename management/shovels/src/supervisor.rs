@@ -200,7 +200,9 @@ impl ShovelHost for Slots {
         self.lock().values().map(|slot| slot.gauge.read()).collect()
     }
 
-    fn restart(&self, vhost: &str, name: &str) -> bool {
-        self.lock().get(&(vhost.into(), name.into())).map(|slot| slot.leave.send_modify(|_| ())).is_some()
+    fn restart(&self, vhost: &str, name: &str) {
+        if let Some(slot) = self.lock().get(&(vhost.into(), name.into())) {
+            slot.leave.send_modify(|_| ());
+        }
     }
 }

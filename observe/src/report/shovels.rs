@@ -46,5 +46,5 @@ pub trait ShovelHost: Send + Sync {
     fn reports(&self) -> Vec<ShovelReport>;
 
     /// Has one stop and start again, if it is this node's.
-    fn restart(&self, vhost: &str, name: &str) -> bool;
+    fn restart(&self, vhost: &str, name: &str);
 }

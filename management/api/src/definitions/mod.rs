@@ -105,6 +105,10 @@ async fn import(Call(api, caller): Call, vhost: Scope, request: Request) -> Resu
     caller.require(Tag::Administrator)?;
     let Query(Options { dry_run }) = Query::try_from_uri(request.uri()).map_err(Error::bad_request)?;
     let upload = Upload::read(&api, request, MAX_DEFINITIONS_BYTES).await?;
+    // No JSON starts so, and every multipart form does.
+    if upload.bytes.starts_with(b"--") {
+        return Err(Error::bad_request("send the file as the body, and not in a form: with curl, --data-binary @FILE"));
+    }
     api.take_definitions(&caller, vhost.as_ref().map(|name| name.as_str()), upload.bytes.clone(), dry_run)
         .await
         .map(Json)

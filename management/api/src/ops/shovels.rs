@@ -172,7 +172,7 @@ impl Api {
         let host = Hosts::among(self.view().nodes()).of(&parameter).map(|host| host.id);
         match host {
             Some(host) if self.observer().restart_shovel(host, vhost, name).await => Ok(()),
-            _ => Err(Error::unavailable("the shovel's node is not answering, or has yet to start it")),
+            _ => Err(Error::unavailable("the shovel's node is not answering")),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::failure::{Exit, Result};
 use crate::flags::{AnyVhost, Pair, Vhost, object, pair};
@@ -21,7 +21,9 @@ const COLUMNS: &[Column] = &[
     ("MOVED", "/forwarded"),
     ("REFUSED", "/refused"),
     ("FROM", "/src_uri"),
+    ("SOURCE", "/src_name"),
     ("TO", "/dest_uri"),
+    ("DESTINATION", "/dest_name"),
     ("REASON", "/reason"),
 ];
 
@@ -89,7 +91,11 @@ pub(crate) struct Settings {
 impl Action for Verb {
     async fn run(self, api: &Api) -> Result {
         match self {
-            Self::List(vhost) => api.list(&vhost.after("shovels"), COLUMNS).await,
+            Self::List(vhost) => {
+                let mut shovels: Vec<Value> = api.get(&vhost.after("shovels")).await?;
+                shovels.iter_mut().filter_map(Value::as_object_mut).filter(|_| !api.json).for_each(name_ends);
+                api.print(COLUMNS, shovels)
+            }
             Self::Show(Named { name, vhost: Vhost { vhost } }) => {
                 let shovel: Value = api.get(&["shovels", "vhost", &vhost, &name]).await?;
                 output::json(if api.json { &shovel } else { &shovel["value"] })
@@ -102,6 +108,14 @@ impl Action for Verb {
                 api.delete(&["parameters", "shovel", &vhost, &name]).await
             }
         }
+    }
+}
+
+/// A table has one column for an end's queue or exchange.
+fn name_ends(shovel: &mut Map<String, Value>) {
+    for end in ["src", "dest"] {
+        let name = ["queue", "exchange"].iter().find_map(|kind| shovel.remove(&format!("{end}_{kind}")));
+        shovel.extend(name.map(|name| (format!("{end}_name"), name)));
     }
 }
 

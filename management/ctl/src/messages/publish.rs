@@ -137,10 +137,10 @@ impl Ledger {
     /// Where to start again.
     fn account(&self) -> String {
         let doubtful = self.first_doubtful.into_iter().chain(self.unconfirmed.oldest().copied()).min();
-        format!(
-            "of {} sent, the first {} are safe",
-            counted(self.sent, "message"),
-            doubtful.map_or(self.sent, |first| first - 1)
-        )
+        let sent = counted(self.sent, "message");
+        match doubtful.map_or(self.sent, |first| first - 1) {
+            1 => format!("of {sent} sent, the first is safe"),
+            safe => format!("of {sent} sent, the first {safe} are safe"),
+        }
     }
 }
