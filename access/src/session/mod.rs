@@ -20,8 +20,9 @@ use wire::Wire;
 
 use crate::Origin;
 
-/// What a session buffers in each direction. Past it, whoever writes waits.
-const BUFFER_BYTES: usize = 64 * 1024;
+/// What a session buffers in each direction. Past it, whoever writes waits. With less, a shovel's thread and the front's
+/// would wake each other for every large message.
+const BUFFER_BYTES: usize = 256 * 1024;
 /// A session's only channel.
 const CHANNEL: u16 = 1;
 /// The longest name or key that AMQP can carry. A longer one is refused with 406.
