@@ -15,9 +15,10 @@ use super::login::Login;
 use super::moving::Departure;
 use super::native::{Native, News};
 use super::output::Output;
-use super::pressure::{Holdings, Pressure, Upload};
+use super::pressure::{Holdings, Pressure};
 use super::publisher::Publisher;
 use super::timers::Pulse;
+use super::upload::Upload;
 use crate::fault::Fault;
 use crate::hub::{ConnectionId, Hub};
 use crate::limits::{

@@ -15,6 +15,7 @@ mod publisher;
 mod reader;
 mod report;
 mod timers;
+mod upload;
 
 pub(crate) use client::Client;
 use client::{Phase, Socket};
@@ -104,7 +105,12 @@ impl Connection {
                 break;
             }
             if let (Phase::Open, true, &[_, high, low, ..]) = (&self.client.phase, reader.is_between_frames(), input) {
+                let before = input.len();
                 self.with_channel(hub, u16::from_be_bytes([high, low]), |scope| scope.handle_run(&mut input));
+                if input.len() < before {
+                    // Another channel's run may follow.
+                    continue;
+                }
             }
             match reader.next(&mut input, self.client.frame_max) {
                 Ok(Some(frame)) => {

@@ -7,22 +7,13 @@ use warren_proto::Timestamp;
 
 use super::client::{Client, Phase};
 use crate::hub::Hub;
-use crate::limits::{
-    BATCH_OVERHEAD_BYTES, BLOCKED_AFTER, LARGE_BODY_BYTES, MAX_HANDSHAKE_FRAME_BYTES, MAX_HELD_BYTES, READ_BYTES,
-};
-use crate::passes::Pass;
+use crate::limits::{BATCH_OVERHEAD_BYTES, BLOCKED_AFTER, MAX_HANDSHAKE_FRAME_BYTES, MAX_HELD_BYTES, READ_BYTES};
 
 /// A read is at least this large, however little of the window is left.
 const MIN_READ_BYTES: usize = 4096;
 
 /// How long a client counts as a consumer after it has settled its last delivery. It may publish what came of it next.
 const CONSUMER_MEMORY: Duration = Duration::from_secs(1);
-
-/// A client that sends less than [`READ_BYTES`] in this time loses its pass, and waits for another.
-const PASS_PATIENCE: Duration = Duration::from_secs(1);
-
-/// How often a client that waits for a pass looks whether it still needs one.
-const PASS_RECHECK: Duration = Duration::from_millis(100);
 
 /// How often a blocked client looks whether it may be read. Its window and its overdraft also grow by what others do.
 const BLOCKED_RECHECK: Duration = Duration::from_secs(1);
@@ -56,26 +47,13 @@ impl Holdings {
     }
 }
 
-/// A large message that is arriving while the budget is short.
-#[derive(Debug)]
-pub(super) struct Upload {
-    pass: Pass,
-    /// Which of [`Hub::passes`] that is from.
-    line: usize,
-    /// The number of the connection's last batch before it.
-    after_batch: u64,
-    /// When its progress is next looked at, and what has come since the last look.
-    due: Timestamp,
-    pub heard_bytes: usize,
-}
-
 impl Client {
     fn unsettled_bytes(&self) -> usize {
         self.publisher.flow.unsettled_bytes() + self.publisher.flow.unsettled_batches() * BATCH_OVERHEAD_BYTES
     }
 
     /// How many more bytes of messages the broker would take from it.
-    fn window_room(&self, hub: &Hub) -> usize {
+    pub(super) fn window_room(&self, hub: &Hub) -> usize {
         if self.may_publish(hub) { hub.window_bytes().saturating_sub(self.unsettled_bytes()) } else { 0 }
     }
 
@@ -87,10 +65,6 @@ impl Client {
             && self.holdings.channels > 0
             && self.unsettled_bytes() < hub.window_bytes() + overdraft
             && budget.used_bytes() < budget.limit_bytes() + overdraft
-    }
-
-    fn awaits_pass(&self, hub: &Hub) -> bool {
-        self.upload.as_ref().is_some_and(|upload| !hub.passes[upload.line].is_valid(upload.pass))
     }
 
     /// How much to read from it next. Zero pauses it.
@@ -109,46 +83,6 @@ impl Client {
             0 if self.may_overdraw(hub) => READ_BYTES,
             0 => 0,
             room => room.clamp(MIN_READ_BYTES, READ_BYTES),
-        }
-    }
-
-    /// Asks for a pass if it needs one, and gives it back once its message no longer takes memory on its account.
-    #[inline]
-    pub(super) fn review_upload(&mut self, hub: &mut Hub) {
-        if self.upload.is_none() && self.half_received_bytes <= LARGE_BODY_BYTES {
-            return;
-        }
-        let is_wanted = self.half_received_bytes > LARGE_BODY_BYTES.max(hub.window_bytes())
-            && hub.seat.budget.is_short()
-            && !self.is_ending();
-        let (is_waiting, has_room, batches) =
-            (self.awaits_pass(hub), self.window_room(hub) > 0, self.publisher.batches);
-        let line = usize::from(self.holdings.is_consuming(hub.now));
-        let is_over = |upload: &mut Box<Upload>| {
-            let mut is_slow = false;
-            if is_waiting || !has_room || upload.due <= hub.now {
-                is_slow = std::mem::take(&mut upload.heard_bytes) < READ_BYTES;
-                upload.due = hub.now + PASS_PATIENCE;
-            }
-            let is_whole = batches > upload.after_batch || self.half_received_bytes == 0;
-            if is_waiting { !is_wanted || line > upload.line } else { has_room && (is_whole || is_slow) }
-        };
-        if self.upload.as_mut().is_some_and(is_over) {
-            self.end_upload(hub);
-        }
-        if self.upload.is_none() && is_wanted && has_room {
-            let pass = hub.passes[line].ask(self.id, self.half_received_bytes, &mut hub.effects);
-            let due = hub.now + PASS_PATIENCE;
-            self.upload = Some(Box::new(Upload { pass, line, after_batch: batches, due, heard_bytes: 0 }));
-        }
-        if self.upload.is_some() {
-            self.wake_by(hub, hub.now + PASS_RECHECK);
-        }
-    }
-
-    pub(super) fn end_upload(&mut self, hub: &mut Hub) {
-        if let Some(upload) = self.upload.take() {
-            hub.passes[upload.line].give_back(upload.pass, &mut hub.effects);
         }
     }
 

@@ -58,6 +58,16 @@ fn one_read_is_one_batch_and_its_confirms_are_coalesced_around_refusals() {
 }
 
 #[test]
+fn large_messages_on_channels_in_turn_share_a_batch_as_those_on_one_channel_do() {
+    let (mut rig, sent) = (Rig::new().past_first_flight(), [1, 2, 3, 4].map(|byte| vec![byte; 20_000]));
+    let frames = [1, 2, 1, 2].into_iter().zip(&sent).flat_map(|(channel, body)| publish(channel, "", body));
+    rig.write(&Vec::from_iter(frames));
+    let batches = rig.batches();
+    assert_eq!(batches.len(), 1);
+    assert!(bodies(&batches) == sent);
+}
+
+#[test]
 fn a_method_waits_for_its_own_channels_publishes_and_holds_up_no_other_channel() {
     let mut rig = Rig::new();
     let (get, qos) = (method!(Basic, basic::Get, queue: "a".into()), method!(Basic, basic::Qos));
