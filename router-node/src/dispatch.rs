@@ -47,7 +47,7 @@ impl Dispatcher {
         }
         let mut changed = Vec::new();
         for change in &update.changes {
-            self.tally.apply(change);
+            self.tally.apply(change, &self.routes, update.index);
             self.splitter.ways.apply(self.node, change);
             match change {
                 Change::NodeSet(node) => self.sites.set(self.node, node.id, Some(node)),

@@ -16,6 +16,7 @@ use crate::split::Splitter;
 pub(crate) struct Tally {
     exchanges: BTreeMap<ExchangeId, Routings>,
     dropped: BTreeMap<VhostId, u64>,
+    dropped_in_deleted_vhosts: u64,
     /// The parts of batches that had to wait for a partition.
     pub(crate) deferrals: u64,
 }
@@ -44,9 +45,16 @@ impl Tally {
         }
     }
 
-    pub(crate) fn apply(&mut self, change: &Change) {
-        if let Change::ExchangeRemoved(exchange) = change {
-            self.exchanges.remove(&exchange.id);
+    /// Follows a change that `routes` has taken in as of `at`.
+    pub(crate) fn apply(&mut self, change: &Change, routes: &Routes, at: CatalogIndex) {
+        match change {
+            Change::ExchangeRemoved(exchange) => _ = self.exchanges.remove(&exchange.id),
+            // Late batches may have brought earlier ones back. A vhost lasts as long as its default exchange.
+            Change::VhostRemoved(_) => {
+                let gone = self.dropped.extract_if(.., |&vhost, _| routes.exchanges.find(vhost, b"", at).is_none());
+                self.dropped_in_deleted_vhosts += gone.map(|(_, dropped)| dropped).sum::<u64>();
+            }
+            _ => {}
         }
     }
 
@@ -61,6 +69,26 @@ impl Tally {
         let mut report = RoleReport { stages, ..RoleReport::default() };
         let traffic = |(&vhost, &dropped)| (vhost, Traffic { dropped, ..Traffic::default() });
         report.totals.vhosts = self.dropped.iter().map(traffic).collect();
+        report.totals.of_deleted_vhosts.dropped = self.dropped_in_deleted_vhosts;
         inquiry.answer(&Finding::Role(Box::new(report)), None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use warren_catalog::{Exchange, Update, Vhost};
+
+    use super::*;
+
+    #[test]
+    fn a_deleted_vhost_leaves_its_count_and_no_entry() {
+        let default = Exchange { vhost: VhostId(1), ..Exchange::default() };
+        let (mut routes, at) = (Routes::default(), CatalogIndex(1));
+        routes.apply(&Update::new(at, vec![Change::ExchangeAdded(default.into())]).into());
+        let mut tally = Tally { dropped: [1, 2, 3].map(|id| (VhostId(id), id)).into(), ..Tally::default() };
+        tally.apply(&Change::VhostRemoved(Arc::new(Vhost { id: VhostId(3), ..Vhost::default() })), &routes, at);
+        assert_eq!((tally.dropped, tally.dropped_in_deleted_vhosts), ([(VhostId(1), 1)].into(), 5));
     }
 }

@@ -27,6 +27,7 @@ impl Front {
         if is_snapshot || update.changes.iter().any(|it| matches!(it, Change::UserRemoved(_) | Change::VhostRemoved(_)))
         {
             self.with_each_connection(|connection, hub| connection.client.check_standing(hub));
+            self.hub.tally.forget_vhosts(|id| self.hub.definitions.vhost_by_id(id).is_some());
         }
     }
 }

@@ -49,7 +49,7 @@ pub struct NodeReport {
 impl NodeReport {
     /// Its clients' messages, over all vhosts.
     pub fn traffic(&self) -> Traffic {
-        self.totals.vhosts.values().copied().sum()
+        self.totals.vhosts.values().copied().chain([self.totals.of_deleted_vhosts]).sum()
     }
 
     /// The messages in the queues that it serves.
@@ -184,6 +184,8 @@ pub struct FollowerReport {
 pub struct Totals {
     /// Its clients' messages in each vhost, and those that its routers dropped.
     pub vhosts: BTreeMap<VhostId, Traffic>,
+    /// The same for all vhosts that are gone, so that the sum never goes back.
+    pub of_deleted_vhosts: Traffic,
     /// What has been opened and closed.
     pub churn: Churn,
     /// Its open connections.
@@ -207,6 +209,7 @@ pub struct Totals {
 impl std::ops::AddAssign for Totals {
     fn add_assign(&mut self, other: Self) {
         other.vhosts.into_iter().for_each(|(vhost, traffic)| *self.vhosts.entry(vhost).or_default() += traffic);
+        self.of_deleted_vhosts += other.of_deleted_vhosts;
         self.churn += other.churn;
         self.connections += other.connections;
         self.blocked_connections += other.blocked_connections;
