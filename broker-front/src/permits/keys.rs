@@ -35,17 +35,36 @@ impl Reach {
     }
 }
 
+/// A key of 8 to 31 bytes as its two ends, which overlap, with its length in place of a byte that both have. It is hashed
+/// and compared in a few instructions, with no call and no pointer to follow.
+#[inline]
+fn packed(key: &[u8]) -> Option<(u128, u128)> {
+    let length = key.len() as u128;
+    match key.len() {
+        ..16 => {
+            let (first, last) = (u64::from_le_bytes(*key.first_chunk()?), u64::from_le_bytes(*key.last_chunk()?));
+            Some((u128::from(first) | u128::from(last) << 64, length))
+        }
+        16..32 => {
+            let (first, last) = (u128::from_le_bytes(*key.first_chunk()?), u128::from_le_bytes(*key.last_chunk()?));
+            Some((first, last & !0xff | length))
+        }
+        _ => None,
+    }
+}
+
 /// Keys often hold an id, and so never come twice. Most patterns are settled by a key's first words, which do.
 #[derive(Debug)]
 pub(super) struct KnownKeys {
     reach: Reach,
     prefixes: Vec<Box<[u8]>>,
-    keys: HashSet<Box<[u8]>>,
+    packed: HashSet<(u128, u128)>,
+    others: HashSet<Box<[u8]>>,
 }
 
 impl KnownKeys {
     pub fn new(pattern: &str) -> Self {
-        Self { reach: Reach::of(pattern), prefixes: Vec::new(), keys: HashSet::default() }
+        Self { reach: Reach::of(pattern), prefixes: Vec::new(), packed: HashSet::default(), others: HashSet::default() }
     }
 
     #[inline]
@@ -56,7 +75,7 @@ impl KnownKeys {
     #[inline]
     pub fn contains(&self, key: &[u8]) -> bool {
         (self.prefixes.iter().any(|prefix| key.starts_with(prefix)) && self.goes_by_prefix(key))
-            || self.keys.contains(key)
+            || packed(key).map_or_else(|| self.others.contains(key), |key| self.packed.contains(&key))
     }
 
     /// Remembers a key that the pattern `allows`, and says how many bytes that takes.
@@ -64,8 +83,10 @@ impl KnownKeys {
         if self.goes_by_prefix(key) && self.prefixes.len() < MAX_PREFIXES {
             let prefixes: Vec<_> = (0..key.len()).map(|length| &key[..length]).collect();
             self.prefixes.push(key[..prefixes.partition_point(|prefix| !allows(prefix))].into());
+        } else if let Some(key) = packed(key) {
+            self.packed.insert(key);
         } else {
-            self.keys.insert(key.into());
+            self.others.insert(key.into());
         }
         key.len() + KEY_OVERHEAD_BYTES
     }
@@ -90,6 +111,20 @@ mod tests {
             let (mut known, pattern) = (KnownKeys::new(pattern), Pattern::new(pattern).unwrap());
             known.learn(b"orders.1", |key| pattern.is_match(key));
             assert!(known.contains(b"orders.2") && !known.contains(b"orders2"), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn a_key_of_any_length_stands_for_none_that_differs_in_a_byte_or_in_length() {
+        for length in 0..40 {
+            let (mut known, key) = (KnownKeys::new("$"), vec![0; length]);
+            known.learn(&key, |_| true);
+            assert!((0..40).all(|other| known.contains(&vec![0; other]) == (other == length)), "{length}");
+            for at in 0..length {
+                let mut other = key.clone();
+                other[at] = 1;
+                assert!(!known.contains(&other), "{at} of {length}");
+            }
         }
     }
 
