@@ -91,3 +91,50 @@ impl Drop for Greeter {
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::net::TcpListener;
+
+    use tokio::task::{LocalSet, yield_now};
+    use tokio::time::timeout;
+    use warren_proto::NodeId;
+    use warren_runtime::Settings;
+
+    use super::*;
+
+    const HEADER: &[u8] = b"PROXY TCP4 192.0.2.7 192.0.2.1 4711 5672\r\n";
+
+    /// A client that has sent `bytes`, and its greeting.
+    fn arrive<'a>(rules: &'a Rules, bytes: &[u8]) -> (TcpStream, impl Future<Output = Origin> + use<'a>) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        client.write_all(bytes).unwrap();
+        let (socket, peer) = listener.accept().unwrap();
+        socket.set_nonblocking(true).unwrap();
+        (client, async move { rules.receive(socket, peer).await.unwrap().1 })
+    }
+
+    #[tokio::test]
+    async fn a_stalled_handshake_gives_its_place_to_the_next_and_may_still_finish() {
+        let test = async {
+            let (shard, patience) = (Shard::on_this_thread(Settings::new(NodeId(1))), Duration::from_secs(60));
+            let reception = Reception { proxy: true, tls: None };
+            let rules = Rules { shard, reception, patience, handshakes: Semaphore::new(1) };
+            let (mut stalled_client, stalled) = arrive(&rules, &HEADER[..2]);
+            let next = async {
+                while rules.handshakes.available_permits() > 0 {
+                    yield_now().await;
+                }
+                let (_client, greeting) = arrive(&rules, HEADER);
+                let origin = greeting.await;
+                stalled_client.write_all(&HEADER[2..]).unwrap();
+                origin
+            };
+            let origins = timeout(patience, async { tokio::join!(stalled, next) }).await.unwrap();
+            assert_eq!([origins.0.peer.port(), origins.1.peer.port()], [4711; 2]);
+        };
+        LocalSet::new().run_until(test).await;
+    }
+}
