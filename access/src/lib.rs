@@ -1,4 +1,4 @@
-//! Who may reach Warren, and do what. AMQP and HTTP both come here, so each rule is written once.
+//! How clients reach Warren, and who they are. AMQP and HTTP both come here, so each rule is written once.
 //!
 //! It must never know a front's insides, or what an HTTP route is.
 //!

@@ -19,5 +19,5 @@ pub use frame::{
     FRAME_END, FRAME_HEAD_BYTES, FRAME_OVERHEAD_BYTES, Frame, FrameError, FrameHead, FrameKind, HEARTBEAT,
     MIN_FRAME_BYTES, PROTOCOL_HEADER,
 };
-pub use method::{Method, MethodError, MethodId, write_method};
-pub use reply::{ChannelCode, ConnectionCode, ReplyCode};
+pub use method::{Method, MethodError, MethodId, method_payload, write_method};
+pub use reply::{ChannelCode, ConnectionCode, ReplyCode, close_reason};

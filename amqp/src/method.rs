@@ -7,6 +7,7 @@ use amq_protocol::frame::{AMQPFrame, GenError, gen_frame};
 use amq_protocol::protocol::{AMQPClass, parse_class};
 
 use crate::basic::{Ack, Deliver, Nack, Publish, Reject, split_short};
+use crate::frame::FRAME_HEAD_BYTES;
 
 /// A method's class, and its number within the class. The default, all zeros, stands for no method.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -152,4 +153,16 @@ pub fn write_method(channel: u16, method: AMQPClass, out: &mut Vec<u8>) -> Resul
     let written = gen_frame(&frame)(Vec::with_capacity(64).into())?;
     out.extend_from_slice(&written.write);
     Ok(())
+}
+
+/// The payload of a method's frame. If `table` has any fields, they fill the empty table that the method must end with.
+pub fn method_payload(channel: u16, method: AMQPClass, table: &[u8]) -> Result<Vec<u8>, GenError> {
+    let mut frame = Vec::new();
+    write_method(channel, method, &mut frame)?;
+    let mut payload = frame[FRAME_HEAD_BYTES..frame.len() - 1].to_vec();
+    if !table.is_empty() {
+        payload.truncate(payload.len() - size_of::<u32>());
+        payload.extend((table.len() as u32).to_be_bytes().iter().chain(table));
+    }
+    Ok(payload)
 }

@@ -44,7 +44,6 @@ codes! {
         CommandInvalid = 503 "COMMAND_INVALID",
         ChannelError = 504 "CHANNEL_ERROR",
         UnexpectedFrame = 505 "UNEXPECTED_FRAME",
-        ResourceError = 506 "RESOURCE_ERROR",
         NotAllowed = 530 "NOT_ALLOWED",
         NotImplemented = 540 "NOT_IMPLEMENTED",
         InternalError = 541 "INTERNAL_ERROR",
@@ -100,5 +99,16 @@ impl ReplyCode {
                 AMQPClass::Connection(connection::AMQPMethod::Close(close))
             }
         }
+    }
+}
+
+/// The reply code and text of a `channel.close` or a `connection.close`.
+pub fn close_reason(method: &AMQPClass) -> Option<(u16, &str)> {
+    match method {
+        AMQPClass::Channel(channel::AMQPMethod::Close(channel::Close { reply_code, reply_text, .. }))
+        | AMQPClass::Connection(connection::AMQPMethod::Close(connection::Close { reply_code, reply_text, .. })) => {
+            Some((*reply_code, reply_text.as_str()))
+        }
+        _ => None,
     }
 }

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use warren_amqp::protocol::{AMQPClass, channel, connection};
-use warren_amqp::{ChannelCode, ConnectionCode, MethodId, ReplyCode};
+use warren_amqp::protocol::AMQPClass;
+use warren_amqp::{ChannelCode, ConnectionCode, MethodId, ReplyCode, close_reason};
 use warren_catalog::Refusal;
 
 /// What a client is told with a close. It is boxed so that results on the message path stay small.
@@ -84,13 +84,7 @@ impl From<Fault> for Refusal {
 
 /// What a `channel.close` or a `connection.close` says.
 pub(crate) fn refusal_in(method: &AMQPClass) -> Option<Refusal> {
-    match method {
-        AMQPClass::Channel(channel::AMQPMethod::Close(channel::Close { reply_code, reply_text, .. }))
-        | AMQPClass::Connection(connection::AMQPMethod::Close(connection::Close { reply_code, reply_text, .. })) => {
-            Some(Refusal { code: *reply_code, text: reply_text.as_str().into() })
-        }
-        _ => None,
-    }
+    close_reason(method).map(|(code, text)| Refusal { code, text: text.into() })
 }
 
 /// A client's bytes, for a reply text.

@@ -27,7 +27,7 @@ pub const HASTY_CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a delivery may stay unacknowledged by default, as in RabbitMQ. Then its channel is closed.
 pub const DEFAULT_CONSUMER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// How long a method waits for its queue's node, which is enough for a restart. Then its channel is closed.
-pub const QUEUE_NODE_WAIT: Duration = Duration::from_secs(10);
+pub const METHOD_WAIT: Duration = Duration::from_secs(10);
 /// How long messages wait for a partition by default, which is enough for a restart. Then they are nacked.
 pub const DEFAULT_QUEUE_NODE_WAIT: Duration = Duration::from_secs(30);
 /// How long a draining front takes to close its clients at most, so that they do not all reconnect at once.

@@ -100,11 +100,6 @@ impl Leaders {
     pub fn is_up(&self, node: NodeId) -> bool {
         self.up.contains(&node)
     }
-
-    /// Every partition that it has been told of, in order.
-    pub fn partitions(&self) -> impl Iterator<Item = PartitionId> {
-        self.partitions.keys().copied()
-    }
 }
 
 impl Hosts {

@@ -113,11 +113,20 @@ impl<'a> Properties<'a> {
     /// Appends the properties with one header set. It goes last, and any others of that name are left out.
     pub fn write_with_header(&self, name: &str, value: Value<'_>, out: &mut Vec<u8>) {
         self.write_with_headers(out, |table| {
-            for field in self.headers.unwrap_or_default().fields().filter(|field| field.name != name.as_bytes()) {
-                table.copy(field);
-            }
+            self.copy_headers_but(name, table);
             table.put(name, value);
         });
+    }
+
+    /// Appends the properties without the headers of this name.
+    pub fn write_without_header(&self, name: &str, out: &mut Vec<u8>) {
+        self.write_with_headers(out, |table| self.copy_headers_but(name, table));
+    }
+
+    fn copy_headers_but(&self, name: &str, table: &mut TableWriter<'_>) {
+        for field in self.headers.unwrap_or_default().fields().filter(|field| field.name != name.as_bytes()) {
+            table.copy(field);
+        }
     }
 
     fn write_parts(&self, headers: Option<impl FnOnce(&mut TableWriter<'_>)>, out: &mut Vec<u8>) {

@@ -16,6 +16,8 @@ use std::ops::BitOr;
 
 use bytes::Bytes;
 
+use crate::table::split_short;
+
 /// The fixed fields at the start of every record.
 pub const HEADER_BYTES: usize = 12;
 
@@ -45,6 +47,12 @@ impl Flags {
     #[inline]
     pub const fn has(self, other: Self) -> bool {
         self.0 & other.0 == other.0
+    }
+
+    /// These flags if `condition` holds, and otherwise none.
+    #[inline]
+    pub const fn only_if(self, condition: bool) -> Self {
+        if condition { self } else { Self::NONE }
     }
 
     /// These flags, less `other`.
@@ -151,9 +159,8 @@ impl<'a> Record<'a> {
 #[inline]
 pub fn short_strings(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
-        let (&size, rest) = bytes.split_first()?;
         let text;
-        (text, bytes) = rest.split_at_checked(size.into())?;
+        (text, bytes) = split_short(bytes)?;
         Some(text)
     })
 }

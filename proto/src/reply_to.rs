@@ -7,9 +7,9 @@ use crate::{Address, NodeId, Port, QueueId};
 /// What a requester consumes from, and puts in `reply-to` for its front to replace.
 pub const PSEUDO_QUEUE: &str = "amq.rabbitmq.reply-to";
 /// How every [`ReplyTo`] name starts.
-pub const PREFIX: &str = "amq.rabbitmq.reply-to.";
+const PREFIX: &str = "amq.rabbitmq.reply-to.";
 
-/// One direct reply-to consumer. Its name is [`PREFIX`] and then each field in hexadecimal.
+/// One direct reply-to consumer. Its name is [`PSEUDO_QUEUE`], a dot, and then each field in hexadecimal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReplyTo {
     /// The front's node.
@@ -21,12 +21,6 @@ pub struct ReplyTo {
 }
 
 impl ReplyTo {
-    /// The consumer with this token at `front`, if that is a front's address.
-    pub fn new(front: Address, token: QueueId) -> Option<Self> {
-        let Port::Front(shard) = front.port else { return None };
-        Some(Self { node: front.node, shard, token })
-    }
-
     /// Reads a name, as `Display` writes it.
     #[inline]
     pub fn parse(name: &[u8]) -> Option<Self> {

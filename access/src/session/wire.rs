@@ -2,13 +2,11 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
-use warren_amqp::protocol::{AMQPClass, channel, connection};
-use warren_amqp::{ContentHeader, FRAME_HEAD_BYTES, Frame, FrameKind, Method, write_method};
+use warren_amqp::protocol::AMQPClass;
+use warren_amqp::{ContentHeader, FRAME_HEAD_BYTES, Frame, FrameKind, Method, close_reason, method_payload};
 
 use super::SessionError;
 
-/// The size of the empty field table that ends a method.
-const EMPTY_TABLE_BYTES: usize = 4;
 /// The least room that a read is given.
 const READ_BYTES: usize = 4096;
 
@@ -27,13 +25,7 @@ impl Wire {
 
     /// If `table` has any fields, they take the place of the empty table that the method ends with.
     pub fn send(&mut self, channel: u16, method: AMQPClass, table: &[u8]) -> Result<(), SessionError> {
-        let mut frame = Vec::new();
-        write_method(channel, method, &mut frame).map_err(|_| SessionError::Unexpected)?;
-        let mut payload = frame[FRAME_HEAD_BYTES..frame.len() - 1].to_vec();
-        if !table.is_empty() {
-            payload.truncate(payload.len() - EMPTY_TABLE_BYTES);
-            payload.extend((table.len() as u32).to_be_bytes().iter().chain(table));
-        }
+        let payload = method_payload(channel, method, table).map_err(|_| SessionError::Unexpected)?;
         Frame { kind: FrameKind::Method, channel, payload: &payload }.write(&mut self.output);
         Ok(())
     }
@@ -59,16 +51,12 @@ impl Wire {
     /// The payload of the next method, unless that closes the channel or the connection.
     pub async fn method(&mut self) -> Result<Bytes, SessionError> {
         let payload = self.frame(FrameKind::Method).await?;
-        let (code, text) = match Method::parse(&payload) {
-            Ok(Method::Other { method: AMQPClass::Channel(channel::AMQPMethod::Close(close)), .. }) => {
-                (close.reply_code, close.reply_text)
-            }
-            Ok(Method::Other { method: AMQPClass::Connection(connection::AMQPMethod::Close(close)), .. }) => {
-                (close.reply_code, close.reply_text)
-            }
-            _ => return Ok(payload),
-        };
-        Err(SessionError::Refused { code, text: text.to_string() })
+        if let Ok(Method::Other { method, .. }) = Method::parse(&payload)
+            && let Some((code, text)) = close_reason(&method)
+        {
+            return Err(SessionError::Refused { code, text: text.into() });
+        }
+        Ok(payload)
     }
 
     /// The same for a method that is not on the path of a message.

@@ -9,6 +9,7 @@ use warren_proto::record::{Flags, Record};
 
 use super::Scope;
 use super::transaction::Transaction;
+use super::unacked::Run;
 use super::waiting::Step;
 use crate::connection::News;
 use crate::fault::Fault;
@@ -21,6 +22,15 @@ pub(super) enum Mode {
     Plain,
     Confirm(Confirms),
     Transaction(Box<Transaction>),
+}
+
+impl Mode {
+    /// What the client has settled in a transaction, and not yet committed.
+    #[inline]
+    pub fn uncommitted(&self) -> impl Iterator<Item = &Run> {
+        let settlements = if let Self::Transaction(open) = self { &open.settlements[..] } else { &[] };
+        settlements.iter().map(|(run, _)| run)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -136,8 +146,7 @@ impl Scope<'_> {
         if record.flags.has(Flags::COPIES)
             && let Ok(parsed) = Properties::parse(properties)
         {
-            let shown = parsed.headers.unwrap_or_default().fields().filter(|field| field.name != BCC.as_bytes());
-            parsed.write_with_headers(&mut rewritten, |headers| shown.for_each(|field| _ = headers.copy(field)));
+            parsed.write_without_header(BCC, &mut rewritten);
             properties = &rewritten;
         }
         let (number, max_payload) = (self.channel.number, self.client.max_payload());

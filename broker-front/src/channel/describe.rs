@@ -5,7 +5,6 @@ use warren_observe::{Activity, ChannelReport, Clients, ConsumerReport, Detail, H
 use warren_proto::QueueId;
 
 use super::confirm::Mode;
-use super::unacked::Run;
 use super::{Channel, Scope, State};
 use crate::consumer::{Consumer, Subscriber};
 use crate::hub::Hub;
@@ -37,10 +36,6 @@ impl Scope<'_> {
     }
 }
 
-fn count_tags<'a>(runs: impl Iterator<Item = &'a Run>) -> u64 {
-    runs.map(|run| run.ids().len()).sum()
-}
-
 impl Channel {
     pub fn is_open(&self) -> bool {
         self.state == State::Open
@@ -60,7 +55,7 @@ impl Channel {
             Mode::Transaction(transaction) => (false, Some(transaction)),
             mode => (matches!(mode, Mode::Confirm(_)), None),
         };
-        let acks_uncommitted = count_tags(transaction.iter().flat_map(|it| &it.settlements).map(|(run, _)| run));
+        let acks_uncommitted = self.mode.uncommitted().map(|run| run.ids().len()).sum();
         let held: u64 = self.consumers.iter().filter_map(|id| hub.consumers.get(id.0)).map(|it| it.held).sum();
         let is_wanted = |it: &Consumer| !matches!(which, Clients::Consuming(queue) if *queue != it.queue.id);
         let consumers = (detail >= Detail::Consumers).then(|| self.subscribers(hub).filter(|(it, _)| is_wanted(it)));

@@ -1,6 +1,7 @@
+//! Frames that wait their turn, as they came.
+
 use warren_amqp::Frame;
 
-/// Frames that wait their turn, as they came.
 #[derive(Debug, Default)]
 pub(super) struct Held {
     bytes: Vec<u8>,

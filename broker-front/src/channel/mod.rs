@@ -116,7 +116,7 @@ impl Channel {
     /// Whether the client has deliveries to settle, or has yet to commit their settlement.
     #[inline]
     pub fn holds_deliveries(&self) -> bool {
-        !self.unacked.is_empty() || matches!(&self.mode, Mode::Transaction(open) if !open.settlements.is_empty())
+        !self.unacked.is_empty() || self.mode.uncommitted().next().is_some()
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use warren_amqp::ChannelCode;
 use warren_catalog::Candidates;
 use warren_proto::ConsumerId;
 use warren_proto::parcel::Outcome;
@@ -10,7 +9,7 @@ use warren_proto::properties::Properties;
 use warren_proto::record::{Flags, Record, Records};
 
 use super::confirm::Mode;
-use super::publish::{bad_copies, parse_expiration};
+use super::publish::{bad_copies, internal_exchange, parse_expiration};
 use super::{Channel, Scope, State};
 use crate::connection::NATIVE_CHANNEL;
 use crate::fault::Fault;
@@ -24,10 +23,9 @@ impl Channel {
 
 /// The fixed fields of a record with these properties.
 pub(crate) fn head_for(properties: &Properties<'_>) -> Result<Record<'static>, Fault> {
-    let flag = |flag, is_set| if is_set { flag } else { Flags::NONE };
     let has_copies = properties.has_copies().map_err(bad_copies)?;
     Ok(Record {
-        flags: flag(Flags::PERSISTENT, properties.is_persistent()) | flag(Flags::COPIES, has_copies),
+        flags: Flags::PERSISTENT.only_if(properties.is_persistent()) | Flags::COPIES.only_if(has_copies),
         priority: properties.priority.unwrap_or(0),
         ttl_ms: properties.expiration.map(parse_expiration).transpose()?,
         ..Record::default()
@@ -40,9 +38,7 @@ impl Scope<'_> {
         let resource = || definitions.exchange_resource(vhost, name);
         match definitions.exchange(vhost, name) {
             None => Err(resource().not_found().into()),
-            Some(exchange) if exchange.internal => {
-                Err(Fault::new(ChannelCode::AccessRefused, format_args!("cannot publish to internal {}", resource())))
-            }
+            Some(exchange) if exchange.internal => Err(internal_exchange(resource())),
             Some(_) => Ok(()),
         }
     }

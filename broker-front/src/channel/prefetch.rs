@@ -48,7 +48,21 @@ impl Scope<'_> {
         // As in RabbitMQ 4.2, a limit for each consumer lifts the channel's.
         (prefetch.each, prefetch.shared) = if global { (prefetch.each, count) } else { (count, 0) };
         let metered = prefetch.shared > 0;
-        for &id in self.channel.tags.values().filter(|_| metered != was_shared) {
+        if metered != was_shared {
+            self.meter_consumers(metered);
+        }
+        self.grant();
+        if let pause_ms @ 1.. = (self.channel.tags.len() / CONSUMERS_PER_MS) as u64
+            && metered != was_shared
+        {
+            return Ok(Some(Awaiting::Pause { until: self.hub.now + Duration::from_millis(pause_ms) }));
+        }
+        self.answer(false, method!(basic::QosOk {}, Basic))
+    }
+
+    /// Puts the channel's consumers under its limit, or frees them of it.
+    fn meter_consumers(&mut self, metered: bool) {
+        for &id in self.channel.tags.values() {
             let consumer = self.hub.consumers.get_mut(id.0);
             if let Some(consumer) = consumer.filter(|consumer| consumer.queue.settings.kind == QueueKind::Classic)
                 && let Some(subscriber) = consumer.subscriber.as_mut().filter(|subscriber| !subscriber.terms.no_ack)
@@ -58,13 +72,6 @@ impl Scope<'_> {
                 self.hub.command(partition, Command::Meter(id, metered));
             }
         }
-        self.grant();
-        if let pause_ms @ 1.. = (self.channel.tags.len() / CONSUMERS_PER_MS) as u64
-            && metered != was_shared
-        {
-            return Ok(Some(Awaiting::Pause { until: self.hub.now + Duration::from_millis(pause_ms) }));
-        }
-        self.answer(false, method!(basic::QosOk {}, Basic))
     }
 
     pub(super) fn note_starved(&mut self, id: ConsumerId) {

@@ -1,5 +1,6 @@
 //! From a publish to a record: the checks, and the fast path for messages that lie whole in one read.
 
+use std::fmt::Display;
 use std::num::IntErrorKind;
 
 use warren_amqp::{ChannelCode, Publish, WholePublish};
@@ -58,9 +59,8 @@ impl Scope<'_> {
             return Err(too_large(body_size, limit));
         }
         self.check_exchange(publish)?;
-        let flag = |flag, is_set| if is_set { flag } else { Flags::NONE };
         let is_plain = matches!(self.channel.mode, Mode::Plain);
-        let flags = flag(Flags::MANDATORY, publish.mandatory) | flag(Flags::UNCONFIRMED, is_plain);
+        let flags = Flags::MANDATORY.only_if(publish.mandatory) | Flags::UNCONFIRMED.only_if(is_plain);
         let mut record = Record { flags, address: publish.address, ..Record::default() };
         if encoded != [0, 0] {
             let properties = Properties::parse(encoded).map_err(Fault::syntax)?;
@@ -77,7 +77,7 @@ impl Scope<'_> {
                 self.permit_impersonation(claimed)?;
             }
             record.flags =
-                record.flags | flag(Flags::PERSISTENT, properties.is_persistent()) | flag(Flags::COPIES, copies);
+                record.flags | Flags::PERSISTENT.only_if(properties.is_persistent()) | Flags::COPIES.only_if(copies);
             record.priority = properties.priority.unwrap_or(0);
         }
         Ok(Record { properties: encoded, ..record })
@@ -106,10 +106,7 @@ impl Scope<'_> {
         };
         let key_rule = self.hub.permits.check_exchange(definitions, self.client.writer(), exchange)?;
         if exchange.internal {
-            return Err(Fault::new(
-                ChannelCode::AccessRefused,
-                format_args!("cannot publish to internal {}", resource()),
-            ));
+            return Err(internal_exchange(resource()));
         }
         self.client.publisher.key_rule = key_rule;
         let (checked, index) = &mut self.client.publisher.checked;
@@ -122,6 +119,11 @@ impl Scope<'_> {
 #[cold]
 pub(crate) fn too_large(size: u64, limit: usize) -> Fault {
     Fault::precondition(format_args!("message size {size} is larger than configured max size {limit}"))
+}
+
+#[cold]
+pub(super) fn internal_exchange(resource: impl Display) -> Fault {
+    Fault::new(ChannelCode::AccessRefused, format_args!("cannot publish to internal {resource}"))
 }
 
 #[cold]

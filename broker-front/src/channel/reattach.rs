@@ -9,7 +9,6 @@ use warren_proto::parcel::{Operation, Reattachment, Refusal, Reply, Subscription
 use warren_proto::{Address, ConsumerId, IdRange, Port};
 
 use super::Scope;
-use super::confirm::Mode;
 use crate::consumer::{Bond, Subscriber};
 use crate::limits::MAX_RETRY_PAUSE;
 
@@ -35,9 +34,7 @@ impl Scope<'_> {
             }
         }
         if !carried.is_empty() {
-            let uncommitted =
-                if let Mode::Transaction(open) = &self.channel.mode { &open.settlements[..] } else { &[] };
-            for run in self.channel.unacked.runs().chain(uncommitted.iter().map(|(run, _)| run)) {
+            for run in self.channel.unacked.runs().chain(self.channel.mode.uncommitted()) {
                 carried.entry(run.consumer).and_modify(|held| held.push(run.ids()));
             }
         }

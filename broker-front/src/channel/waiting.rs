@@ -15,7 +15,7 @@ use warren_proto::{Address, CatalogIndex, ConsumerId, IdRange, QueueId, Timestam
 
 use super::Scope;
 use crate::fault::Fault;
-use crate::limits::QUEUE_NODE_WAIT;
+use crate::limits::METHOD_WAIT;
 
 /// How long a method waits after a server has disowned its queue, for the news of where it is now.
 const REDIRECT_PAUSE: Duration = Duration::from_millis(20);
@@ -167,7 +167,7 @@ impl Scope<'_> {
     }
 
     pub(super) fn await_link(&self, queue: &Arc<Queue>, or_delete: Option<OnVerdict>) -> Step {
-        Ok(Some(Awaiting::Link { queue: queue.clone(), until: self.hub.now + QUEUE_NODE_WAIT, or_delete }))
+        Ok(Some(Awaiting::Link { queue: queue.clone(), until: self.hub.now + METHOD_WAIT, or_delete }))
     }
 
     /// Goes on with whatever waited for the channel's publishes, now that all are settled.

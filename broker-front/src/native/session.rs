@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
+use warren_amqp::method_payload;
 use warren_amqp::protocol::{AMQPClass, basic, exchange, queue};
 use warren_amqp::types::{FieldTable, ShortString};
-use warren_amqp::{FRAME_HEAD_BYTES, write_method};
 use warren_catalog::{Owner, Refusal};
 use warren_proto::reply_to::PSEUDO_QUEUE;
 use warren_proto::table::{TableWriter, Value};
@@ -64,13 +64,7 @@ async fn call(line: &Line, method: AMQPClass, arguments: &[u8]) -> Result<AMQPCl
     if arguments.len() > MAX_FRAME_BYTES {
         return Err(Fault::precondition(format_args!("arguments can take at most {MAX_FRAME_BYTES} bytes")).into());
     }
-    let mut frame = Vec::new();
-    write_method(NATIVE_CHANNEL, method, &mut frame).map_err(Fault::syntax)?;
-    let mut payload = frame[FRAME_HEAD_BYTES..frame.len() - 1].to_vec();
-    if !arguments.is_empty() {
-        payload.truncate(payload.len() - size_of::<u32>());
-        payload.extend((arguments.len() as u32).to_be_bytes().iter().chain(arguments));
-    }
+    let payload = method_payload(NATIVE_CHANNEL, method, arguments).map_err(Fault::syntax)?;
     line.ask(|state, answer| state.calls.push_back((payload, answer))).await
 }
 

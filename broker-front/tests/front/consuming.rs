@@ -115,7 +115,7 @@ fn without_its_node_a_queue_cannot_be_read_but_can_be_deleted() {
     rig.call(1, method!(Basic, basic::Get, queue: "a".into()));
     rig.call(2, method!(Queue, queue::Delete, queue: "b".into()));
     assert_eq!((rig.heard(), rig.sent(), rig.submitted.len()), (vec![], vec![], 0));
-    rig.wait(QUEUE_NODE_WAIT);
+    rig.wait(METHOD_WAIT);
     rig.sent();
     let (ticket, request) = rig.submitted.remove(0);
     assert_eq!(request, Request::DeleteQueue(QueueId(2)));

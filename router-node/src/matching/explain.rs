@@ -45,7 +45,7 @@ pub struct Visit {
 impl Probe {
     /// A message as a client would publish it. The exchange and the key are cut to 255 bytes.
     pub fn new<'a>(exchange: &[u8], key: &[u8], properties: &Properties<'a>) -> Result<Self, BadCopies<'a>> {
-        let flags = if properties.has_copies()? { Flags::COPIES } else { Flags::NONE };
+        let flags = Flags::COPIES.only_if(properties.has_copies()?);
         let (address, mut encoded, mut bytes) = (address(exchange, key), Vec::new(), Vec::new());
         properties.write(&mut encoded);
         let record = Record { flags, address: &address, properties: &encoded, ..Record::default() };

@@ -23,15 +23,12 @@ pub(crate) fn shown_keys<'a>(record: &Record<'a>, headers: Table<'a>) -> impl It
 /// A string too long to be a routing key is left out.
 pub(crate) fn hide_blind_copies(record: &Record<'_>, scratch: &mut Scratch, out: &mut Vec<u8>) -> bool {
     let Ok(properties) = Properties::parse(record.properties) else { return false };
-    let headers = properties.headers.unwrap_or_default();
-    let Some(blind) = headers.get(BCC) else { return false };
+    let Some(blind) = properties.headers.unwrap_or_default().get(BCC) else { return false };
     scratch.clear();
     for key in keys(Some(blind)).filter(|key| u8::try_from(key.len()).is_ok()) {
         write_short(key, &mut scratch.hidden_keys);
     }
-    properties.write_with_headers(&mut scratch.properties, |table| {
-        headers.fields().filter(|field| field.name != BCC.as_bytes()).for_each(|field| _ = table.copy(field));
-    });
+    properties.write_without_header(BCC, &mut scratch.properties);
     Record { hidden_keys: &scratch.hidden_keys, properties: &scratch.properties, ..*record }.write(out);
     true
 }
