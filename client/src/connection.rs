@@ -1,9 +1,9 @@
-//! A connection with one channel.
+//! A connection, from its login to its close.
 
 use std::time::Duration;
 
 use amq_protocol::protocol::{AMQPClass, channel, connection};
-use amq_protocol::types::{AMQPValue, FieldTable};
+use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
 use amq_protocol::uri::AMQPUri;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
@@ -31,7 +31,7 @@ pub struct Settings<'a> {
     pub timeout: Duration,
 }
 
-/// A connection with one channel. Its owner appends frames to `out`, and reads what has come in batches.
+/// A connection with a channel open. Its owner appends frames to `out`, and reads what has come in batches.
 pub struct Connection {
     socket: Socket,
     /// What has come.
@@ -52,6 +52,8 @@ impl Connection {
     ) -> Result<Self, Error> {
         use connection::AMQPMethod::*;
         let Settings { uri: AMQPUri { authority, query, vhost, .. }, product, keep, timeout } = settings;
+        let virtual_host =
+            ShortString::try_new(if vhost.is_empty() { "/" } else { vhost }).map_err(|_| Error::Vhost)?;
         let (reader, out) = (Reader::new(keep), PROTOCOL_HEADER.to_vec());
         let mut this = Self { socket: Socket::new(stream), reader, out, max_payload: 0, timeout };
         this.reply().await?;
@@ -74,7 +76,6 @@ impl Connection {
             heartbeat,
         })))?;
 
-        let virtual_host = if vhost.is_empty() { "/" } else { vhost }.into();
         this.call(AMQPClass::Connection(Open(connection::Open { virtual_host }))).await?;
         this.call(AMQPClass::Channel(channel::AMQPMethod::Open(channel::Open {}))).await?;
         Ok(this)
@@ -179,4 +180,16 @@ fn client_properties(product: &str) -> FieldTable {
     properties.insert("product".into(), AMQPValue::LongString(product.into()));
     properties.insert("capabilities".into(), capabilities.into());
     properties
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_vhost_that_no_method_can_name_is_an_error() {
+        let (uri, timeout) = (AMQPUri { vhost: "v".repeat(256), ..AMQPUri::default() }, Duration::MAX);
+        let settings = Settings { uri: &uri, product: "test", keep: Keep::Whole, timeout };
+        assert!(matches!(Connection::open(tokio::io::empty(), settings).await, Err(Error::Vhost)));
+    }
 }

@@ -7,6 +7,8 @@ use std::time::Duration;
 pub enum Error {
     #[error("the URL must look like amqp://USER:PASSWORD@HOST:PORT/VHOST, percent-encoded")]
     Url,
+    #[error("the name of a vhost can take at most 255 bytes")]
+    Vhost,
     #[error("cannot connect to {address}: {source}")]
     Connect { address: String, source: io::Error },
     #[error("{0}")]

@@ -1,4 +1,4 @@
-//! A lean AMQP 0-9-1 client with one channel, which works a socket's worth at a time.
+//! A lean AMQP 0-9-1 client, which works a socket's worth at a time.
 //!
 //! It must never know Warren's insides: it speaks to any broker.
 

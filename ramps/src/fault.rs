@@ -55,7 +55,7 @@ impl From<warren_client::Error> for Fault {
     fn from(error: warren_client::Error) -> Self {
         use warren_client::Error::*;
         let kind = match error {
-            Url | TlsSetup(_) => FaultKind::Input,
+            Url | Vhost | TlsSetup(_) => FaultKind::Input,
             Connect { .. } | Handshake { .. } | Lost(_) | HungUp | Silent(_) => FaultKind::Unreachable,
             Closed { code, .. } => FaultKind::of_reply(code),
             Cancelled => FaultKind::NotFound,
