@@ -323,11 +323,11 @@ async fn a_connection_is_closed_a_move_cancelled_and_a_node_drained_and_put_back
     api.await_value("/api/queues/%2F/jobs", "/node", json!("queue-1")).await;
     await_stay(400).await;
     // The target hangs, so that the move is certainly under way.
-    cluster.process("queue-2").signal(Signal::STOP);
+    cluster.process("queue-2").freeze();
     api.put("/api/warren/moves/%2F/jobs", json!({"to": ["queue-2"]})).await;
     await_stay(200).await;
     command(stay, &[]).await;
-    cluster.process("queue-2").signal(Signal::CONT);
+    cluster.process("queue-2").thaw();
     await_stay(400).await;
     assert_eq!(ada.post(stay, &[]).await.status, 400, "a move that is over is not said to be cancelled");
     assert_eq!(cluster.load("queue-1").await, (1, 0));

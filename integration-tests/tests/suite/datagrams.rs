@@ -90,13 +90,13 @@ async fn a_receiver_that_stands_still_holds_up_no_other_and_accounts_for_every_m
     let mut cluster =
         start(|cluster| vec![("multicast", format!("{}\n{rate}\nwindow = \"1MiB\"", multicast(cluster)))]).await;
     let client = cluster.client().await;
-    cluster.process("queue-2").signal(Signal::STOP);
+    cluster.process("queue-2").freeze();
     // More than any socket's buffer holds. The receiver that runs is given time for each part.
     for part in 1..=50 {
         cast(&client, "multicast", &bodies(30)).await;
         client.await_ready("near", part * 30).await;
     }
-    cluster.process("queue-2").signal(Signal::CONT);
+    cluster.process("queue-2").thaw();
 
     let accounted = async || Some(intake(&cluster, "queue-2").await).filter(|(got, missed)| got + missed == 1500);
     let (got, missed) = until_some("every message to be received or counted", accounted).await;

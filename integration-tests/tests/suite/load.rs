@@ -65,7 +65,8 @@ async fn only_those_who_feed_a_lost_node_are_blocked_and_their_heartbeats_do_not
 
 #[tokio::test]
 async fn running_out_of_descriptors_is_reported_and_harms_no_client_and_new_ones_wait() {
-    let mut cluster = Cluster::start(Shape::single()).await;
+    // Each shard has descriptors of its own, so those of a large machine would use up the limit.
+    let mut cluster = Cluster::start(Shape::single().tuned("shards", "2")).await;
     let client = cluster.client().await;
     let limit = Rlimit { current: Some(200), ..getrlimit(Resource::Nofile) };
     prlimit(Pid::from_raw(cluster.process("serve").id().cast_signed()), Resource::Nofile, limit).unwrap();

@@ -94,7 +94,8 @@ async fn loss_fails_the_check(cluster: &mut Cluster) {
     // The timeout is for declares too, so the one that waits for a disk is made here.
     cluster.client().await.queue_with("short", table! { "x-max-length" => 1 }).await;
     // One transaction arrives all at once, so all but a few of its messages overflow.
-    let flags = "--queue short --acks --prefetch 1 --transaction 500 --count 500 --timeout 1s";
+    let flags =
+        "--queue short --queue-arg x-max-length=1 --acks --prefetch 1 --transaction 500 --count 500 --timeout 1s";
     let report = perf(cluster, flags, 1).await;
     let [lost, received] = ["lost", "received"].map(|name| report[name].as_u64().unwrap());
     assert!(lost > 0 && lost + received == 500, "{report}");

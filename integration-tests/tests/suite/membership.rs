@@ -1,6 +1,7 @@
 //! How nodes find each other, and whom they let in.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 
@@ -16,14 +17,7 @@ async fn forward(target: SocketAddr) -> u16 {
     .await;
     let port = listeners[0].local_addr().unwrap().port();
     for (listener, target_port) in listeners.into_iter().zip(target.port()..) {
-        tokio::spawn(async move {
-            while let Ok((mut caller, _)) = listener.accept().await {
-                tokio::spawn(async move {
-                    let mut node = TcpStream::connect((target.ip(), target_port)).await?;
-                    tokio::io::copy_bidirectional(&mut caller, &mut node).await
-                });
-            }
-        });
+        relay(listener, SocketAddr::new(target.ip(), target_port), Duration::ZERO);
     }
     port
 }

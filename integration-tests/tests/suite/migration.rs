@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use rustix::process::{Pid, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -86,6 +87,14 @@ fn add(list: &mut Value, things: Value) {
 fn subjects<'a>(report: &'a Value, kind: &str) -> Vec<&'a str> {
     let findings = report["findings"].as_array().unwrap().iter().filter(|finding| finding["kind"] == kind);
     findings.map(|finding| finding["subject"].as_str().unwrap()).collect()
+}
+
+/// The flag by which each window's confirms take a while, so that on no machine does a run end before it is interrupted.
+async fn slow_way_to(target: &Cluster) -> String {
+    let listener = TcpListener::bind(SocketAddr::new(target.first_front().ip(), 0)).await.unwrap();
+    let flag = format!("--amqp amqp://{}", listener.local_addr().unwrap());
+    relay(listener, target.first_front(), Duration::from_millis(10));
+    flag
 }
 
 /// Gives a count that the target has passed.
@@ -211,11 +220,11 @@ async fn a_refused_message_stays_at_the_source(target: &mut Cluster) {
 }
 
 async fn killing_each_party_loses_nothing_and_repeats_a_window_at_most(target: &mut Cluster) {
-    const MESSAGES: u32 = 3000;
+    const MESSAGES: u32 = 1000;
     const WINDOW: usize = 2;
     let mut source = Source::with_queue("jobs", MESSAGES).await;
-    let (shell, api) = (target.shell(), target.api());
-    let start = || shell.command(&format!("{} --go --window {WINDOW}", source.line)).spawn().unwrap();
+    let (shell, api, slowly) = (target.shell(), target.api(), slow_way_to(target).await);
+    let start = || shell.command(&format!("{} --go --window {WINDOW} {slowly}", source.line)).spawn().unwrap();
 
     let mut migration = start();
     await_more(&api).await;
@@ -240,11 +249,11 @@ async fn killing_each_party_loses_nothing_and_repeats_a_window_at_most(target: &
 }
 
 async fn a_full_queue_is_measured_again_after_a_crash_and_ctrl_c_stops_cleanly(target: &mut Cluster) {
-    const MESSAGES: u32 = 3000;
+    const MESSAGES: u32 = 1000;
     let mut source = Source::with_queue("jobs", MESSAGES).await;
     source.api.put("/api/policies/%2F/cap", json!({"pattern": "^jobs$", "definition": {"max-length": MESSAGES}})).await;
-    let (shell, api) = (target.shell(), target.api());
-    let start = || shell.command(&format!("{} --go --json --window 1", source.line)).spawn().unwrap();
+    let (shell, api, slowly) = (target.shell(), target.api(), slow_way_to(target).await);
+    let start = || shell.command(&format!("{} --go --json --window 1 {slowly}", source.line)).spawn().unwrap();
     let end = async |migration: Child, code| {
         let ended = step("the migration to end", migration.wait_with_output()).await.unwrap();
         assert_eq!(ended.status.code(), Some(code), "{ended:?}");

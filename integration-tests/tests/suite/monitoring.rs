@@ -214,13 +214,13 @@ async fn counts_and_health_tell_the_truth_while_nodes_are_frozen_or_gone() {
         await_health(&cluster, node, json!({"status": "ok"})).await;
     }
 
-    cluster.process("queue-1").signal(Signal::STOP);
+    cluster.process("queue-1").freeze();
     let stages = api.get("/api/warren/stages").await;
     let node = stages["nodes"].as_array().unwrap().iter().find(|node| node["name"] == "queue-1").unwrap();
     assert_ne!(node["state"], "up");
     assert_eq!((&stages["totals"]["messages"]["ready"], &stages["queues"][0]["stale"]), (&json!(12), &json!(true)));
     assert_eq!(api.get("/api/queues/%2F/jobs").await["messages"], 12);
-    cluster.process("queue-1").signal(Signal::CONT);
+    cluster.process("queue-1").thaw();
     api.await_value("/api/warren/stages", "/queues/0/stale", json!(false)).await;
 
     cluster.kill("router-1");

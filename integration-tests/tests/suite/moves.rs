@@ -98,7 +98,7 @@ async fn a_move_can_be_cancelled_and_outlives_its_command_and_both_ends() {
     let (mut cluster, traffic) = start(shape(2)).await;
     let moves = async {
         cluster.admin("queue move idle busy --to queue-1").await;
-        cluster.process("queue-2").signal(Signal::STOP);
+        cluster.process("queue-2").freeze();
         let mut command = cluster.start_admin("queue move idle busy --to queue-2");
         await_moves(&cluster, 2).await;
         command.kill();
@@ -121,13 +121,13 @@ async fn an_interrupted_drain_goes_on_and_leaves_a_node_that_can_be_switched_off
     let (mut cluster, traffic) = start(shape(2)).await;
     let drain = async {
         cluster.admin("queue move idle busy --to queue-1").await;
-        cluster.process("queue-2").signal(Signal::STOP);
+        cluster.process("queue-2").freeze();
         let mut command = cluster.start_admin("node drain queue-1");
         await_moves(&cluster, 2).await;
         // Not SIGINT, which a suite that runs as a background job inherits as ignored.
         command.signal(Signal::TERM);
         command.exit().await;
-        cluster.process("queue-2").signal(Signal::CONT);
+        cluster.process("queue-2").thaw();
         await_moves(&cluster, 0).await;
         cluster.admin("node drain queue-1").await;
 
@@ -153,11 +153,11 @@ async fn a_rebalance_gives_a_new_node_its_share_although_its_command_is_killed()
     let rebalance = async {
         cluster.join("queue-2", &["queue"]);
         until("it to register", async || cluster.status("NODE").await.iter().any(|row| row[0] == "queue-2")).await;
-        cluster.process("queue-2").signal(Signal::STOP);
+        cluster.process("queue-2").freeze();
         let mut command = cluster.start_admin("cluster rebalance");
         until("a move", async || !cluster.status("MOVING").await.is_empty()).await;
         command.kill();
-        cluster.process("queue-2").signal(Signal::CONT);
+        cluster.process("queue-2").thaw();
         until("an even spread", async || cluster.load("queue-2").await == (3, 0)).await;
         cluster.admin("cluster rebalance").await;
         assert_eq!(cluster.load("queue-1").await, (3, 0));

@@ -113,9 +113,9 @@ async fn a_router_that_hangs_under_load_goes_unnoticed(cluster: &mut Cluster) {
     let traffic = Traffic::start(cluster, &cluster.client().await.scattered_queues().await[..2]).await;
     let faults = async {
         for router in cluster.nodes_with("router") {
-            cluster.process(router).signal(Signal::STOP);
+            cluster.process(router).freeze();
             traffic.flows().await;
-            cluster.process(router).signal(Signal::CONT);
+            cluster.process(router).thaw();
             traffic.flows().await;
         }
     };
@@ -140,7 +140,7 @@ async fn a_front_that_stays_dead_or_hung_gives_up_its_deliveries_and_exclusive_q
         holders.push((client.take("jobs").await, client));
     }
     cluster.kill("dead");
-    cluster.process("hung").signal(Signal::STOP);
+    cluster.process("hung").freeze();
 
     survivor.await_ready("jobs", 2).await;
     for body in numbers(0..2) {
@@ -152,7 +152,7 @@ async fn a_front_that_stays_dead_or_hung_gives_up_its_deliveries_and_exclusive_q
         survivor.declare(name, QueueDeclareOptions::exclusive(), table! {}).await;
     }
 
-    cluster.process("hung").signal(Signal::CONT);
+    cluster.process("hung").thaw();
     Client::connect(cluster.amqp("hung")).await.publish("", "hung", "for its new owner").await;
     assert_eq!(survivor.drain("hung").await, ["for its new owner"]);
     cluster.assert_healthy();
@@ -183,7 +183,8 @@ async fn publishers_wait_for_a_lost_queue_node_and_are_then_nacked_while_its_con
     for (confirm, acked) in confirms.into_iter().zip([true, false, true]) {
         assert_eq!(step("a verdict", confirm).await.unwrap().is_ack(), acked);
     }
-    assert!(lost.elapsed() >= WAIT, "nacked after only {:?}", lost.elapsed());
+    // The broker counts whole milliseconds.
+    assert!(lost.elapsed() + Duration::from_millis(1) >= WAIT, "nacked after only {:?}", lost.elapsed());
     publisher.publish("", "near", "2").await;
     assert_eq!(consumer.drain("near").await, numbers(0..3));
 

@@ -144,7 +144,7 @@ async fn a_peer_that_is_killed_or_cut_off_leaves_nothing_and_its_publishers_go_o
     assert_eq!(client.ready("victim").await, 1);
 
     victim.kill();
-    sleeper.signal(Signal::STOP);
+    sleeper.freeze();
     // They are answered when its lease runs out, well before `queue_node_wait`.
     let stranded =
         async { tokio::join!(confirmed(&mut publisher, "", b"lost"), client.offer("amq.fanout", "", "lost")) };
@@ -154,7 +154,7 @@ async fn a_peer_that_is_killed_or_cut_off_leaves_nothing_and_its_publishers_go_o
     until("both to be gone", async || names(&cluster, "/api/nodes").await == rest).await;
     assert!(!client.has_queue("victim").await && !client.routes("amq.fanout", "").await);
     until("the producer to hear of it", async || confirmed(&mut publisher, "", b"unwanted").await.is_ok()).await;
-    sleeper.signal(Signal::CONT);
+    sleeper.thaw();
     assert!(!sleeper.exit().await.success() && sleeper.stderr().contains("forgotten it"), "{}", sleeper.output());
 
     // A peer routes for nobody else, so with the router gone a client's message waits.

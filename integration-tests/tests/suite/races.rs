@@ -114,7 +114,7 @@ async fn one_confirm_covers_queues_on_every_node(cluster: &mut Cluster) {
 async fn a_confirm_waits_for_the_slowest_queue_node(cluster: &mut Cluster) {
     let (publisher, bystander) = cluster.clients().await;
     publisher.scattered_queues().await;
-    cluster.process("queue-2").signal(Signal::STOP);
+    cluster.process("queue-2").freeze();
     let confirm = tokio::spawn(publisher.send("amq.fanout", "", "news", persistent()).await);
     // Meanwhile many other messages go to a router and back.
     for _ in 0..ROUNDS {
@@ -122,7 +122,7 @@ async fn a_confirm_waits_for_the_slowest_queue_node(cluster: &mut Cluster) {
     }
     assert!(!confirm.is_finished());
 
-    cluster.process("queue-2").signal(Signal::CONT);
+    cluster.process("queue-2").thaw();
     assert!(step("the confirm", confirm).await.unwrap().unwrap().is_ack());
 }
 

@@ -64,13 +64,13 @@ async fn delivery_tags_outlive_a_leader_that_hangs(cluster: &mut Cluster) {
     let [early, late, requeued, _kept] = [jobs.next().await, jobs.next().await, jobs.next().await, jobs.next().await];
 
     let leader = cluster.home().await.leader;
-    cluster.process(leader).signal(Signal::STOP);
+    cluster.process(leader).freeze();
     // This one goes to a leader that will never log it.
     holder.ack(&early).await;
     publisher.publish("", "jobs", "5").await;
     assert_eq!(jobs.next().await.body(), "5");
     assert_eq!(publisher.inspect("jobs").await.consumer_count(), 1);
-    cluster.process(leader).signal(Signal::CONT);
+    cluster.process(leader).thaw();
 
     holder.requeue(&requeued).await;
     let again = jobs.next().await;
@@ -156,11 +156,11 @@ async fn assert_holds_the_hundred(client: &Client) {
 async fn a_leader_without_followers_confirms_nothing() {
     let (mut cluster, client, [_, second, third]) = three_replicas("'2s'").await;
     for follower in [second, third] {
-        cluster.process(follower).signal(Signal::STOP);
+        cluster.process(follower).freeze();
     }
     assert!(client.offer("", "jobs", "on one disk").await.is_nack());
 
-    cluster.process(third).signal(Signal::CONT);
+    cluster.process(third).thaw();
     until("a majority to confirm", async || client.offer("", "jobs", "on two").await.is_ack()).await;
     assert_eq!(client.drain("jobs").await[..100], numbers(0..100));
     cluster.assert_healthy();
@@ -190,13 +190,13 @@ async fn a_follower_that_hangs_holds_nobody_up_and_catches_up_later() {
     const BODIES: u32 = 70;
     let body = |number: u32| format!("{number:08}").repeat(128 * 1024);
     let (mut cluster, client, [leader, other, hung]) = three_replicas("'30s'").await;
-    cluster.process(hung).signal(Signal::STOP);
+    cluster.process(hung).freeze();
     for number in 0..BODIES {
         client.publish("", "jobs", &body(number)).await;
     }
     assert_eq!(cluster.home().await.leader, leader);
 
-    cluster.process(hung).signal(Signal::CONT);
+    cluster.process(hung).thaw();
     hand_to(&mut cluster, &client, hung, [leader, other]).await;
     let mut consumer = cluster.raw().await;
     consumer.consume("jobs", true).await;

@@ -228,7 +228,8 @@ async fn a_shovel_runs_on_one_front_and_moves_without_loss_when_that_is_killed()
     api.await_value(LIST, "/0/node", json!(victim)).await;
     api.await_shovel("mover", "running", "").await;
     api.await_value("/api/queues/%2F/in", "/consumers", json!(1)).await;
-    assert_eq!(cluster.scrape(survivor, "/metrics").await.sum("rabbitmq_shovel_dynamic"), 0.0);
+    let runs_here = async || cluster.scrape(survivor, "/metrics").await.sum("rabbitmq_shovel_dynamic");
+    until("the survivor to give it up", async || runs_here().await == 0.0).await;
     cluster.assert_healthy();
 }
 
@@ -273,6 +274,7 @@ async fn a_shovel_reaches_only_what_its_owner_may_and_stops_when_that_is_withdra
     let message = client.take("out").await;
     assert_eq!(message.properties.user_id(), &None, "ada cannot publish in another's name");
     client.ack(&message).await;
+    api.await_value("/api/queues/%2F/in", "/messages", json!(0)).await;
 
     let is_held = async |reason: &str| {
         api.await_shovel("s", "terminated", reason).await;
@@ -283,6 +285,8 @@ async fn a_shovel_reaches_only_what_its_owner_may_and_stops_when_that_is_withdra
         let message = client.take("out").await;
         assert_eq!(message.body(), body);
         client.ack(&message).await;
+        // The shovel acknowledges it only after the sync, and one that was cut off before that would move it again.
+        api.await_value("/api/queues/%2F/in", "/messages", json!(0)).await;
     };
     api.permit("ada", "/", [".*", ".*", ""]).await;
     is_held("read access to queue 'in'").await;

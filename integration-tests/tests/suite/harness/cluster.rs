@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicU16, Ordering};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
@@ -40,20 +41,31 @@ impl Cluster {
     pub async fn start(shape: Shape) -> Self {
         let mut cluster = Self::prepare(shape);
         cluster.launch_all().await;
-        // A front opens as soon as one queue node is there, and the first queues would not wait for the others.
-        if cluster.nodes_with("queue").len() > 1 {
-            until("every queue node to register", async || {
-                let rows = cluster.status("NODE").await;
-                cluster.nodes_with("queue").iter().all(|node| rows.iter().any(|row| row[0] == *node))
+        if cluster.nodes().len() > 1 {
+            cluster.await_links().await;
+        }
+        cluster
+    }
+
+    /// Waits until every node has registered and is linked to every other. A front opens as soon as one of each role is.
+    async fn await_links(&self) {
+        let peers = (self.nodes().len() - 1) as f64;
+        for node in self.nodes() {
+            until("a node to open its HTTP port", async || TcpStream::connect(self.http(node)).await.is_ok()).await;
+            until("a node to be ready and linked", async || {
+                let metrics = self.scrape(node, "/metrics").await;
+                metrics.sum("warren_ready") == 1.0 && metrics.values("warren_link_up").sum::<f64>() == peers
             })
             .await;
         }
-        cluster
     }
 
     /// Writes the topology and the secret, and starts nothing.
     pub fn prepare(shape: Shape) -> Self {
         static NEXT_PORT: AtomicU16 = AtomicU16::new(FIRST_PORT);
+        // Tests that run at once may hold more sockets than the usual soft limit of 1,024.
+        let files = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
         let ports = (shape.nodes.len() + MAX_JOINERS) as u16 * PORTS_PER_NODE;
         let first_port = NEXT_PORT.fetch_add(ports, Ordering::Relaxed);
         let folder = TempDir::with_prefix("warren-").unwrap();

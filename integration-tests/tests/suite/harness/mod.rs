@@ -8,6 +8,7 @@ mod http;
 mod metrics;
 mod process;
 mod raw;
+mod relay;
 mod shape;
 mod shell;
 mod sockets;
@@ -27,6 +28,7 @@ pub use lapin::protocol::{AMQPClass, basic, channel, confirm, connection, exchan
 pub use lapin::types::{AMQPValue, FieldTable};
 pub use process::{Process, warren};
 pub use raw::{Raw, frame};
+pub use relay::relay;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use shape::Shape;
@@ -37,8 +39,9 @@ pub(crate) use crate::{also_replicated, in_every_shape, in_shapes, receive, tabl
 
 /// How long one step may take before its test fails. It is generous: only a failing test waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(30);
-/// How often a condition that sends no signal is looked at again.
-const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// The pause before a condition that sends no signal is looked at again. It grows with the wait, so that a short one ends
+/// promptly and a long one leaves the CPU to other tests.
+const POLL_PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(100)];
 
 /// Makes a test of each `async fn(&mut Cluster)` for each of the named shapes.
 #[macro_export]
@@ -75,15 +78,13 @@ pub async fn step<T>(what: &str, future: impl Future<Output = T>) -> T {
 
 /// Waits until `probe` has something to give.
 pub async fn until_some<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    let mut polls = tokio::time::interval(POLL_INTERVAL);
-    polls.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let (start, [shortest, longest]) = (Instant::now(), POLL_PAUSES);
     loop {
-        polls.tick().await;
         if let Some(found) = step(what, probe()).await {
             return found;
         }
         assert!(start.elapsed() < PATIENCE, "timed out waiting for {what}");
+        tokio::time::sleep((start.elapsed() / 16).clamp(shortest, longest)).await;
     }
 }
 
