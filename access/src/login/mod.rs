@@ -4,6 +4,7 @@
 //! has been right from its address before, and one at another address or with another name. A client that repeats
 //! one wrong password has made one guess, so it holds up nobody.
 
+mod lines;
 mod pool;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 use aws_lc_rs::hmac;
 use foldhash::HashMap;
+use lines::Lines;
 use pool::{Pool, Standing};
 use throttle::Throttle;
 use tokio::sync::watch;
@@ -35,8 +37,6 @@ const GUESS_PERIOD: Duration = Duration::from_millis(200);
 const MAX_GUESS_WAIT: Duration = Duration::from_secs(5);
 /// Failures, over all names, after which an address's hashes wait behind those of others.
 const FREE_FAILURES: u32 = 32;
-/// Refusals that are logged at once. Then one is for each [`GUESS_PERIOD`], with the number that were left out.
-const FREE_LINES: u32 = 100;
 /// How much of a name is logged. The rest is cut.
 const MAX_LOGGED_NAME_BYTES: usize = 255;
 
@@ -140,8 +140,7 @@ struct Memory {
     pending: HashMap<Digest, watch::Receiver<Outcome>>,
     guesses: Throttle<(IpAddr, u64)>,
     failures: Throttle<IpAddr>,
-    lines: Throttle<()>,
-    unlogged: u64,
+    lines: Lines,
 }
 
 /// What to do about a password, as far as can be told without waiting.
@@ -190,8 +189,7 @@ impl Logins {
             pending: HashMap::default(),
             guesses: Throttle::new(FREE_GUESSES, GUESS_PERIOD),
             failures: Throttle::new(FREE_FAILURES, GUESS_PERIOD),
-            lines: Throttle::new(FREE_LINES, GUESS_PERIOD),
-            unlogged: 0,
+            lines: Lines::default(),
         };
         let (key, pool) = (hmac::Key::new(hmac::HMAC_SHA256, secret.as_flattened()), Pool::new(shard.clone()));
         Self(Arc::new(Shared { shard, key, names: RandomState::new(), pool, memory: Mutex::new(memory) }))
@@ -291,13 +289,9 @@ impl Logins {
     }
 
     fn log(&self, attempt: &Attempt, why: &str) {
-        let mut memory = self.memory();
-        if memory.lines.take((), Instant::now(), Duration::ZERO).is_none() {
-            memory.unlogged += 1;
-            return;
-        }
-        let unlogged = Some(std::mem::take(&mut memory.unlogged)).filter(|&count| count > 0);
-        drop(memory);
+        let who = (attempt.source(), self.0.names.hash_one(&attempt.name));
+        let Some(unlogged) = self.memory().lines.take(who, Instant::now()) else { return };
+        let unlogged = Some(unlogged).filter(|&count| count > 0);
         let name = String::from_utf8_lossy(&attempt.name[..attempt.name.len().min(MAX_LOGGED_NAME_BYTES)]);
         tracing::warn!(peer = %attempt.peer, user = ?name, unlogged, "refused a login: {why}");
     }
