@@ -1,5 +1,6 @@
 //! Takes sockets from the kernel's backlog, no faster than the node can serve them and while it has descriptors.
 
+use std::future::poll_fn;
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
@@ -18,8 +19,9 @@ use crate::limits::MAX_KERNEL_UNSENT_BYTES;
 /// Sockets that are accepted in a row. Then the shard's established clients have their turn.
 const ACCEPTS_PER_LAP: u32 = 4;
 
-/// With this many handshakes under way on the node, or while the shard is busy, each further few sockets wait for
-/// [`CROWDED_PAUSE`]. Accepting does not stop, or sockets that say nothing could keep everyone out until they time out.
+/// With this many handshakes under way on the node, each further few sockets wait for [`CROWDED_PAUSE`]. So they do
+/// while the shard is busy and more are in the backlog. Accepting does not stop, or sockets that say nothing could keep
+/// everyone out until they time out.
 const MAX_HANDSHAKES: usize = 2048;
 const CROWDED_PAUSE: Duration = Duration::from_millis(1);
 
@@ -50,7 +52,8 @@ pub(super) struct Listener {
     socket: tokio::net::TcpListener,
     shard: Shard,
     crowd: Arc<Crowd>,
-    accepted: u32,
+    /// Sockets that have been taken since the backlog was last found empty.
+    in_a_row: u32,
     /// The last client got the last descriptor that is not reserved, or a later one.
     may_be_out: bool,
     reported: Option<Instant>,
@@ -67,14 +70,14 @@ impl Listener {
         let prepare = move || (fcntl_dupfd_cloexec(&socket, highest).map(drop), socket).1;
         let socket = tokio::net::TcpListener::from_std(warren_runtime::unblock(prepare).await?)?;
         shard.meter(Stage::Accept).set_bound(MAX_HANDSHAKES as u64);
-        Ok(Self { socket, shard, crowd, accepted: 0, may_be_out: false, reported: None })
+        Ok(Self { socket, shard, crowd, in_a_row: 0, may_be_out: false, reported: None })
     }
 
     /// The next client's socket, which does not block. It outlasts every failure.
     pub async fn accept(&mut self) -> (TcpStream, SocketAddr) {
-        self.accepted = self.accepted.wrapping_add(1);
-        if self.accepted.is_multiple_of(ACCEPTS_PER_LAP) {
-            if self.crowd.handshakes() >= MAX_HANDSHAKES || !self.shard.has_room() {
+        // A client that came alone is served before the kernel is asked for another.
+        if self.in_a_row % ACCEPTS_PER_LAP == 1 {
+            if self.crowd.handshakes() >= MAX_HANDSHAKES || (self.in_a_row > 1 && !self.shard.has_room()) {
                 self.pause(CROWDED_PAUSE).await;
             }
             tokio::task::yield_now().await;
@@ -103,7 +106,12 @@ impl Listener {
             return Err(Errno::MFILE.into());
         }
         let meter = self.shard.meter(Stage::Accept);
-        let accepted = meter.time_polls(self.socket.accept()).await;
+        let accept = poll_fn(|context| {
+            let accepted = self.socket.poll_accept(context);
+            self.in_a_row = if accepted.is_ready() { self.in_a_row.wrapping_add(1) } else { 0 };
+            accepted
+        });
+        let accepted = meter.time_polls(accept).await;
         self.may_be_out = accepted.as_ref().map_or(true, |(socket, _)| is_reserved(socket.as_raw_fd() + 1));
         let (socket, peer) = accepted?;
         meter.batch(1);
