@@ -27,6 +27,8 @@ impl Drop for Link {
 #[derive(Default)]
 pub struct Feed {
     tail: Arc<Link>,
+    /// Followers that have news, and have not been told.
+    owed: Vec<Waker>,
 }
 
 impl Feed {
@@ -37,10 +39,23 @@ impl Feed {
 
     /// Hands `update` to every cursor.
     pub fn publish(&mut self, update: Arc<Update>) {
+        self.append(update);
+        self.wake_followers();
+    }
+
+    /// The same, but followers that wait for news sleep on until [`Self::wake_followers`].
+    pub(crate) fn append(&mut self, update: Arc<Update>) {
         let link = std::mem::take(&mut self.tail);
         link.next.get_or_init(|| (update, self.tail.clone()));
-        let waiting = std::mem::take(&mut *link.waiting.lock().unwrap_or_else(PoisonError::into_inner));
-        waiting.into_iter().for_each(Waker::wake);
+        self.owed.append(&mut link.waiting.lock().unwrap_or_else(PoisonError::into_inner));
+    }
+
+    pub(crate) fn has_followers_to_wake(&self) -> bool {
+        !self.owed.is_empty()
+    }
+
+    pub(crate) fn wake_followers(&mut self) {
+        self.owed.drain(..).for_each(Waker::wake);
     }
 }
 

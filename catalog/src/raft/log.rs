@@ -26,15 +26,17 @@ impl Disk {
             entries.push(entry);
             bytes < max_bytes
         };
-        let has_room = self.read(|transaction| {
-            for row in transaction.open_table(LOG)?.range(range)? {
-                if !take(pb::Entry::decode(row?.1.value())?) {
-                    return Ok(false);
-                }
-            }
-            Ok(true)
-        })?;
         let newest = journal.entries();
+        let is_new = matches!((range.0, newest.first()), (Bound::Included(start), Some(it)) if it.index() <= start);
+        let has_room = is_new
+            || self.read(|transaction| {
+                for row in transaction.open_table(LOG)?.range(range)? {
+                    if !take(pb::Entry::decode(row?.1.value())?) {
+                        return Ok(false);
+                    }
+                }
+                Ok(true)
+            })?;
         let start = newest.partition_point(|entry| !(range.0, Bound::Unbounded).contains(&entry.index()));
         for entry in newest[start..].iter().take_while(|entry| has_room && range.contains(&entry.index())) {
             if !take(entry.clone()) {

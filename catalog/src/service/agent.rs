@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::yield_now;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use warren_proto::CatalogIndex;
 use warren_transport::ClusterKey;
@@ -111,6 +112,7 @@ impl Agent {
         let (mut voter, mut pause) = (0, RETRY_PAUSES.0);
         loop {
             let end = self.converse(self.voters[voter].1.clone()).await;
+            self.feed.wake_followers();
             let next = self.voter_after(voter);
             voter = match end {
                 End::Left => return Ok(()),
@@ -187,7 +189,10 @@ impl Agent {
                             self.publish(update);
                             owed.acknowledgement = true;
                         }
-                        Some(Down::Verdicts(verdicts)) => self.answer(verdicts),
+                        Some(Down::Verdicts(verdicts)) => {
+                            self.answer(verdicts);
+                            self.feed.wake_followers();
+                        }
                         Some(Down::Grant { .. }) if has_left => {}
                         Some(Down::Grant { sent_ms, expiries }) => {
                             let until = began + Duration::from_millis(sent_ms) + LEASE - DRIFT_ALLOWANCE;
@@ -201,6 +206,8 @@ impl Agent {
                         permit.send(message);
                     }
                 }
+                // A client waits for the verdict that may be on its way, and each follower costs a thread's waking.
+                () = yield_now(), if self.feed.has_followers_to_wake() => self.feed.wake_followers(),
                 _ = renewals.tick() => {
                     if silent_renewals >= MAX_SILENT_RENEWALS && !self.is_whole {
                         return End::Lost { was_served };
@@ -254,7 +261,8 @@ impl Agent {
         if self.own.roles.front || self.own.roles.queue {
             self.progress.switch = switches.fold(self.progress.switch, Ord::max);
         }
-        self.feed.publish(update);
+        self.feed.wake_followers();
+        self.feed.append(update);
     }
 
     /// Opens a batch with whatever is waiting.
