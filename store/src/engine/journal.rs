@@ -126,6 +126,14 @@ impl LogStore {
         self.roll_if_full(tier);
     }
 
+    /// Ends an entry that fills the spill's segment. A spill can be most of the budget, and offsets have only 32 bits.
+    pub(super) fn finish_spill_if_full(&mut self) {
+        let size = self.journal.spill.as_ref().map_or(0, |layout| layout.size() + layout.gathered_bytes());
+        if size >= self.sizes.segment_bytes {
+            self.finish_entry(Tier::Transient);
+        }
+    }
+
     /// Hands over what has gathered for the log.
     pub(super) fn submit_entry(&mut self, kind: EntryKind, position: Position, sync: bool) {
         let step = Step::Append(self.journal.log.finish(kind, position));

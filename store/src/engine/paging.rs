@@ -27,6 +27,9 @@ const MAX_LOAD_RANGES: usize = 4096;
 /// A run of this size is not copied out of its buffer. It fills most of that, and the copy would hold its shard up.
 const MAX_COPY_BYTES: usize = 512 * 1024;
 
+/// So few runs are not spilled while all are being read. They can only be huge, and will be gone before they are written.
+const MAX_PASSING_RUNS: usize = 4;
+
 /// When memory is short it is given back after at least this many runs or this share of the budget have come.
 const RELIEF_RUNS: usize = 64;
 const RELIEF_SHARE: usize = 32;
@@ -246,17 +249,19 @@ impl LogStore {
         paging.overhead.set(paging.held.0 * RESIDENT_OVERHEAD_BYTES);
     }
 
-    /// Writes out every transient run, in the order of their arrival, unless they are few.
+    /// Writes out every transient run, in the order of their arrival, unless they are few or only passing through.
     fn spill(&mut self) {
-        let mut unsaved = Vec::new();
+        let (mut unsaved, mut all_busy) = (Vec::new(), true);
         for_each_cache(&mut self.inventory, &self.paging.holders, |queue, cache| {
-            let residents = cache.residents().filter(|resident| !resident.saved);
+            let is_busy = cache.is_busy(self.tick);
+            let residents = cache.residents().filter(|resident| !resident.saved).inspect(|_| all_busy &= is_busy);
             unsaved.extend(residents.map(|resident| (resident.origin, queue, resident.first, resident.run.clone())));
         });
         unsaved.sort_by_key(|(origin, ..)| *origin);
         let appends = || unsaved.chunk_by(|a, b| a.0 == b.0);
         let bytes: usize = appends().map(|same| same[0].3.records.size()).sum();
-        let few = bytes + unsaved.len() * RESIDENT_OVERHEAD_BYTES <= self.paging.share(16);
+        let passing = all_busy && appends().count() <= MAX_PASSING_RUNS && !self.paging.is_far_over_budget();
+        let few = passing || bytes + unsaved.len() * RESIDENT_OVERHEAD_BYTES <= self.paging.share(16);
         let needed = bytes as u64 + self.journal.unwritten_bytes() + self.sizes.reserve_bytes / 2;
         self.paging.cannot_spill = !few && self.upkeep.free_bytes < needed;
         if few || self.paging.cannot_spill {
@@ -267,6 +272,7 @@ impl LogStore {
             targets.clear();
             targets.extend(same.iter().map(|&(_, queue, first, _)| (queue, first)));
             self.write_run(Tier::Transient, &same[0].3, &targets);
+            self.finish_spill_if_full();
         }
         self.finish_entry(Tier::Transient);
         for_each_cache(&mut self.inventory, &self.paging.holders, |_, cache| {
@@ -277,7 +283,7 @@ impl LogStore {
     /// Drops what is on disk, but for what busy queues will read next, and may copy the rest out of its buffers.
     /// Returns how many were busy.
     fn shed(&mut self, copy_out: bool) -> usize {
-        let is_busy = |cache: &Cache| cache.wanted_at != 0 && cache.wanted_at + 1 >= self.tick && !cache.is_empty();
+        let is_busy = |cache: &Cache| cache.is_busy(self.tick);
         let mut busy = 0;
         for_each_cache(&mut self.inventory, &self.paging.holders, |_, cache| busy += usize::from(is_busy(cache)));
         let window = self.paging.share(4 * busy.max(2));

@@ -1,10 +1,11 @@
 //! Memory stays bounded, and disk space comes back.
 
+use warren_proto::record::Records;
 use warren_proto::{MessageId, QueueId};
 use warren_store::disk::{Access, Disk};
 use warren_store::{Claim, Store};
 
-use crate::rig::{QUEUE, Rig, body, ids};
+use crate::rig::{QUEUE, Rig, body, files_ending, ids};
 
 const DISK_BYTES: u64 = 4 << 20;
 const SEGMENT_BYTES: u64 = DISK_BYTES / 16;
@@ -27,6 +28,18 @@ fn a_backlog_of_either_kind_stays_within_the_budget_and_reads_back_in_order() {
 }
 
 #[test]
+fn a_spill_that_is_larger_than_a_segment_goes_to_several() {
+    let (mut rig, mut count) = (Rig::new(DISK_BYTES, 8 * SEGMENT_BYTES as usize), 0);
+    while files_ending(&rig.disk, ".spill").is_empty() {
+        rig.fill(&[QUEUE], count..count + 100, false);
+        count += 100;
+    }
+    let spills = files_ending(&rig.disk, ".spill");
+    assert!(spills.len() > 1 && spills.iter().all(|(_, size)| *size < SEGMENT_BYTES * 9 / 8), "{spills:?}");
+    rig.assert_holds(QUEUE, 0..count);
+}
+
+#[test]
 fn transient_messages_that_fit_in_memory_never_reach_the_disk() {
     let mut rig = Rig::new(DISK_BYTES, BUDGET_BYTES);
     rig.settle();
@@ -36,6 +49,24 @@ fn transient_messages_that_fit_in_memory_never_reach_the_disk() {
         rig.store.remove(QUEUE, ids(first, 100));
     }
     assert_eq!(rig.disk.used_bytes(), before);
+}
+
+#[test]
+fn a_few_huge_messages_are_spilled_only_once_their_queue_is_no_longer_read() {
+    let mut rig = Rig::new(DISK_BYTES, BUDGET_BYTES);
+    let per_run = BUDGET_BYTES as u64 / 2 / (rig.run(0, 1000, false).records.size() as u64 / 1000);
+    rig.store.create(QUEUE, true);
+    for first in [0, per_run] {
+        let mut run = rig.run(first, per_run, false);
+        run.records = Records::new(rig.budget.share(run.records.bytes().to_vec()), run.records.count());
+        rig.store.append(&run, &[(QUEUE, MessageId(first))]);
+        rig.assert_holds(QUEUE, [0]);
+    }
+    rig.settle();
+    assert!(rig.budget.used_bytes() > BUDGET_BYTES * 3 / 4 && files_ending(&rig.disk, ".spill").is_empty());
+    rig.pass_seconds(2);
+    assert!(rig.budget.used_bytes() < BUDGET_BYTES / 4);
+    rig.assert_holds(QUEUE, 0..2 * per_run);
 }
 
 #[test]
