@@ -205,3 +205,15 @@ impl Queue {
         done.ranges().for_each(|ids| self.remove(ids, cx));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_marks_of_format_1_read_the_same() {
+        use DeathReason::{DeliveryLimit, Expired, MaxLength, Rejected};
+        let causes = [0xffff_ffef, 0xffff_fff0, 0xffff_fff1, 0xffff_fff2, 0xffff_fff3].map(cause_of_death);
+        assert_eq!(causes, [None, Some(Rejected), Some(Expired), Some(MaxLength), Some(DeliveryLimit)]);
+    }
+}

@@ -82,3 +82,16 @@ impl Queue {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_memo_of_format_1_reads_the_same() {
+        let stored = b"\x08\x01\x12\x01\x02\x1a\x01\x03\x20\x01\x28\x01\x32\x0d\x09\x04\0\0\0\0\0\0\0\x10\x05\x18\x06";
+        let active = Some(ConsumerName { node: 4, shard: 5, id: 6 });
+        let memo = Memo { arrived_by: 1, next: vec![2], undelivered: vec![3], consumed: true, doomed: true, active };
+        assert_eq!(Memo::decode(&stored[..]), Ok(memo));
+    }
+}

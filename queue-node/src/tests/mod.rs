@@ -2,6 +2,7 @@ mod batches;
 mod consumers;
 mod dead_letters;
 mod failover;
+mod formats;
 mod group;
 mod lifetimes;
 mod model;

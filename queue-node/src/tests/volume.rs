@@ -37,7 +37,7 @@ pub struct Folders {
 #[derive(Clone, Default)]
 pub struct TestVolume(Arc<Mutex<Folders>>);
 
-fn blank() -> SimulatedDisk {
+pub fn blank() -> SimulatedDisk {
     SimulatedDisk::new(1, DISK_BYTES)
 }
 

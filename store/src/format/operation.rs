@@ -141,3 +141,38 @@ impl Operation<'_> {
         Some(operations)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use warren_proto::{BatchSeq, SessionId};
+
+    use super::*;
+
+    #[test]
+    fn every_operation_has_the_bytes_of_format_1() {
+        let (queue, id, flow) =
+            (QueueId(20), MessageId::first_in(3).plus(1), FlowId { session: SessionId(21), serial: 22 });
+        let ids = IdRange::new(id, 23);
+        let mark = Mark { last: BatchSeq(24), refused: [(BatchSeq(25), vec![1..2, 4..6])].into() };
+        let append = Operation::Append { size: 300, count: 26, body_bytes: 27, targets: vec![(queue, id)].into() };
+        let stored: [(Operation, &[u8]); 12] = [
+            (append, &[0, 0xac, 2, 26, 27, 1, 20, 0x83, 2]),
+            (Operation::Remove(queue, ids), &[1, 20, 0x83, 2, 23]),
+            (Operation::Delete(queue), &[2, 20]),
+            (Operation::Returns(queue, ids, 28), &[3, 20, 0x83, 2, 23, 28]),
+            (Operation::Mark(flow, Cow::Owned(mark)), &[4, 21, 22, 24, 1, 25, 2, 1, 2, 4, 6]),
+            (Operation::Unmark(flow), &[5, 21, 22]),
+            (Operation::Undelivered(queue, id), &[6, 20, 0x83, 2]),
+            (Operation::Note("n".into()), &[7, 1, b'n']),
+            (Operation::Catalog(CatalogIndex(29)), &[8, 29]),
+            (Operation::Facts("f".into()), &[9, 1, b'f']),
+            (Operation::Truncate(30), &[10, 30]),
+            (Operation::Memo(queue, "m".into()), &[11, 20, 1, b'm']),
+        ];
+        for (operation, bytes) in stored {
+            let mut written = Vec::new();
+            operation.encode(&mut written);
+            assert_eq!((&written[..], Operation::decode_all(bytes)), (bytes, Some(vec![operation])));
+        }
+    }
+}

@@ -119,12 +119,16 @@ fn without_either_checkpoint_a_repair_finds_every_message_in_the_segments() {
 
 #[test]
 fn a_newer_format_is_refused_by_name() {
-    let (disk, _) = filled();
-    let file = disk.open("b.checkpoint", Access::Write).unwrap();
-    let mut bytes = file.read_at(0, 1 << 20).unwrap();
-    bytes.truncate(bytes.len() - 4);
-    bytes[8] += 1;
-    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-    file.write_at(0, &bytes).unwrap();
-    assert!(matches!(Rig::open(&disk, 2, BUDGET_BYTES), Err(StoreError::NewerFormat { version: 2, .. })));
+    for ending in [".checkpoint", ".log"] {
+        let (disk, _) = filled();
+        let (name, size) = files_ending(&disk, ending).pop().unwrap();
+        let file = disk.open(&name, Access::Write).unwrap();
+        // What the checksum after it covers: all of a checkpoint, and a segment's header.
+        let mut bytes = file.read_at(0, if ending == ".log" { 24 } else { size as usize - 4 }).unwrap();
+        bytes[8] += 1;
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        file.write_at(0, &bytes).unwrap();
+        let opened = Rig::open(&disk, 2, BUDGET_BYTES);
+        assert!(matches!(opened, Err(StoreError::NewerFormat { version: 2, path }) if path.as_os_str() == &*name));
+    }
 }
