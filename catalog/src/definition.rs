@@ -218,8 +218,6 @@ pub struct QueueSettings {
     pub dead_letter_exchange: Option<Bytes>,
     /// `x-dead-letter-routing-key`.
     pub dead_letter_routing_key: Option<Bytes>,
-    /// `x-dead-letter-strategy` is `at-least-once`.
-    pub dead_letter_at_least_once: bool,
     /// `x-max-priority`; zero for a queue without priorities, and for quorum queues, whose two levels are fixed.
     pub max_priority: u8,
     /// `x-single-active-consumer`.

@@ -8,10 +8,11 @@
 //! ```
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use warren_store::disk::replace_file;
 
 use crate::error::{Context, Error};
 
@@ -107,16 +108,6 @@ fn read_owner(text: &str) -> Result<String, String> {
 fn check_owner(text: &str, node: &str) -> Result<(), String> {
     let owner = read_owner(text)?;
     if owner == node { Ok(()) } else { Err(format!("it belongs to the node {owner:?}, not to {node:?}")) }
-}
-
-/// Writes a file so that it is never seen half written, and survives a power loss.
-pub(crate) fn replace_file(path: &Path, text: &str) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let mut file = File::create(&draft)?;
-    file.write_all(text.as_bytes())?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
-    File::open(path.with_file_name("."))?.sync_all()
 }
 
 /// Creates a folder and its parents so that they survive a power loss, as what is synced inside them must.

@@ -76,7 +76,6 @@ impl QueueSettings {
             overflow: from.overflow(kind),
             dead_letter_exchange: from.word("x-dead-letter-exchange").map(Bytes::copy_from_slice),
             dead_letter_routing_key: from.word("x-dead-letter-routing-key").map(Bytes::copy_from_slice),
-            dead_letter_at_least_once: from.word("x-dead-letter-strategy") == Some(b"at-least-once"),
             max_priority: from.count("x-max-priority").and_then(|count| count.try_into().ok()).unwrap_or(0),
             single_active_consumer: arguments.get("x-single-active-consumer") == Some(Value::Bool(true)),
             delivery_limit: match (kind, from.limit("x-delivery-limit")) {

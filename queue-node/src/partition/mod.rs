@@ -206,6 +206,7 @@ impl<S: Store> Partition<S> {
     }
 
     /// The queues that it knows, in order.
+    #[cfg(test)]
     pub fn queues(&self) -> Vec<QueueId> {
         self.roster.ids()
     }
@@ -340,7 +341,7 @@ impl<S: Store> Partition<S> {
             self.roster.mourning.push_back(id);
         }
         self.census.note(id, &entry.queue, &mut entry.record, self.cx.now);
-        // A timer is only ever moved forward. One that fires early costs a run that finds nothing to do.
+        // A timer is only ever made earlier. One that fires early costs a run that finds nothing to do.
         let finished = entry.queue.is_finished();
         let deadline = entry.queue.deadline().filter(|_| !finished);
         if finished || deadline.is_some_and(|at| entry.timer.is_none_or(|set| at < set)) {

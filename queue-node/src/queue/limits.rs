@@ -3,9 +3,8 @@
 use warren_proto::parcel::DeathReason;
 use warren_proto::record::Records;
 use warren_proto::{IdRange, IdSet};
-use warren_store::Store;
+use warren_store::{RangeMap, Store};
 
-use super::range_map::RangeMap;
 use super::{Mode, Queue};
 use crate::context::{Context, Stall};
 use crate::rules::Overflow;

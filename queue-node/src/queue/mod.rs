@@ -14,7 +14,6 @@ mod limits;
 mod memo;
 mod metering;
 mod moving;
-mod range_map;
 mod ready;
 mod reporting;
 mod requests;
@@ -25,7 +24,7 @@ use std::collections::VecDeque;
 
 use warren_proto::parcel::{DeathReason, Notice, Refusal};
 use warren_proto::{IdRange, IdSet, MessageId, QueueId, Timestamp, earlier};
-use warren_store::Store;
+use warren_store::{RangeMap, Store};
 
 use self::condemned::{Condemned, mark_of_death};
 pub(crate) use self::condemned::{Letters, Shortfall};
@@ -35,7 +34,6 @@ use self::memo::Memo;
 use self::metering::Reservations;
 use self::moving::Trail;
 pub(crate) use self::moving::{Fact, Handover, Topic};
-use self::range_map::RangeMap;
 use self::ready::Ready;
 use self::reporting::Tally;
 use self::requests::Waiting;

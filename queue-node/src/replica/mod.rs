@@ -8,6 +8,8 @@
 //! | `log`, `storage` | The store, and the store as Raft sees it |
 //! | `calls`, `network`, `answers`, `snapshot`, `wire` | Both ends of the calls between replicas |
 //! | `proposer`, `office` | What a leader's partition writes, and what it says |
+//! | `group`, `bell`, `types` | What the service and the replica's tasks share, and Raft's types and settings |
+//! | `rescue` | Carrying on with one replica when a majority is gone for good |
 
 mod answers;
 mod bell;

@@ -165,12 +165,9 @@ impl From<&catalog::Queue> for Rules {
             former_ttls: queue.former_ttls.clone(),
             max_length: settings.max_length,
             max_bytes: settings.max_length_bytes,
-            overflow: match (settings.overflow, settings.kind) {
-                (Overflow::RejectPublish, _) => Overflow::RejectPublish,
-                (Overflow::RejectPublishDlx, _) if lacks_room_for_refused(queue) => Overflow::RejectPublish,
-                (Overflow::RejectPublishDlx, QueueKind::Classic) => Overflow::RejectPublishDlx,
-                // RabbitMQ's quorum queues lack the third mode, and fall back to the default.
-                (Overflow::DropHead | Overflow::RejectPublishDlx, _) => Overflow::DropHead,
+            overflow: match settings.overflow {
+                Overflow::RejectPublishDlx if lacks_room_for_refused(queue) => Overflow::RejectPublish,
+                overflow => overflow,
             },
             dead_letters: settings.dead_letter_exchange.clone().map(route).map(Box::new),
             moving: queue.moving.map(Box::new),

@@ -1,4 +1,4 @@
-//! The task that runs one shard's partitions: the only part of this crate that waits, or reads a clock.
+//! The task that runs one shard's partitions. It waits and reads the clock, so that they need not.
 
 mod backing;
 mod definitions;
@@ -60,19 +60,9 @@ pub struct CloseError {
 }
 
 /// Serves this shard's partitions, with their stores on `data`, until the node stops.
+///
+/// Without `data` its queues are in memory only, and it holds no replicas.
 pub async fn run(
-    shard: Shard,
-    inbox: Inbox,
-    outbox: Outbox,
-    catalog: Client,
-    cursor: Cursor,
-    data: impl Volume,
-) -> Result<(), CloseError> {
-    run_on(shard, inbox, outbox, catalog, cursor, Some(Arc::new(data))).await
-}
-
-/// The same for a node that may have no disk. Then its queues are in memory only, and it holds no replicas.
-pub async fn run_on(
     shard: Shard,
     inbox: Inbox,
     outbox: Outbox,

@@ -54,7 +54,7 @@ impl Volume for PathBuf {
         budget: Budget,
         weigh: &dyn Fn(QueueId) -> bool,
     ) -> Result<(LogStore, Contents), VolumeError> {
-        claim(self, cluster, partition)?;
+        claim(self, cluster)?;
         if let Some(damage) = missing_partitions(self)?.into_iter().find(|it| it.path == folder(self, partition)) {
             return Err(StoreError::from(damage).into());
         }
@@ -88,7 +88,7 @@ impl Volume for PathBuf {
         self.unstage(partition)?;
         delete(&witness(self, partition))?;
         if folder(self, partition).try_exists()? {
-            claim(self, cluster, partition)?;
+            claim(self, cluster)?;
             // It loses its name first, so that half a partition is never opened.
             rename(&folder(self, partition), &staging(self, partition), RenameFlags::empty())?;
             self.unstage(partition)?;
@@ -96,6 +96,8 @@ impl Volume for PathBuf {
         Ok(())
     }
 }
+
+const PARTITIONS: &str = "partitions";
 
 /// Has an empty folder for each partition that has been opened, so that one which goes missing is not taken for new.
 const OPENED: &str = "opened";
@@ -106,16 +108,16 @@ fn witness(data: &Path, partition: PartitionId) -> PathBuf {
 
 /// The partitions that this data folder has had, and whose folders are gone.
 pub fn missing_partitions(data: &Path) -> io::Result<Vec<Damage>> {
+    let witnesses = match fs::read_dir(data.join(OPENED)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        witnesses => witnesses?,
+    };
     let mut missing = Vec::new();
-    for entry in
-        data.join(OPENED).try_exists()?.then(|| fs::read_dir(data.join(OPENED))).transpose()?.into_iter().flatten()
-    {
-        let path = data.join("partitions").join(entry?.file_name());
-        missing.extend((!path.try_exists()?).then_some(Damage {
-            path,
-            offset: 0,
-            what: "the whole folder is missing",
-        }));
+    for witness in witnesses {
+        let path = data.join(PARTITIONS).join(witness?.file_name());
+        if !path.try_exists()? {
+            missing.push(Damage { path, offset: 0, what: "the whole folder is missing" });
+        }
     }
     Ok(missing)
 }
@@ -126,7 +128,7 @@ pub fn is_partition_folder(name: &std::ffi::OsStr) -> bool {
 }
 
 pub(crate) fn folder(data: &Path, partition: PartitionId) -> PathBuf {
-    data.join("partitions").join(partition.to_string())
+    data.join(PARTITIONS).join(partition.to_string())
 }
 
 fn staging(data: &Path, partition: PartitionId) -> PathBuf {
@@ -167,7 +169,7 @@ mod tests {
         assert_eq!(names(&data), ["4.damaged"]);
 
         fs::create_dir(folder(&data, ID)).unwrap();
-        claim(&data, ClusterId(1), ID).unwrap();
+        claim(&data, ClusterId(1)).unwrap();
         assert!(data.remove(ClusterId(2), ID).is_err(), "another catalog may not delete it");
         assert_eq!(names(&data), ["4", "4.damaged"]);
         data.remove(ClusterId(1), ID).unwrap();

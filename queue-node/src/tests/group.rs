@@ -129,7 +129,8 @@ impl Group {
             (Shard::on_this_thread(Settings::new(node)), Switchboard::new(node, 1, &[Service::Queue]));
         let (mut feed, (client, mut requests)) = (Feed::default(), Client::new(Lease::permanent()));
         let (inbox, outbox) = switchboard.open(Service::Queue, 0);
-        let service = spawn_local(crate::run(shard.clone(), inbox, outbox, client, feed.cursor(), self.volume(node)));
+        let volume = Arc::new(self.volume(node));
+        let service = spawn_local(crate::run(shard.clone(), inbox, outbox, client, feed.cursor(), Some(volume)));
         feed.publish(self.catalog.borrow().snapshot().into());
         self.catalog.borrow_mut().feeds.insert(node, feed);
         let catalog = self.catalog.clone();

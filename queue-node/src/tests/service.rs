@@ -54,7 +54,7 @@ impl Node {
             outbox,
             client,
             feed.cursor(),
-            data.to_path_buf(),
+            Some(Arc::new(data.to_path_buf())),
         ));
         let (inbox, outbox) = switchboard.open(Service::Front, 0);
         Self { shard, feed, cluster: ClusterId(1), requests, inbox, outbox, task }

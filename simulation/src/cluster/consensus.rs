@@ -39,6 +39,7 @@ pub struct Consensus {
     last_founding: Cell<Option<Instant>>,
     /// The names of the queues that have had a single copy at some time.
     once_single: RefCell<BTreeSet<Bytes>>,
+    /// It is emptied every few milliseconds, and a clerk asks only once for each thing that a node says, or of its own.
     requests: mpsc::UnboundedSender<Request>,
 }
 

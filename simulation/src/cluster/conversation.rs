@@ -25,7 +25,8 @@ pub(super) fn routes(cluster: &Rc<Cluster>, node: &Rc<Node>, seat: Option<&Seat>
     own.into_iter().chain(others.map(|voter| (voter.name.clone(), remote(cluster, node, voter)))).collect()
 }
 
-/// A route must be `Send`, so it only passes its calls on to a task.
+/// A route must be `Send`, so it only passes its calls on to a task. An agent makes one call at a time, which bounds
+/// the channel between them.
 fn remote(cluster: &Rc<Cluster>, node: &Rc<Node>, voter: &Rc<Node>) -> Route {
     let ((dial, mut calls), ends) = (mpsc::unbounded_channel(), (cluster.clone(), node.clone(), voter.clone()));
     spawn_local(async move {

@@ -43,6 +43,7 @@ pub(super) async fn keep_linked(cluster: Rc<Cluster>, one: Rc<Node>, other: Rc<N
         let Some((one_run, other_run)) = one.run().zip(other.run()).filter(|_| cluster.can_talk(&one, &other)) else {
             continue;
         };
+        // These hold what is on its way: at most what is sent within one latency, or within `MAX_SILENCE` of a cut.
         let (there, back) = (unbounded_channel(), unbounded_channel());
         let near = carry(&cluster, (&one, &one_run), &other, serial, (there.0, back.1));
         join(near, carry(&cluster, (&other, &other_run), &one, serial, (back.0, there.1))).await;

@@ -1,6 +1,7 @@
 //! What a node's process does: it starts the real services as the `warren` binary does, and stops them in order.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use tokio::sync::watch;
@@ -27,13 +28,13 @@ pub(super) async fn run(node: &Rc<Node>, cluster: &Rc<Cluster>) {
     let services: Vec<_> = services.into_iter().filter(|&(runs, _)| runs).map(|(_, service)| service).collect();
     let switchboard = Switchboard::new(first.node(), first.count(), &services);
     let (acceptor, doors) = warren_front::entrance(&first);
-    let volume = node.disks.mount(cluster, node.index);
+    let volume = Arc::new(node.disks.mount(cluster, node.index));
     let (mut fronts, mut others) = (JoinSet::new(), JoinSet::new());
     for (shard, door) in shards.into_iter().zip(doors) {
         if queue {
             let (inbox, outbox) = switchboard.open(Service::Queue, shard.index());
             let service =
-                warren_queue::run(shard.clone(), inbox, outbox, catalog.clone(), cursor.clone(), volume.clone());
+                warren_queue::run(shard.clone(), inbox, outbox, catalog.clone(), cursor.clone(), Some(volume.clone()));
             others.spawn_local(service.map(|closed| closed.unwrap_or_else(|error| violation("unclosed", error))));
         }
         if router {

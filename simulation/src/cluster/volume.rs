@@ -50,9 +50,9 @@ struct State {
 }
 
 /// One run's way to the disks.
-#[derive(Clone)]
 pub(super) struct Mount {
     disks: Disks,
+    /// It holds at most one for each partition, whose store is opened once at a time.
     opened: mpsc::UnboundedSender<Arc<Stepper>>,
 }
 

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use real::RealDisk;
+pub use real::{RealDisk, replace_file};
 pub use simulated::{Faults, SimulatedDisk};
 
 use crate::error::{Damage, Result, StoreError};

@@ -1,5 +1,5 @@
 use std::fs::{self, File, OpenOptions};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,6 +9,16 @@ use rustix::fs::{Advice, FallocateFlags};
 use warren_runtime::WriteGate;
 
 use super::{Access, Disk, DiskFile, Space};
+
+/// Writes a file so that it is never seen half written, and survives a power loss. Callers must take turns.
+pub fn replace_file(path: &Path, text: &str) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    let mut file = File::create(&draft)?;
+    file.write_all(text.as_bytes())?;
+    file.sync_all()?;
+    fs::rename(draft, path)?;
+    File::open(path.with_file_name("."))?.sync_all()
+}
 
 /// A folder of the machine's file system. Every change passes the folder's [`WriteGate`].
 #[derive(Debug)]

@@ -58,6 +58,11 @@ impl Cache {
         self.residents.is_empty()
     }
 
+    /// Whether it has something, and was read in this tick or the last.
+    pub fn is_busy(&self, tick: u32) -> bool {
+        self.wanted_at != 0 && self.wanted_at + 1 >= tick && !self.is_empty()
+    }
+
     pub fn residents(&mut self) -> impl Iterator<Item = &mut Resident> {
         self.residents.iter_mut()
     }

@@ -5,7 +5,6 @@
 
 mod cache;
 mod ledger;
-mod returns;
 mod segments;
 mod shelf;
 
@@ -15,12 +14,12 @@ use bytes::Bytes;
 pub use cache::{Cache, Held, Resident};
 use foldhash::fast::FixedState;
 pub use ledger::Ledger;
-use returns::Returns;
 pub use segments::{Pinned, Segments};
 pub use shelf::{Extent, Index, Shelf};
 use warren_proto::flow::Mark;
 use warren_proto::{FlowId, IdRange, MessageId, QueueId};
 
+use crate::RangeMap;
 use crate::format::entry::{Data, Layout};
 use crate::format::index::{Listing, RunRef};
 use crate::format::segment::SegmentId;
@@ -51,8 +50,8 @@ pub struct Queue {
     pub durable: bool,
     /// In order of sub-queue.
     pub lanes: Vec<Lane>,
-    /// Of logged messages only.
-    pub returns: Returns,
+    /// How often its logged messages have come back.
+    pub returns: RangeMap,
     pub memo: Bytes,
     /// It is in the engine's list of queues that may have runs in memory.
     pub listed: bool,

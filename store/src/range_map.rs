@@ -7,7 +7,7 @@ use warren_proto::{IdRange, MessageId};
 
 /// Maps every id to a number, zero unless it was set. Neighbours that agree share an entry.
 #[derive(Debug, Default)]
-pub(super) struct RangeMap {
+pub struct RangeMap {
     /// The start and the number of each range, by its end.
     entries: BTreeMap<MessageId, (MessageId, u32)>,
 }
@@ -27,7 +27,7 @@ impl RangeMap {
         (IdRange { start: ids.start, end: end.min(ids.end) }, number)
     }
 
-    /// The ranges that have been set, in order.
+    /// The ranges whose number is not zero, in order.
     pub fn iter(&self) -> impl Iterator<Item = (IdRange, u32)> {
         self.entries.iter().map(|(&end, &(start, number))| (IdRange { start, end }, number))
     }
@@ -43,17 +43,20 @@ impl RangeMap {
         sum
     }
 
+    /// Gives all of `ids` this number.
     pub fn set(&mut self, mut ids: IdRange, number: u32) {
         self.clear(ids);
+        if number == 0 || ids.is_empty() {
+            return;
+        }
         if let Some(&(start, _)) = self.entries.get(&ids.start).filter(|(_, before)| *before == number) {
             self.entries.remove(&ids.start);
             ids.start = start;
         }
-        if !ids.is_empty() {
-            self.entries.insert(ids.end, (ids.start, number));
-        }
+        self.entries.insert(ids.end, (ids.start, number));
     }
 
+    /// Gives all of `ids` zero.
     #[inline]
     pub fn clear(&mut self, ids: IdRange) {
         while !self.entries.is_empty()
@@ -94,7 +97,8 @@ mod tests {
                 prop_assert!(!part.is_empty() && numbers[..part.len() as usize].iter().all(|n| *n == first));
                 prop_assert_eq!(map.sum(ids), u64::from(numbers.iter().sum::<u32>()));
                 numbers.fill(number);
-                if number == 0 { map.clear(ids) } else { map.set(ids, number) }
+                map.set(ids, number);
+                prop_assert!(map.iter().all(|(_, number)| number > 0));
             }
         }
     }
