@@ -58,6 +58,7 @@ fn a_few_huge_messages_are_spilled_only_once_their_queue_is_no_longer_read() {
     rig.store.create(QUEUE, true);
     for first in [0, per_run] {
         let mut run = rig.run(first, per_run, false);
+        // A buffer is charged by its capacity.
         run.records = Records::new(rig.budget.share(run.records.bytes().to_vec()), run.records.count());
         rig.store.append(&run, &[(QUEUE, MessageId(first))]);
         rig.assert_holds(QUEUE, [0]);
