@@ -104,8 +104,8 @@ class Target:
 
 
 def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    """Of all its threads. This is the clock that `clock_getcpuclockid` gives, which is finer than `/proc`'s ticks."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def memory(pid: int, field: str) -> int:

@@ -6,18 +6,19 @@ import contextlib
 import json
 import time
 from http.client import HTTPConnection
+from typing import Any
 
 from broker import MB, note, require, run_trials
 from fairness import quiet_client
 from management import Managed, managed
 
 
-def definitions(queues: int) -> object:
+def definitions(queues: int, vhost: str) -> dict[str, list[dict[str, Any]]]:
     names = [f"queue-{number}" for number in range(queues)]
-    route = {"vhost": "big", "source": "amq.direct", "destination_type": "queue"}
+    route = {"vhost": vhost, "source": "amq.direct", "destination_type": "queue", "arguments": {}}
     return {
-        "vhosts": [{"name": "big"}],
-        "queues": [{"vhost": "big", "name": name, "durable": True} for name in names],
+        "vhosts": [{"name": vhost}],
+        "queues": [{"vhost": vhost, "name": name, "durable": True} for name in names],
         "bindings": [
             route | {"destination": name, "routing_key": f"{name}.{key}"} for name in names for key in range(10)
         ],
@@ -39,7 +40,7 @@ def request(broker: Managed, method: str, path: str, body: object) -> None:
 
 def changes(options: argparse.Namespace) -> None:
     with managed(options.binary) as broker:
-        request(broker, "POST", "/api/definitions", definitions(options.queues))
+        request(broker, "POST", "/api/definitions", definitions(options.queues, "big"))
         policy = {"pattern": "^queue-[0-9]+$", "definition": {"max-length": 1000, "message-ttl": 60_000}}
         request(broker, "PUT", "/api/policies/big/all", policy)
         last = json.loads(broker.get(f"/api/queues/big/queue-{options.queues - 1}")[0])

@@ -2,30 +2,23 @@
 """Migrates a real RabbitMQ while the migration, Warren and RabbitMQ are each killed once, and checks every message."""
 
 import argparse
-import base64
 import contextlib
 import hashlib
 import json
-import os
 import secrets
-import shlex
-import signal
 import subprocess
 import tempfile
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
-from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import IO, Any
-from urllib.parse import quote
 
 import pika
-from pika.adapters.blocking_connection import BlockingChannel
 
-from broker import PATIENCE_S, Broker, TrialError, judge, note, require, run_trials, spare_address, wait_until
+from broker import PATIENCE_S, TrialError, judge, note, require, run_trials, wait_until
+from rivals import Login, RabbitMq, Warren
 
 KILLS = 3
 # A queue whose messages expire sooner than this gets none, since they would not last the trial.
@@ -35,63 +28,6 @@ UNWRITTEN_ACKS = 4096
 BATCH = 1000
 LISTS = ["users", "vhosts", "permissions", "topic_permissions", "parameters", "policies"]
 LISTS += ["queues", "exchanges", "bindings"]
-
-
-@dataclass
-class Login:
-    """At either broker."""
-
-    http: str
-    amqp: str
-    user: str = "guest"
-    password: str = "guest"
-
-    def api(self, method: str, *parts: str, body: object = None) -> Any:
-        path = "/api/" + "/".join(quote(part, safe="") for part in parts)
-        login = base64.b64encode(f"{self.user}:{self.password}".encode()).decode()
-        headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
-        with contextlib.closing(HTTPConnection(self.http, timeout=PATIENCE_S)) as connection:
-            connection.request(method, path, None if body is None else json.dumps(body), headers)
-            response = connection.getresponse()
-            text = response.read()
-        require(response.status < 300, f"{method} {path} gave {response.status}: {text[:500]!r}")
-        return json.loads(text or "null")
-
-    def answers(self) -> bool:
-        with contextlib.suppress(OSError, HTTPException), contextlib.closing(HTTPConnection(self.http)) as connection:
-            connection.request("GET", "/api/overview")
-            return connection.getresponse().status == 401
-        return False
-
-    @contextlib.contextmanager
-    def channel(self, vhost: str) -> Iterator[BlockingChannel]:
-        url = f"amqp://{self.user}:{self.password}@{self.amqp}/{quote(vhost, safe='')}?heartbeat=0"
-        with pika.BlockingConnection(pika.URLParameters(url)) as connection:
-            yield connection.channel()
-
-
-class RabbitMq:
-    def __init__(self, command: str, login: Login) -> None:
-        require(not login.answers(), f"a broker is at {login.http} already, and the trial needs one of its own")
-        self.command, self.login = shlex.split(command), login
-
-    def start(self) -> None:
-        self.process = subprocess.Popen(self.command, stdout=subprocess.DEVNULL, start_new_session=True)
-        wait_until(lambda: self.process.poll() is not None or self.login.answers(), "RabbitMQ has started")
-        require(self.process.poll() is None, "RabbitMQ did not start")
-
-    def kill(self) -> None:
-        if self.process.poll() is None:
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
-
-
-class Warren(Broker):
-    """It comes back at the same ports."""
-
-    def __init__(self, binary: Path, data: Path) -> None:
-        self.http, self.amqp = spare_address(), spare_address()
-        super().__init__(binary, data, "")
 
 
 @dataclass

@@ -3,7 +3,6 @@
 
 import argparse
 import contextlib
-import socket
 import statistics
 import subprocess
 import tempfile
@@ -13,8 +12,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from broker import MB, PATIENCE_S, Target, judge, note, require, run_trials, wait_until
-from migration import Login, RabbitMq, Warren
+from broker import MB, PATIENCE_S, Target, judge, note, require, run_trials
+from rivals import Login, RabbitMq, Warren
 
 WINDOW = 1000
 POLL_S = 0.01
@@ -100,11 +99,6 @@ def warrens(options: argparse.Namespace) -> Iterator[Pair]:
         yield start(), start()
 
 
-def is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @contextlib.contextmanager
 def rabbits(options: argparse.Namespace) -> Iterator[Pair]:
     with contextlib.ExitStack() as stack:
@@ -114,7 +108,6 @@ def rabbits(options: argparse.Namespace) -> Iterator[Pair]:
             broker = RabbitMq(options.rabbitmq.format(port=port), login)
             stack.callback(broker.kill)
             broker.start()
-            wait_until(lambda: is_listening(port), "RabbitMQ takes clients")
             return login
 
         yield start(options.ports[0]), start(options.ports[1])
