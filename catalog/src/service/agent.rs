@@ -1,5 +1,6 @@
 //! Every node's side of the conversation: it finds the leader, fills the feed, renews the lease, and submits requests.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -109,34 +110,42 @@ impl Agent {
 
     /// Runs until the node has left, or has been refused for good.
     pub async fn run(mut self) -> Result<(), String> {
-        let (mut voter, mut pause) = (0, RETRY_PAUSES.0);
+        // Voters are asked in turn. A redirect takes no turn, since the leader that it names may be dead.
+        let (mut turn, mut voter, mut pause) = (0, 0, RETRY_PAUSES.0);
+        let mut lost = BTreeSet::new();
         loop {
+            lost.remove(&voter);
             let end = self.converse(self.voters[voter].1.clone()).await;
             self.feed.wake_followers();
-            let next = self.voter_after(voter);
-            voter = match end {
+            let leader = match end {
                 End::Left => return Ok(()),
                 End::Refused(why) => return Err(why),
                 End::Lost { was_served: false } if *self.stopping.borrow() => return Ok(()),
-                End::Redirected(leader) => self.voters.iter().position(|(name, _)| *name == leader).unwrap_or(next),
+                End::Redirected(leader) => self.voters.iter().position(|(name, _)| *name == leader),
                 End::Lost { was_served } => {
                     if was_served {
                         tracing::warn!("lost the catalog's leader, {:?}", self.voters[voter].0);
                         pause = RETRY_PAUSES.0;
                     }
-                    next
+                    lost.insert(voter);
+                    None
                 }
             };
+            if leader.is_none() {
+                turn = self.voter_after(turn, &lost);
+            }
+            voter = leader.unwrap_or(turn);
             sleep(pause).await;
             pause = RETRY_PAUSES.1.min(pause * 2);
         }
     }
 
-    /// While there is a lease to save, no time goes to a node that has ceased to vote.
-    fn voter_after(&self, last: usize) -> usize {
+    /// While there is a lease to save, time goes last to a node that has ceased to vote, or was `lost` when last asked.
+    fn voter_after(&self, last: usize, lost: &BTreeSet<usize>) -> usize {
         let votes = |name: &str| self.current.iter().any(|voter| voter.name == name);
-        let mut round = (1..=self.voters.len()).map(|step| (last + step) % self.voters.len());
-        round.find(|&next| self.lease.holds() && votes(&self.voters[next].0)).unwrap_or((last + 1) % self.voters.len())
+        let doubt = |next: &usize| (!votes(&self.voters[*next].0), lost.contains(next));
+        let round = (1..=self.voters.len()).map(|step| (last + step) % self.voters.len());
+        round.min_by_key(doubt).filter(|_| self.lease.holds()).unwrap_or((last + 1) % self.voters.len())
     }
 
     fn learn(&mut self, voters: Vec<Voter>) {

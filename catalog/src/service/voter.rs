@@ -1,6 +1,7 @@
 //! A member of the catalog's Raft group, and its duties while it leads.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -130,7 +131,7 @@ impl Voter {
             let leader = seen.current_leader.filter(|&leader| leader != self.member.id);
             let leader = leader.and_then(|leader| seen.membership_config.get_node(&leader));
             self.clerk.follow(leader.map(|node| node.data.clone()));
-            let change = async {
+            let mut change = pin!(async {
                 loop {
                     metrics.changed().await.ok()?;
                     let now = metrics.borrow_watched();
@@ -142,16 +143,30 @@ impl Voter {
                         return Some(());
                     }
                 }
-            };
+            });
             tokio::select! {
                 biased;
-                running = change => running?,
+                running = &mut change => running?,
                 _ = self.hold_office(), if seen.state == ServerState::Leader => {
                     self.clerk.follow(None);
-                    tokio::time::sleep(RETRY_PAUSE).await;
+                    if self.may_block_election() {
+                        // Handing over to itself ends its heartbeats, and has it stand like any other.
+                        self.raft.trigger().transfer_leader(self.member.id).await.ok()?;
+                        change.await?;
+                    } else {
+                        tokio::time::sleep(RETRY_PAUSE).await;
+                    }
                 }
             }
         }
+    }
+
+    /// A follower that still hears this leader votes for nobody else. Of three voters those two are a quorum, but of
+    /// more they are not, and the others may need that vote.
+    fn may_block_election(&self) -> bool {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let silence = metrics.last_quorum_acked.map(|acked| openraft::Instant::elapsed(&*acked));
+        metrics.membership_config.voter_ids().count() > 3 && silence.is_none_or(|silence| silence >= QUORUM_PATIENCE)
     }
 
     /// Leads until the quorum is lost. Leases then start afresh, since nobody could renew one meanwhile.

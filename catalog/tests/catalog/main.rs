@@ -2,7 +2,9 @@
 
 mod access;
 mod clusters;
+mod elections;
 mod feed;
+mod formats;
 mod imports;
 mod leases;
 mod lifetimes;
