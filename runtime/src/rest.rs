@@ -12,6 +12,9 @@ use crate::{Preference, Shard};
 /// Work that comes within this time is prompt: about how long a client nearby takes to answer.
 const PROMPT: Duration = Duration::from_micros(50);
 
+/// The same while a client sets up: about how long the catalog takes to sync, or a client to open another socket.
+const SETUP_STEP: Duration = Duration::from_micros(300);
+
 /// How long a shard that prefers latency keeps watch, whatever it has seen.
 const LONG_WATCH: Duration = Duration::from_millis(1);
 
@@ -48,6 +51,23 @@ impl Habit {
     }
 }
 
+/// What a shard that has no work is likely to get next. It has a [`Habit`] for each.
+#[derive(Clone, Copy, Debug)]
+enum Awaited {
+    Traffic,
+    /// The next step of a client that is connecting or declaring.
+    Setup,
+}
+
+impl Awaited {
+    fn patience(self) -> Duration {
+        match self {
+            Self::Traffic => PROMPT,
+            Self::Setup => SETUP_STEP,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 enum State {
     Working,
@@ -57,33 +77,48 @@ enum State {
     AsleepSince(Duration),
 }
 
+#[derive(Debug)]
+struct Mood {
+    state: State,
+    awaited: Awaited,
+    habits: [Habit; 2],
+}
+
+impl Mood {
+    fn habit(&mut self) -> &mut Habit {
+        &mut self.habits[self.awaited as usize]
+    }
+}
+
 /// Only its shard's thread uses it. The lock is there because a runtime's hooks have to be `Sync`.
 #[derive(Debug)]
 pub(crate) struct Rest {
     shard: Shard,
-    mood: Mutex<(State, Habit)>,
+    mood: Mutex<Mood>,
     watch: Notify,
 }
 
 impl Rest {
     pub(crate) fn new(shard: Shard) -> Self {
-        Self { shard, mood: Mutex::new((State::Working, Habit::NEW)), watch: Notify::new() }
+        let mood = Mood { state: State::Working, awaited: Awaited::Traffic, habits: [Habit::NEW; 2] };
+        Self { shard, mood: Mutex::new(mood), watch: Notify::new() }
     }
 
-    fn mood(&self) -> MutexGuard<'_, (State, Habit)> {
+    fn mood(&self) -> MutexGuard<'_, Mood> {
         self.mood.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// To be called when the shard is about to sleep. It then does not, if this wakes [`Self::watch`].
     pub(crate) fn begin(&self) {
-        let ((state, habit), now) = (&mut *self.mood(), self.shard.uptime());
+        let (mut mood, now) = (self.mood(), self.shard.uptime());
         self.shard.set_awake(false, now);
-        match (self.shard.preference(), *state) {
+        mood.awaited = if now < self.shard.last_setup() + SETUP_STEP { Awaited::Setup } else { Awaited::Traffic };
+        match (self.shard.preference(), mood.state) {
             (Preference::Throughput, _) => std::thread::sleep(LINGER),
             (_, State::Tired) => {}
-            (Preference::Balanced, _) if !habit.is_watchful() => *state = State::AsleepSince(now),
+            (Preference::Balanced, _) if !mood.habit().is_watchful() => mood.state = State::AsleepSince(now),
             _ => {
-                *state = State::Watching;
+                mood.state = State::Watching;
                 self.watch.notify_one();
             }
         }
@@ -91,23 +126,24 @@ impl Rest {
 
     /// To be called after each [`Self::begin`], whether or not the shard has slept.
     pub(crate) fn end(&self) {
-        let (state, habit) = &mut *self.mood();
-        if !matches!(state, State::Watching) {
+        let mut mood = self.mood();
+        if !matches!(mood.state, State::Watching) {
             let now = self.shard.uptime();
             self.shard.set_awake(true, now);
-            if let State::AsleepSince(since) = std::mem::replace(state, State::Working) {
-                habit.note(now - since < PROMPT);
+            if let State::AsleepSince(since) = std::mem::replace(&mut mood.state, State::Working) {
+                let was_prompt = now - since < mood.awaited.patience();
+                mood.habit().note(was_prompt);
             }
         }
     }
 
     /// Has the shard poll for work, each time that it is woken. Only the work that it finds counts as load.
     pub(crate) async fn watch(&self) {
-        let patience = if self.shard.preference() == Preference::Latency { LONG_WATCH } else { PROMPT };
         loop {
             self.watch.notified().await;
             let (turns, mut now) = (self.shard.turns(), self.shard.uptime());
-            let until = now + patience;
+            let is_eager = self.shard.preference() == Preference::Latency;
+            let until = now + if is_eager { LONG_WATCH } else { self.mood().awaited.patience() };
             while now < until {
                 tokio::task::yield_now().await;
                 if self.shard.turns() != turns {
@@ -116,9 +152,9 @@ impl Rest {
                 now = self.shard.uptime();
             }
             self.shard.set_awake(true, now);
-            let (state, habit) = &mut *self.mood();
-            *state = if now < until { State::Working } else { State::Tired };
-            habit.note(now < until);
+            let mut mood = self.mood();
+            mood.state = if now < until { State::Working } else { State::Tired };
+            mood.habit().note(now < until);
         }
     }
 }

@@ -188,6 +188,16 @@ impl Shard {
         roomy.unwrap_or_else(|| dealt.fetch_add(1, Relaxed) % shards.len()) as u16
     }
 
+    /// Says that a client is connecting or declaring. Such steps come in runs, so the shard may stay awake for the next.
+    pub fn note_setup(&self) {
+        self.node.shards[usize::from(self.index)].0.set_last_setup(self.uptime());
+    }
+
+    /// When [`Self::note_setup`] was last called, by [`Self::uptime`].
+    pub(crate) fn last_setup(&self) -> Duration {
+        self.node.shards[usize::from(self.index)].0.last_setup()
+    }
+
     /// Has new work come to this shard for so long, even if it is saturated.
     pub(crate) fn set_cramped_for(&self, time: Duration) {
         self.node.shards[usize::from(self.index)].0.set_cramped_until(self.uptime() + time);
@@ -239,5 +249,22 @@ impl Shard {
 
     pub(crate) fn set_awake(&self, awake: bool, uptime: Duration) {
         self.node.shards[usize::from(self.index)].0.set_awake(awake, uptime);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_connection_passes_over_saturated_shards_and_they_take_turns_when_all_are() {
+        let (mut shard, _) =
+            Shard::all(Settings { shards: 3.try_into().unwrap(), ..Settings::new(NodeId(1)) }, false).swap_remove(0);
+        Arc::get_mut(&mut shard.node).unwrap().started -= Duration::from_secs(5);
+        let places = || [(); 4].map(|()| shard.place_connection());
+        for (busy, expected) in shard.siblings().zip([[1; 4], [2; 4], [0, 1, 2, 0]]) {
+            busy.set_awake(true, Duration::ZERO);
+            assert_eq!(places(), expected);
+        }
     }
 }

@@ -105,9 +105,11 @@ impl Driver {
                     }
                 }
                 Effect::Submit(ticket, request) => {
+                    self.shard.note_setup();
                     let (shared, catalog) = (shared.clone(), self.catalog.clone());
                     spawn_local(async move {
                         let verdict = catalog.submit(request).await;
+                        shared.borrow().shard.note_setup();
                         act(&shared, |front| front.handle_verdict(ticket, verdict));
                     });
                 }

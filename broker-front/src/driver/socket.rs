@@ -179,6 +179,7 @@ impl Task {
         if self.new_since.is_some() != is_new {
             let (meter, change) = (driver.shard.meter(Stage::Accept), if is_new { 1 } else { -1 });
             driver.crowd.count_handshake(change);
+            driver.shard.note_setup();
             meter.add_depth(change as i64);
             std::mem::replace(&mut self.new_since, is_new.then(Instant::now))
                 .inspect(|since| meter.waited(since.elapsed()));
