@@ -1,6 +1,5 @@
 //! The handle by which the rest of a node asks.
 
-use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -330,7 +329,9 @@ impl Observer {
     /// Reads the catalog's feed for as long as it is polled, so that no update is kept for this node's sake.
     pub(crate) async fn follow_catalog(&self) {
         loop {
-            poll_fn(|context| self.known().cursor.poll_news(context)).await;
+            let mut cursor = self.known().cursor.clone();
+            cursor.news().await;
+            drop(cursor);
             tokio::time::sleep(IDLE_LAG).await;
         }
     }
