@@ -5,11 +5,11 @@ use std::task::{Context, Poll};
 
 use warren_proto::parcel::Parcel;
 use warren_proto::wire::Wire;
-use warren_proto::{Address, NodeId, Port};
+use warren_proto::{NodeId, Port};
 
 use crate::Switchboard;
 use crate::mailbox::Receiver;
-use crate::switchboard::{Link, Mail, Outgoing, postage};
+use crate::switchboard::{Link, Outgoing};
 
 /// One node's end of a link. The node's services see `Up` when it is made, and `Down` when it is dropped.
 pub struct Line<P: Wire = Parcel> {
@@ -32,10 +32,7 @@ impl<P: Wire> Line<P> {
 
     /// Hands a parcel from the peer to the service behind `to`, if there is one.
     pub fn deliver(&self, from: Port, to: Port, parcel: P) {
-        if let Some(mailbox) = self.switchboard.mailbox(to) {
-            let (from, (lane, bytes)) = (Address { node: self.link.peer, port: from }, postage(&parcel));
-            mailbox.push(lane, bytes, Mail::Parcel { link: Some(self.link.serial), from, to, parcel });
-        }
+        self.switchboard.deliver(&self.link, from, to, parcel);
     }
 
     /// Counts bytes that the carrier holds towards [`crate::MAX_WAITING_BYTES`], or takes them off again.

@@ -178,6 +178,15 @@ impl<P: Wire> Switchboard<P> {
         self.0.node
     }
 
+    /// Hands a parcel that came over `link` to the service behind `to`. A client can make up a direct reply-to name
+    /// that points at a node with no front, so it is no fault if there is none.
+    pub(crate) fn deliver(&self, link: &Link<P>, from: Port, to: Port, parcel: P) {
+        if let Some(mailbox) = self.mailbox(to) {
+            let (from, (lane, bytes)) = (Address { node: link.peer, port: from }, postage(&parcel));
+            mailbox.push(lane, bytes, Mail::Parcel { link: Some(link.serial), from, to, parcel });
+        }
+    }
+
     pub(crate) fn mailbox(&self, port: Port) -> Option<&Mailbox<Mail<P>>> {
         let service = match port {
             Port::Front(_) => Service::Front,

@@ -9,15 +9,15 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
+use warren_proto::Port;
 use warren_proto::parcel::Lane;
 use warren_proto::wire::{Decoder, Encoder, Field, FrameSize, Malformed, Payloads, Wire};
-use warren_proto::{Address, Port};
 use warren_runtime::{Budget, Phase, Seldom, Shard};
 
 use super::carrier::Seat;
 use crate::gauges::Tally;
 use crate::mailbox::Receiver;
-use crate::switchboard::{Link, Mail, Outgoing, postage};
+use crate::switchboard::{Link, Outgoing};
 use crate::{SecureStream, Switchboard};
 
 /// A frame takes no more parcels from this size on. It is one allocation at the far end, which any message in it keeps
@@ -246,14 +246,9 @@ fn plainly(error: io::Error) -> io::Error {
 fn deliver<P: Wire>(mut frame: Decoder<'_>, link: &Link<P>, switchboard: &Switchboard<P>) -> Result<u64, Malformed> {
     let mut messages = 0;
     while frame.remaining_bytes() > 0 {
-        let from = Address { node: link.peer, port: Port::decode(&mut frame)? };
-        let (to, parcel) = (Port::decode(&mut frame)?, P::decode(&mut frame)?);
+        let (from, to, parcel) = (Port::decode(&mut frame)?, Port::decode(&mut frame)?, P::decode(&mut frame)?);
         messages += link.meters.received.add_parcel(&parcel);
-        // A client can make up a direct reply-to name that points at a node with no front. That must not end the link.
-        if let Some(mailbox) = switchboard.mailbox(to) {
-            let (lane, bytes) = postage(&parcel);
-            mailbox.push(lane, bytes, Mail::Parcel { link: Some(link.serial), from, to, parcel });
-        }
+        switchboard.deliver(link, from, to, parcel);
     }
     Ok(messages)
 }

@@ -17,7 +17,7 @@ const MAX_REPORTED_HOSTS: usize = 256;
 /// The pause after a failed `accept`, which would fail again at once while descriptors are short.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// Accepts streams from nodes that know the secret. A slow or wrong peer holds up no other.
+/// Accepts streams from nodes that know the secret. Slow or wrong peers hold up no other, unless there are hundreds.
 #[derive(Debug)]
 pub struct SecureListener {
     listener: TcpListener,
