@@ -232,7 +232,7 @@ impl Agent {
                     self.gather(first);
                     owed.batch = !self.progress.requests.is_empty();
                 }
-                _ = stopping.wait_for(|&stopping| stopping), if is_idle && !has_left => {
+                Ok(_) = stopping.wait_for(|&stopping| stopping), if is_idle && !has_left => {
                     self.lease.revoke();
                     (owed.leave, has_left) = (true, true);
                 }
