@@ -28,7 +28,7 @@ pub struct Journal {
     /// The entry that is being gathered holds messages, so it must be synced.
     has_messages: bool,
     pub last_with_messages: Commit,
-    /// The log has entries whose sync nobody has asked for: acks are written at once, but synced lazily.
+    /// The log has entries whose sync nobody has asked for: acks are written promptly, but synced lazily.
     needs_sync: bool,
     last_sync: Commit,
     /// The numbers of the writer's last job that was handed out, carried out, and synced.
@@ -228,6 +228,7 @@ impl LogStore {
             self.workers.submit(job);
         } else {
             self.journal.deferred.push_back((self.journal.submitted, job));
+            self.workers.prod();
         }
     }
 

@@ -62,6 +62,8 @@ pub trait Workers: Send {
     fn submit(&mut self, job: Job);
     /// The next report, or `None` once every worker has ended.
     fn poll_done(&mut self, cx: &mut Context<'_>) -> Poll<Option<Done>>;
+    /// Tells the writer that something waits for all that it has been given.
+    fn prod(&mut self) {}
     /// Tells long jobs to give up, since the store is closing.
     fn hurry(&mut self);
     /// Lets the workers end, once they have done what they were given.

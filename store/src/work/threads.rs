@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::task::{Context, Poll};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
@@ -14,6 +15,10 @@ use super::{Chore, Crew, Done, Hurry, Job, Load, Reclaim, Workers, Write, Writer
 use crate::error::Result;
 
 const TICK: Duration = Duration::from_secs(1);
+
+/// While writes that can wait come more often than this, they gather for so long. Otherwise each ack would wake the
+/// writer, and then the shard again, which nearly doubles what its message costs.
+const GATHER: Duration = Duration::from_millis(1);
 
 /// Loads from the page cache seldom wait this long, and a second thread would only take a core from a shard. Loads
 /// from the disk do, and a disk serves several reads at once about as fast as one.
@@ -30,31 +35,23 @@ pub struct Threads {
 
 struct Inboxes {
     writer: Sender<(Write, Instant)>,
+    writers_thread: Thread,
     reader: Pool<Load>,
     keeper: Sender<Chore>,
     compactor: Sender<Reclaim>,
 }
 
 impl Threads {
-    pub fn start(Crew { mut writer, reader, mut keeper, compactor, hurry }: Crew) -> io::Result<Self> {
+    pub fn start(Crew { writer, reader, mut keeper, compactor, hurry }: Crew) -> io::Result<Self> {
         let (reports, done) = tokio::sync::mpsc::unbounded_channel();
         let meter = Arc::<Meter>::default();
         let writers = meter.clone();
-        let writer = spawn("log-writer", &reports, move |jobs, report| {
-            loop {
-                let mut group: Vec<_> = jobs.try_iter().collect();
-                if group.is_empty() {
-                    writer.idle()?;
-                    let Ok(job) = jobs.recv() else { return Ok(()) };
-                    group.extend([job].into_iter().chain(jobs.try_iter()));
-                }
-                write(&mut writer, group, &writers, report)?;
-            }
-        })?;
+        let (writer, writers_thread) =
+            spawn("log-writer", &reports, move |jobs, report| keep_writing(writer, &jobs, &writers, report))?;
         let loaded = reports.clone();
         let read = move |load| drop(loaded.send(reader.run(load).map_or_else(Done::Failed, Done::Loaded)));
         let reader = Pool::start("log-reader", READERS, read)?;
-        let keeper = spawn("log-keeper", &reports, move |jobs, report| {
+        let (keeper, _) = spawn("log-keeper", &reports, move |jobs, report| {
             let mut next_tick = Instant::now() + TICK;
             loop {
                 match jobs.recv_timeout(next_tick.saturating_duration_since(Instant::now())) {
@@ -67,10 +64,35 @@ impl Threads {
                 }
             }
         })?;
-        let compactor = spawn("log-compactor", &reports, move |jobs, report| {
+        let (compactor, _) = spawn("log-compactor", &reports, move |jobs, report| {
             jobs.iter().try_for_each(|job| compactor.run(job, report))
         })?;
-        Ok(Self { inboxes: Some(Inboxes { writer, reader, keeper, compactor }), done, hurry, meter })
+        Ok(Self { inboxes: Some(Inboxes { writer, writers_thread, reader, keeper, compactor }), done, hurry, meter })
+    }
+}
+
+fn keep_writing(
+    mut writer: Writer,
+    jobs: &Receiver<(Write, Instant)>,
+    meter: &Meter,
+    report: &mut dyn FnMut(Done),
+) -> Result<()> {
+    // When the last round ended, if all of it could wait.
+    let mut lazy_round: Option<Instant> = None;
+    loop {
+        let mut group: Vec<_> = jobs.try_iter().collect();
+        if group.is_empty() {
+            writer.idle()?;
+            let Ok(job) = jobs.recv() else { return Ok(()) };
+            group.extend([job].into_iter().chain(jobs.try_iter()));
+        }
+        let is_lazy = group.iter().all(|(job, _)| job.can_wait());
+        let is_stream = is_lazy && lazy_round.zip(group.first()).is_some_and(|(end, (_, came))| *came < end + GATHER);
+        write(&mut writer, group, meter, report)?;
+        lazy_round = is_lazy.then(Instant::now);
+        if is_stream {
+            thread::park_timeout(GATHER); // A prod ends this, also one that has come since the round began.
+        }
     }
 }
 
@@ -93,20 +115,26 @@ fn spawn<J: Send + 'static>(
     name: &str,
     reports: &UnboundedSender<Done>,
     work: impl FnOnce(Receiver<J>, &mut dyn FnMut(Done)) -> Result<()> + Send + 'static,
-) -> io::Result<Sender<J>> {
+) -> io::Result<(Sender<J>, Thread)> {
     let ((inbox, jobs), reports) = (mpsc::channel(), reports.clone());
-    std::thread::Builder::new().name(name.into()).spawn(move || {
+    let worker = thread::Builder::new().name(name.into()).spawn(move || {
         let report = &mut |done| drop(reports.send(done));
         work(jobs, report).unwrap_or_else(|error| report(Done::Failed(error)));
     })?;
-    Ok(inbox)
+    Ok((inbox, worker.thread().clone()))
 }
 
 impl Workers for Threads {
     fn submit(&mut self, job: Job) {
         let Some(inboxes) = &self.inboxes else { return };
         match job {
-            Job::Write(job) => drop(inboxes.writer.send((job, Instant::now()))),
+            Job::Write(job) => {
+                let can_wait = job.can_wait();
+                drop(inboxes.writer.send((job, Instant::now())));
+                if !can_wait {
+                    self.prod();
+                }
+            }
             Job::Load(job) => inboxes.reader.submit(job),
             Job::Keep(job) => drop(inboxes.keeper.send(job)),
             Job::Reclaim(job) => drop(inboxes.compactor.send(job)),
@@ -115,6 +143,10 @@ impl Workers for Threads {
 
     fn poll_done(&mut self, cx: &mut Context<'_>) -> Poll<Option<Done>> {
         self.done.poll_recv(cx)
+    }
+
+    fn prod(&mut self) {
+        self.inboxes.iter().for_each(|inboxes| inboxes.writers_thread.unpark());
     }
 
     fn hurry(&mut self) {

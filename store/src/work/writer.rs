@@ -24,6 +24,13 @@ pub struct Write {
     pub sync: bool,
 }
 
+impl Write {
+    /// Nothing waits for an entry that needs no sync, such as one of acks. A spill holds memory until it is written.
+    pub fn can_wait(&self) -> bool {
+        !self.sync && self.tier == Tier::Logged && matches!(self.step, Step::Append(_))
+    }
+}
+
 #[derive(Debug)]
 pub enum Step {
     Append(Entry),
