@@ -115,6 +115,7 @@ impl Listener {
         self.may_be_out = accepted.as_ref().map_or(true, |(socket, _)| is_reserved(socket.as_raw_fd() + 1));
         let (socket, peer) = accepted?;
         meter.batch(1);
+        warren_transport::unpace_loopback(&socket, peer);
         Ok((socket.into_std()?, peer))
     }
 

@@ -150,6 +150,7 @@ const MAX_KERNEL_UNSENT_BYTES: u32 = 512 * 1024;
 
 fn prepare(socket: TcpStream) -> io::Result<BufReader<TcpStream>> {
     socket.set_nodelay(true)?;
+    crate::unpace_loopback(&socket, socket.peer_addr()?);
     socket2::SockRef::from(&socket).set_tcp_notsent_lowat(MAX_KERNEL_UNSENT_BYTES)?;
     Ok(BufReader::with_capacity(READ_BYTES, socket))
 }
