@@ -181,6 +181,11 @@ async fn a_shovel_with_a_limit_moves_just_that_and_deletes_itself() {
         api.await_value("/api/parameters", "", json!([])).await;
         assert_eq!(client.drain("out").await, numbers(moved), "{limit}");
     }
+    // Each is set the moment that the last, which was just like it, has gone.
+    for _ in 0..10 {
+        api.set_shovel("once", between("in", "out", json!({"src-delete-after": 0}))).await;
+        api.await_value("/api/parameters", "", json!([])).await;
+    }
 
     let from_exchange =
         json!({"src-queue": null, "src-exchange": "amq.topic", "src-exchange-key": "a.*", "delete-after": 2});

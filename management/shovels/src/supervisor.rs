@@ -10,7 +10,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use warren_access::Dialer;
-use warren_catalog::{Change, Client, Cursor, Definitions, Parameter, Update};
+use warren_catalog::{Change, Client, Cursor, Definitions, Parameter, Setting, Update};
 use warren_observe::{Observer, ShovelHost, ShovelReport};
 use warren_runtime::Thread;
 
@@ -56,6 +56,8 @@ struct Slots(Mutex<BTreeMap<(String, String), Slot>>);
 /// Dropping it stops its shovel.
 struct Slot {
     parameter: Arc<Parameter>,
+    /// Its parameter has been deleted, so one that is just like it is another shovel, with all of its work still to do.
+    is_deleted: bool,
     spec: Result<Spec, String>,
     leave: watch::Sender<Leave>,
     gauge: Arc<Gauge>,
@@ -106,6 +108,13 @@ impl Supervisor {
         while let Some(update) = self.config.cursor.try_next() {
             let changes = Vec::from_iter(update.changes.iter().filter(matters).cloned());
             has_changed |= !changes.is_empty();
+            for change in &changes {
+                if let SettingRemoved(_, Setting::Parameter(gone)) = change
+                    && let Some(slot) = self.slots.lock().get_mut(&(gone.vhost.clone(), gone.name.clone()))
+                {
+                    slot.is_deleted |= slot.parameter == *gone;
+                }
+            }
             self.definitions.apply(&Update { index: update.index, changes, snapshot: update.snapshot.clone() });
         }
         has_changed
@@ -123,7 +132,7 @@ impl Supervisor {
         for (parameter, runtime) in wanted.into_iter().zip(runtime.iter().cycle()) {
             let key = (parameter.vhost.clone(), parameter.name.clone());
             let slot = match earlier.remove(&key) {
-                Some(slot) if slot.parameter == parameter => {
+                Some(slot) if slot.parameter == parameter && !slot.is_deleted => {
                     let leave = self.leave(&parameter, &slot.spec);
                     slot.leave.send_if_modified(|known| std::mem::replace(known, leave) != *known);
                     slot
@@ -175,7 +184,7 @@ impl Supervisor {
             self.workers.spawn_on(life, runtime);
         }
         spec.as_ref().err().inspect(|why| _ = gauge.halt(why));
-        Slot { parameter, spec, leave, gauge, turn }
+        Slot { parameter, is_deleted: false, spec, leave, gauge, turn }
     }
 
     async fn runtime(&mut self) -> io::Result<Handle> {
