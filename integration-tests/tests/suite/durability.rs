@@ -195,12 +195,14 @@ async fn length_limits_count_what_was_there_before_a_crash(cluster: &mut Cluster
 }
 
 async fn a_backlog_larger_than_the_memory_budget_comes_back_whole(cluster: &mut Cluster) {
-    cluster.retune("memory_budget", r#""64MiB""#).await;
+    // Twice the budget, and more than one segment.
+    const BODIES: u32 = 256;
+    cluster.retune("memory_budget", r#""16MiB""#).await;
     let client = cluster.client().await;
     client.queue("backlog").await;
     let body = |number: u32| format!("{number:08}").repeat(16 * 1024);
     let mut confirms = Vec::new();
-    for number in 0..800 {
+    for number in 0..BODIES {
         let properties = BasicProperties::default().with_delivery_mode(1 + u8::from(number % 8 == 0));
         confirms.push(client.send("", "backlog", &body(number), properties).await);
     }
@@ -208,7 +210,7 @@ async fn a_backlog_larger_than_the_memory_budget_comes_back_whole(cluster: &mut 
 
     let mut consumer = cluster.raw().await;
     consumer.consume("backlog", true).await;
-    for number in 0..800 {
+    for number in 0..BODIES {
         assert!(consumer.delivery().await.1 == body(number), "message {number} differs");
     }
 }

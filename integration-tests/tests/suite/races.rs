@@ -145,16 +145,19 @@ async fn one_full_queue_turns_the_confirm_into_a_nack(cluster: &mut Cluster) {
 }
 
 async fn a_queue_deleted_meanwhile_does_not_hold_up_confirms(cluster: &mut Cluster) {
+    // Some are always on their way, and a slow deletion does not meet a flood that slows it further.
+    const UNCONFIRMED_LIMIT: usize = 64;
     let (publisher, admin) = cluster.clients().await;
     let queues = admin.scattered_queues().await;
     let mut sent = 0;
     for doomed in &queues[1..] {
-        let mut confirms = Vec::new();
+        let mut confirms = std::collections::VecDeque::new();
         let deleted = std::cell::Cell::new(false);
         let publish = async {
             while !deleted.get() {
-                confirms.push(publisher.send("amq.fanout", "", &sent.to_string(), persistent()).await);
+                confirms.push_back(publisher.send("amq.fanout", "", &sent.to_string(), persistent()).await);
                 sent += 1;
+                all_confirmed(confirms.drain(..confirms.len().saturating_sub(UNCONFIRMED_LIMIT))).await;
             }
         };
         let delete = async {
