@@ -133,8 +133,11 @@ impl Dispatcher {
                         outlet.send(stamp.source, news)?;
                     }
                 }
-                Receiver::Cast(..) if past == Past::Routed => {}
                 Receiver::Cast(way, to) => {
+                    // Its messages are not sent twice, but they may still wait for their pace, and so must its verdict.
+                    if past == Past::Routed {
+                        routed.spans.clear();
+                    }
                     routed.share = shares.next().unwrap_or_default();
                     verdict.share.0 -= routed.share.0;
                     let cast = Cast { way, to, is_doubtful: past == Past::Unknown, routed };
