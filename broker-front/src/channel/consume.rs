@@ -55,7 +55,9 @@ impl Scope<'_> {
         let exclusive = exclusive && queue.settings.kind == QueueKind::Classic;
         self.ask_queue(&queue, |scope, partition| {
             let consumer = scope.add_consumer(&queue, partition);
-            let terms = Subscription { consumer, no_ack, exclusive, priority, prefetch, credit_bytes, metered };
+            let carrier = scope.client.is_the_nodes_own();
+            let terms =
+                Subscription { consumer, no_ack, exclusive, priority, prefetch, credit_bytes, metered, carrier };
             scope.add_subscriber(Subscriber::new(prefix, terms.clone(), arguments.bytes().to_vec().into(), most));
             (Operation::Subscribe(terms), OnReply::Consume { consumer, nowait })
         })

@@ -111,8 +111,7 @@ impl Scope<'_> {
     }
 
     /// As in RabbitMQ, only the oldest delivery is looked at. It is not held against a client whose acks may be
-    /// waiting unread, nor against a shovel, which holds what it cannot move: each return would count towards a
-    /// delivery limit.
+    /// waiting unread, nor against a shovel, which holds what it cannot move.
     pub(super) fn check_consumer_timeout(&mut self, paused: bool) {
         let Some(oldest) = self.channel.unacked.oldest().filter(|_| !self.client.is_the_nodes_own()) else { return };
         if oldest.due() > self.hub.now {

@@ -168,6 +168,22 @@ async fn a_refused_message_is_not_worn_down_to_its_queues_delivery_limit() {
 }
 
 #[tokio::test]
+async fn restarts_of_a_shovel_do_not_count_towards_a_delivery_limit() {
+    let mut cluster = Cluster::start(Shape::single()).await;
+    let (api, client) = (cluster.api(), cluster.client().await);
+    client.queue_with("in", table! { "x-queue-type" => "quorum", "x-delivery-limit" => 0 }).await;
+    client.publish("", "in", "precious").await;
+    api.set_shovel("near", between("in", "", json!({"dest-queue": null, "dest-exchange": "amq.direct"}))).await;
+    api.await_value(LIST, "/0/refused", json!(1)).await;
+
+    client.queue("out").await;
+    client.bind("out", "amq.direct", "in").await;
+    api.delete("/api/shovels/vhost/%2F/near/restart").await;
+    assert_eq!(client.take("out").await.body(), "precious");
+    cluster.assert_healthy();
+}
+
+#[tokio::test]
 async fn a_shovel_with_a_limit_moves_just_that_and_deletes_itself() {
     let mut cluster = Cluster::start(Shape::single()).await;
     let (api, client) = (cluster.api(), cluster.client().await);

@@ -119,6 +119,9 @@ pub struct Subscription {
     /// It shares a channel-wide prefetch, which only its front can count. It gets [`Notice::Starved`] in place of
     /// deliveries, and takes messages only against a [`Command::Grant`].
     pub metered: bool,
+    /// It only carries messages elsewhere, as a shovel does. What it gives back does not count towards a delivery
+    /// limit, which is there for messages that break their consumers.
+    pub carrier: bool,
 }
 
 /// What becomes of a delivered message.

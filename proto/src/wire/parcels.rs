@@ -78,7 +78,7 @@ structs! {
     Reattachment { consumer, subscription, held, acked, rejected }
     Span { position, records, queues }
     Settled { flow, epoch, batch, share, refused, unrouted }
-    Subscription { consumer, no_ack, exclusive, priority, prefetch, credit_bytes, metered }
+    Subscription { consumer, no_ack, exclusive, priority, prefetch, credit_bytes, metered, carrier }
     Delivery { consumer, first, redelivered, returns, records }
 }
 

@@ -66,6 +66,7 @@ prop_compose! {
             prefetch: small,
             credit_bytes: c,
             metered: maybe,
+            carrier: yes != also,
         };
         let [held, acked, rejected] = [a, b, c].map(|first| vec![IdRange::new(MessageId(first), d)]);
         let reattachment = Reattachment { consumer, subscription: yes.then(|| subscription.clone()), held, acked, rejected };

@@ -22,6 +22,8 @@ pub(super) struct Consumer {
     pub key: ConsumerKey,
     pub held: IdSet,
     pub no_ack: bool,
+    /// See [`Subscription::carrier`].
+    pub carrier: bool,
     /// Bytes that may still be sent. The message that uses them up may overdraw them.
     pub credit: i64,
     /// While they are overdrawn by much.
@@ -187,6 +189,7 @@ impl Consumers {
             key,
             held: IdSet::default(),
             no_ack: false,
+            carrier: false,
             credit: 0,
             overdraft: None,
             meter: Meter::Off,
@@ -213,7 +216,7 @@ impl Consumers {
         let turn = self.turns;
         self.update(slot, |consumer| {
             consumer.subscribed = true;
-            consumer.no_ack = terms.no_ack;
+            (consumer.no_ack, consumer.carrier) = (terms.no_ack, terms.carrier);
             consumer.credit = i64::try_from(terms.credit_bytes).unwrap_or(i64::MAX);
             consumer.meter = if terms.metered { Meter::Idle } else { Meter::Off };
             consumer.prefetch = if terms.prefetch == 0 || terms.no_ack { u64::MAX } else { terms.prefetch.into() };

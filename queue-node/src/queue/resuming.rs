@@ -107,7 +107,8 @@ impl Queue {
         let mut held: IdSet = wanted.ranges().flat_map(|ids| known.within(ids)).collect();
         held.extend(self.take_back(wanted).ranges());
         self.consumers.update(slot, |consumer| consumer.held = held);
-        disowned.ranges().for_each(|ids| self.conclude(ids, Outcome::Requeue, cx));
+        let carrier = self.consumers.get(slot).carrier;
+        disowned.ranges().for_each(|ids| self.conclude(ids, Outcome::Requeue, carrier, cx));
         if self.mode == Mode::Gathering && self.active_name() == Some(key.into()) {
             self.consumers.activate(slot);
         }

@@ -23,6 +23,7 @@ impl Queue {
         if outcome == Outcome::Requeue && !self.consumers.get(slot).held.is_empty() {
             self.catch_up(cx);
         }
+        let carrier = self.consumers.get(slot).carrier;
         for &(mut range) in ranges {
             while !range.is_empty()
                 && let Some(ids) = self.consumers.update(slot, |consumer| {
@@ -31,7 +32,7 @@ impl Queue {
                     Some(ids)
                 })
             {
-                self.conclude(ids, outcome, cx);
+                self.conclude(ids, outcome, carrier, cx);
                 range.start = ids.end;
             }
         }
@@ -47,7 +48,7 @@ impl Queue {
         if !consumer.held.is_empty() {
             self.catch_up(cx);
         }
-        consumer.held.ranges().for_each(|ids| self.conclude(ids, Outcome::Requeue, cx));
+        consumer.held.ranges().for_each(|ids| self.conclude(ids, Outcome::Requeue, consumer.carrier, cx));
     }
 
     pub(super) fn unsubscribe<S: Store>(&mut self, slot: Slot, cx: &mut Context<S>) {
@@ -66,7 +67,8 @@ impl Queue {
         }
     }
 
-    pub(super) fn conclude<S: Store>(&mut self, ids: IdRange, outcome: Outcome, cx: &mut Context<S>) {
+    /// `carrier` says whether their holder was one.
+    pub(super) fn conclude<S: Store>(&mut self, ids: IdRange, outcome: Outcome, carrier: bool, cx: &mut Context<S>) {
         match (outcome, self.rules.kind) {
             (Outcome::Ack, _) => {
                 self.tally().traffic.acked += ids.len();
@@ -81,6 +83,7 @@ impl Queue {
                 self.overfilled = self.rules.is_limited();
                 self.requeue(ids);
             }
+            (Outcome::Requeue, Kind::Quorum { .. }) if carrier => self.requeue(ids),
             (Outcome::Requeue, Kind::Quorum { delivery_limit }) => self.count_return(ids, delivery_limit, cx),
         }
     }

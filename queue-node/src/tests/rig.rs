@@ -59,7 +59,16 @@ pub fn with_dead_letters() -> Rules {
 
 pub fn terms(consumer: u64) -> Subscription {
     let (consumer, credit_bytes) = (ConsumerId(consumer), u64::MAX);
-    Subscription { consumer, no_ack: false, exclusive: false, priority: 0, prefetch: 0, credit_bytes, metered: false }
+    Subscription {
+        consumer,
+        no_ack: false,
+        exclusive: false,
+        priority: 0,
+        prefetch: 0,
+        credit_bytes,
+        metered: false,
+        carrier: false,
+    }
 }
 
 /// The claim of a consumer that holds these.
