@@ -84,7 +84,6 @@ pub struct NodeRates {
     pub vhosts: BTreeMap<VhostId, Traffic<f64>>,
     /// What was opened and closed.
     pub churn: Churn<f64>,
-
     /// See [`crate::Totals::settling`].
     pub settling: crate::Delay<f64>,
     /// See [`crate::Totals::queueing`].
@@ -134,7 +133,6 @@ impl NodeRates {
             traffic: later.traffic().rates(&earlier.traffic(), window),
             vhosts: now.vhosts.iter().map(|(&id, it)| (id, since(it, then.vhosts.get(&id), window))).collect(),
             churn: now.churn.rates(&then.churn, window),
-
             settling: now.settling.rates(&then.settling, window),
             queueing: now.queueing.rates(&then.queueing, window),
             stages: later.stages.iter().map(|(&id, it)| (id, since(it, earlier.stages.get(&id), window))).collect(),

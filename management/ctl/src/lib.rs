@@ -14,7 +14,6 @@ mod output;
 mod password;
 mod remote;
 mod shovel;
-
 mod top;
 
 use std::process::ExitCode;

@@ -23,7 +23,6 @@ pub struct QueueReport {
     pub consumers: u32,
     /// If only one consumer gets messages at a time: its front's node and shard, and its id there.
     pub single_active: Option<(NodeId, u16, ConsumerId)>,
-
     /// When something last happened to it.
     pub changed_at: Timestamp,
     /// Its messages since this server took it on.

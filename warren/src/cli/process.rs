@@ -76,3 +76,26 @@ pub(super) fn catch_signals() -> Result<Signals, Error> {
 pub(super) async fn insistence(signals: &mut Signals) {
     signals.interrupt.recv().await;
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::Command;
+
+    use super::*;
+
+    const IS_CHILD: &str = "WARREN_TEST_PANIC";
+
+    #[tokio::test]
+    async fn a_panic_in_one_task_ends_the_process() {
+        if std::env::var_os(IS_CHILD).is_some() {
+            prepare();
+            setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
+            return drop(tokio::spawn(async { panic!("a broken invariant") }).await);
+        }
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        let output = child.args([thread::current().name().unwrap(), "--nocapture"]).env(IS_CHILD, "").output().unwrap();
+        assert_eq!(output.status.signal(), Some(rustix::process::Signal::ABORT.as_raw()));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("a broken invariant"));
+    }
+}

@@ -132,7 +132,6 @@ async fn set(visit: Visit) -> Result<Done> {
         return Err(Error::bad_request(format_args!("the shovel {} exists already", quoted(name))));
     }
     let mut value = form.pairs("settings")?;
-
     for [(uri, _), names @ ..] in ENDS {
         value.extend(form.given(uri).map(|text| (uri.to_owned(), text.trim().into())));
         value.entry(uri).or_insert(local_uri(vhost).into());
