@@ -21,6 +21,7 @@ pub use gate::WriteGate;
 pub use load::Overflow;
 pub use machine::{DEFAULT_BUDGET_BYTES, Machine, resident_bytes};
 pub use preference::Preference;
+pub use rest::Awaited;
 pub use seldom::Seldom;
 pub use shard::{Settings, Shard, Stopped};
 pub use shutdown::{Phase, Shutdown};

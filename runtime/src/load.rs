@@ -34,8 +34,6 @@ pub(crate) struct Load {
     awake_ns: AtomicU64,
     /// Until when the machine is taken to have no core on which another shard could relieve it, in nanoseconds.
     cramped_until_ns: AtomicU64,
-    /// When a client last took a step in setting up, in nanoseconds.
-    setup_ns: AtomicU64,
 }
 
 impl Load {
@@ -47,14 +45,6 @@ impl Load {
 
     pub(crate) fn set_cramped_until(&self, time: Duration) {
         self.cramped_until_ns.store(time.as_nanos() as u64, Relaxed);
-    }
-
-    pub(crate) fn set_last_setup(&self, time: Duration) {
-        self.setup_ns.store(time.as_nanos() as u64, Relaxed);
-    }
-
-    pub(crate) fn last_setup(&self) -> Duration {
-        Duration::from_nanos(self.setup_ns.load(Relaxed))
     }
 
     /// Whether new work is best done here: it is not saturated, or another shard would only compete for its core.

@@ -2,6 +2,7 @@
 //!
 //! Sleeping and being woken adds about 10 µs to a message, which is a quarter of a lone one's way through a broker.
 
+use std::cell::Cell;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -12,8 +13,11 @@ use crate::{Preference, Shard};
 /// Work that comes within this time is prompt: about how long a client nearby takes to answer.
 const PROMPT: Duration = Duration::from_micros(50);
 
-/// The same while a client sets up: about how long the catalog takes to sync, or a client to open another socket.
-const SETUP_STEP: Duration = Duration::from_micros(300);
+/// The same for a client that is setting up, which may have a socket to open.
+const PROMPT_STEP: Duration = Duration::from_micros(100);
+
+/// The same for the catalog, which has to sync. It is also how long a [`Shard::expect`] counts.
+const PROMPT_VERDICT: Duration = Duration::from_micros(300);
 
 /// How long a shard that prefers latency keeps watch, whatever it has seen.
 const LONG_WATCH: Duration = Duration::from_millis(1);
@@ -51,19 +55,35 @@ impl Habit {
     }
 }
 
-/// What a shard that has no work is likely to get next. It has a [`Habit`] for each.
+/// What a shard that has no work is likely to get next. It learns for each whether keeping watch pays.
 #[derive(Clone, Copy, Debug)]
-enum Awaited {
+pub enum Awaited {
+    /// Messages.
     Traffic,
     /// The next step of a client that is connecting or declaring.
-    Setup,
+    Step,
+    /// The catalog's answer.
+    Verdict,
+}
+
+thread_local! {
+    /// What this thread's shard has been told to expect, and its uptime then.
+    static EXPECTED: Cell<(Awaited, Duration)> = const { Cell::new((Awaited::Traffic, Duration::ZERO)) };
+}
+
+impl Shard {
+    /// Says, on this shard's thread, what it will get next. It may then stay awake for that.
+    pub fn expect(&self, awaited: Awaited) {
+        EXPECTED.set((awaited, self.uptime()));
+    }
 }
 
 impl Awaited {
     fn patience(self) -> Duration {
         match self {
             Self::Traffic => PROMPT,
-            Self::Setup => SETUP_STEP,
+            Self::Step => PROMPT_STEP,
+            Self::Verdict => PROMPT_VERDICT,
         }
     }
 }
@@ -81,7 +101,7 @@ enum State {
 struct Mood {
     state: State,
     awaited: Awaited,
-    habits: [Habit; 2],
+    habits: [Habit; 3],
 }
 
 impl Mood {
@@ -100,7 +120,7 @@ pub(crate) struct Rest {
 
 impl Rest {
     pub(crate) fn new(shard: Shard) -> Self {
-        let mood = Mood { state: State::Working, awaited: Awaited::Traffic, habits: [Habit::NEW; 2] };
+        let mood = Mood { state: State::Working, awaited: Awaited::Traffic, habits: [Habit::NEW; 3] };
         Self { shard, mood: Mutex::new(mood), watch: Notify::new() }
     }
 
@@ -112,7 +132,8 @@ impl Rest {
     pub(crate) fn begin(&self) {
         let (mut mood, now) = (self.mood(), self.shard.uptime());
         self.shard.set_awake(false, now);
-        mood.awaited = if now < self.shard.last_setup() + SETUP_STEP { Awaited::Setup } else { Awaited::Traffic };
+        let (expected, since) = EXPECTED.get();
+        mood.awaited = if now < since + PROMPT_VERDICT { expected } else { Awaited::Traffic };
         match (self.shard.preference(), mood.state) {
             (Preference::Throughput, _) => std::thread::sleep(LINGER),
             (_, State::Tired) => {}

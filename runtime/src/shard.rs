@@ -188,16 +188,6 @@ impl Shard {
         roomy.unwrap_or_else(|| dealt.fetch_add(1, Relaxed) % shards.len()) as u16
     }
 
-    /// Says that a client is connecting or declaring. Such steps come in runs, so the shard may stay awake for the next.
-    pub fn note_setup(&self) {
-        self.node.shards[usize::from(self.index)].0.set_last_setup(self.uptime());
-    }
-
-    /// When [`Self::note_setup`] was last called, by [`Self::uptime`].
-    pub(crate) fn last_setup(&self) -> Duration {
-        self.node.shards[usize::from(self.index)].0.last_setup()
-    }
-
     /// Has new work come to this shard for so long, even if it is saturated.
     pub(crate) fn set_cramped_for(&self, time: Duration) {
         self.node.shards[usize::from(self.index)].0.set_cramped_until(self.uptime() + time);

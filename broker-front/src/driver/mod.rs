@@ -31,7 +31,7 @@ use warren_access::{Logins, Origin};
 use warren_catalog::{Client, Cursor, HorizonPin, Report, Reporter};
 use warren_proto::parcel::Parcel;
 use warren_proto::{Port, Timestamp};
-use warren_runtime::{Phase, Shard, Stage};
+use warren_runtime::{Awaited, Phase, Shard, Stage};
 use warren_transport::{Event, Inbox, Outbox};
 
 use crate::{Config, ConnectionId, Crowd, Effect, Front, Migrant, Seat, Undelivered};
@@ -105,11 +105,11 @@ impl Driver {
                     }
                 }
                 Effect::Submit(ticket, request) => {
-                    self.shard.note_setup();
+                    self.shard.expect(Awaited::Verdict);
                     let (shared, catalog) = (shared.clone(), self.catalog.clone());
                     spawn_local(async move {
                         let verdict = catalog.submit(request).await;
-                        shared.borrow().shard.note_setup();
+                        shared.borrow().shard.expect(Awaited::Step);
                         act(&shared, |front| front.handle_verdict(ticket, verdict));
                     });
                 }

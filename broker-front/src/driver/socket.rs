@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio::task::spawn_local;
 use tokio::time::Instant;
 use warren_access::TlsStream;
-use warren_runtime::Stage;
+use warren_runtime::{Awaited, Stage};
 
 use super::balance::{self, Arrival};
 use super::entrance::Socket;
@@ -179,7 +179,7 @@ impl Task {
         if self.new_since.is_some() != is_new {
             let (meter, change) = (driver.shard.meter(Stage::Accept), if is_new { 1 } else { -1 });
             driver.crowd.count_handshake(change);
-            driver.shard.note_setup();
+            driver.shard.expect(Awaited::Step);
             meter.add_depth(change as i64);
             std::mem::replace(&mut self.new_since, is_new.then(Instant::now))
                 .inspect(|since| meter.waited(since.elapsed()));
