@@ -35,6 +35,8 @@ pub(super) fn block_on(work: impl Future<Output = Result<(), Error>>) -> Result<
 /// Runs a node until it is asked to stop. A further Ctrl-C ends the process at once, which loses nothing confirmed.
 pub(super) fn run_node(mut node: Node, cluster: Option<Cluster>, supervised: bool) -> Result<(), Error> {
     node.first_user = first_user::from_environment()?;
+    // Reading the command line took half a megabyte, which this thread will not need again.
+    mimalloc::collect(true);
     super::thrift::practise();
     block_on(async {
         let mut signals = catch_signals()?;
