@@ -13,7 +13,7 @@ use crate::{Preference, Shard};
 /// Work that comes within this time is prompt: about how long a client nearby takes to answer.
 const PROMPT: Duration = Duration::from_micros(50);
 
-/// The same for a client that is setting up, which may have a socket to open.
+/// The same for a client that may have a socket to open, or for an answer that passes two other nodes.
 const PROMPT_STEP: Duration = Duration::from_micros(100);
 
 /// The same for the catalog, which has to sync. It is also how long a [`Shard::expect`] counts.
@@ -27,30 +27,40 @@ const LINGER: Duration = Duration::from_micros(200);
 
 /// How many times in a row work must have been prompt before a shard keeps watch for it.
 const MIN_STREAK: u32 = 8;
-const MAX_STREAK: u32 = 512;
+
+/// The most prompt work that a shard sleeps through after its watch has failed.
+const MAX_PENALTY: u32 = 512;
 
 /// Learns whether keeping watch pays.
 #[derive(Debug)]
 struct Habit {
-    /// How many times in a row work has been prompt.
-    streak: u32,
-    needed: u32,
+    /// How many more times work must be prompt before the shard keeps watch. Late work puts it back to a whole streak.
+    owed: u32,
+    /// How many times in a row the watch has paid.
+    successes: u32,
+    /// What was owed when it last failed.
+    penalty: u32,
 }
 
 impl Habit {
-    const NEW: Self = Self { streak: 0, needed: MIN_STREAK };
+    const NEW: Self = Self { owed: MIN_STREAK, successes: 0, penalty: MIN_STREAK };
 
     fn is_watchful(&self) -> bool {
-        self.streak >= self.needed
+        self.owed == 0
     }
 
     /// Work that is prompt only while the shard sleeps comes from a thread that needs the shard's core. So if watching
     /// soon fails, it is tried less and less often.
     fn note(&mut self, was_prompt: bool) {
-        if was_prompt {
-            self.streak = self.streak.saturating_add(1);
-        } else if let Some(successes) = std::mem::take(&mut self.streak).checked_sub(self.needed) {
-            self.needed = if successes < MIN_STREAK { MAX_STREAK.min(2 * self.needed) } else { MIN_STREAK };
+        match (self.is_watchful(), was_prompt) {
+            (false, true) => self.owed -= 1,
+            (false, false) => self.owed = self.owed.max(MIN_STREAK),
+            (true, true) => self.successes = self.successes.saturating_add(1),
+            (true, false) => {
+                let has_paid = std::mem::take(&mut self.successes) >= MIN_STREAK;
+                self.penalty = if has_paid { MIN_STREAK } else { MAX_PENALTY.min(2 * self.penalty) };
+                self.owed = self.penalty;
+            }
         }
     }
 }
@@ -60,7 +70,7 @@ impl Habit {
 pub enum Awaited {
     /// Messages.
     Traffic,
-    /// The next step of a client that is connecting or declaring.
+    /// The next step of a client that is connecting or declaring, or of another node.
     Step,
     /// The catalog's answer.
     Verdict,
@@ -205,5 +215,10 @@ mod tests {
     fn it_sleeps_if_work_is_often_late_or_comes_only_when_it_gives_up_its_core() {
         assert_eq!([watches(|_, _| false), watches(|number, _| number % 4 != 0)], [0, 0]);
         assert!(watches(|_, is_watchful| !is_watchful) < 30);
+    }
+
+    #[test]
+    fn it_takes_up_its_watch_again_after_a_bad_spell_although_some_work_is_late() {
+        assert!(watches(|number, is_watchful| if number < 5000 { !is_watchful } else { number % 100 != 0 }) > 4000);
     }
 }

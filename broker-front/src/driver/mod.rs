@@ -99,6 +99,9 @@ impl Driver {
         while let Some(effect) = self.front.poll_effect() {
             match effect {
                 Effect::Send(to, parcel) => {
+                    if to.node != self.shard.node() {
+                        self.shard.expect(Awaited::Step);
+                    }
                     let undelivered = Undelivered::of(&parcel);
                     if let (Err(_), Some(undelivered)) = (self.outbox.send(self.port, to, parcel), undelivered) {
                         self.front.handle_undelivered(to, undelivered);
