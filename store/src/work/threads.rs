@@ -2,6 +2,8 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::task::{Context, Poll};
 use std::thread::{self, Thread};
@@ -16,8 +18,8 @@ use crate::error::Result;
 
 const TICK: Duration = Duration::from_secs(1);
 
-/// While writes that can wait come more often than this, they gather for so long. Otherwise each ack would wake the
-/// writer, and then the shard again, which nearly doubles what its message costs.
+/// While writes come more often than this, those that can wait do so, for this long or until one comes that cannot.
+/// Otherwise each ack would wake the writer, and then the shard again, which nearly doubles what its message costs.
 const GATHER: Duration = Duration::from_millis(1);
 
 /// Loads from the page cache seldom wait this long, and a second thread would only take a core from a shard. Loads
@@ -36,6 +38,8 @@ pub struct Threads {
 struct Inboxes {
     writer: Sender<(Write, Instant)>,
     writers_thread: Thread,
+    /// Something waits for what the writer has been given since it last looked.
+    is_prodded: Arc<AtomicBool>,
     reader: Pool<Load>,
     keeper: Sender<Chore>,
     compactor: Sender<Reclaim>,
@@ -45,9 +49,10 @@ impl Threads {
     pub fn start(Crew { writer, reader, mut keeper, compactor, hurry }: Crew) -> io::Result<Self> {
         let (reports, done) = tokio::sync::mpsc::unbounded_channel();
         let meter = Arc::<Meter>::default();
-        let writers = meter.clone();
+        let is_prodded = Arc::<AtomicBool>::default();
+        let (writers, prods) = (meter.clone(), is_prodded.clone());
         let (writer, writers_thread) =
-            spawn("log-writer", &reports, move |jobs, report| keep_writing(writer, &jobs, &writers, report))?;
+            spawn("log-writer", &reports, move |jobs, report| keep_writing(writer, &jobs, &prods, &writers, report))?;
         let loaded = reports.clone();
         let read = move |load| drop(loaded.send(reader.run(load).map_or_else(Done::Failed, Done::Loaded)));
         let reader = Pool::start("log-reader", READERS, read)?;
@@ -67,31 +72,40 @@ impl Threads {
         let (compactor, _) = spawn("log-compactor", &reports, move |jobs, report| {
             jobs.iter().try_for_each(|job| compactor.run(job, report))
         })?;
-        Ok(Self { inboxes: Some(Inboxes { writer, writers_thread, reader, keeper, compactor }), done, hurry, meter })
+        Ok(Self {
+            inboxes: Some(Inboxes { writer, writers_thread, is_prodded, reader, keeper, compactor }),
+            done,
+            hurry,
+            meter,
+        })
     }
 }
 
 fn keep_writing(
     mut writer: Writer,
     jobs: &Receiver<(Write, Instant)>,
+    is_prodded: &AtomicBool,
     meter: &Meter,
     report: &mut dyn FnMut(Done),
 ) -> Result<()> {
-    // When the last round ended, if all of it could wait.
-    let mut lazy_round: Option<Instant> = None;
+    let mut last_round: Option<Instant> = None;
     loop {
+        is_prodded.swap(false, AcqRel);
         let mut group: Vec<_> = jobs.try_iter().collect();
         if group.is_empty() {
             writer.idle()?;
             let Ok(job) = jobs.recv() else { return Ok(()) };
+            is_prodded.swap(false, AcqRel);
             group.extend([job].into_iter().chain(jobs.try_iter()));
         }
-        let is_lazy = group.iter().all(|(job, _)| job.can_wait());
-        let is_stream = is_lazy && lazy_round.zip(group.first()).is_some_and(|(end, (_, came))| *came < end + GATHER);
+        let is_stream = last_round.zip(group.first()).is_some_and(|(end, (_, came))| *came < end + GATHER);
         write(&mut writer, group, meter, report)?;
-        lazy_round = is_lazy.then(Instant::now);
-        if is_stream {
-            thread::park_timeout(GATHER); // A prod ends this, also one that has come since the round began.
+        let end = *last_round.insert(Instant::now());
+        while is_stream
+            && !is_prodded.load(Acquire)
+            && let Some(left) = GATHER.checked_sub(end.elapsed())
+        {
+            thread::park_timeout(left);
         }
     }
 }
@@ -146,7 +160,10 @@ impl Workers for Threads {
     }
 
     fn prod(&mut self) {
-        self.inboxes.iter().for_each(|inboxes| inboxes.writers_thread.unpark());
+        if let Some(inboxes) = &self.inboxes {
+            inboxes.is_prodded.store(true, Release);
+            inboxes.writers_thread.unpark();
+        }
     }
 
     fn hurry(&mut self) {
