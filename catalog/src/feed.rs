@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use crate::Update;
 
@@ -101,6 +102,15 @@ impl Cursor {
     /// Waits until there is news. It takes nothing, so it is safe to cancel.
     pub async fn news(&mut self) {
         poll_fn(|context| self.poll_news(context)).await;
+    }
+
+    /// Has a follower that is read only on demand catch up `lag` after any news, so that updates do not pile up.
+    /// `catch_up` gives the place that it has reached.
+    pub async fn keep_up(lag: Duration, catch_up: impl Fn() -> Self) -> ! {
+        loop {
+            catch_up().news().await;
+            tokio::time::sleep(lag).await;
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use foldhash::HashMap;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior};
-use warren_catalog::{Definitions, ExchangeId, Node, Roles};
+use warren_catalog::{Cursor, Definitions, ExchangeId, Node, Roles};
 use warren_proto::{NodeId, QueueId};
 use warren_runtime::now;
 
@@ -328,12 +328,7 @@ impl Observer {
 
     /// Reads the catalog's feed for as long as it is polled, so that no update is kept for this node's sake.
     pub(crate) async fn follow_catalog(&self) {
-        loop {
-            let mut cursor = self.known().cursor.clone();
-            cursor.news().await;
-            drop(cursor);
-            tokio::time::sleep(IDLE_LAG).await;
-        }
+        Cursor::keep_up(IDLE_LAG, || self.known().cursor.clone()).await
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {

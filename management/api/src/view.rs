@@ -37,12 +37,7 @@ impl Mirror {
 
     /// Keeps up with the catalog, whose updates would otherwise pile up between requests.
     pub(crate) async fn follow(&self) -> ! {
-        loop {
-            let mut cursor = self.view().0.cursor.clone();
-            cursor.news().await;
-            drop(cursor);
-            tokio::time::sleep(IDLE_LAG).await;
-        }
+        Cursor::keep_up(IDLE_LAG, || self.view().0.cursor.clone()).await
     }
 }
 
