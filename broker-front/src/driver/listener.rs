@@ -1,10 +1,12 @@
-//! Takes sockets from the kernel's backlog, no faster than the node can serve them and while it has descriptors.
+//! Takes sockets from the kernel's backlog while it has descriptors, and lets them in no faster than the node can serve.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
@@ -16,11 +18,18 @@ use warren_runtime::{Shard, Stage};
 use crate::Crowd;
 use crate::limits::MAX_KERNEL_UNSENT_BYTES;
 
-/// Sockets that are accepted in a row. Then the shard's established clients have their turn.
-const ACCEPTS_PER_LAP: u32 = 4;
+/// Clients that are let in in a row. Then the shard's established ones have their turn.
+const ADMISSIONS_PER_LAP: u32 = 4;
+
+/// Clients that are moved from the kernel's backlog to the listener's own line meanwhile, and how many that holds.
+///
+/// The system usually limits its backlog to 4,096. Clients that find it full all try again together a second later, and
+/// the kernel then serves nobody else for tens of milliseconds.
+const ACCEPTS_PER_LAP: usize = 100;
+const MAX_LINE: usize = 16_384;
 
 /// With this many handshakes under way on the node, each further few sockets wait for [`CROWDED_PAUSE`]. So they do
-/// while the shard is busy and more are in the backlog. Accepting does not stop, or sockets that say nothing could keep
+/// while the shard is busy and more are waiting. Accepting does not stop, or sockets that say nothing could keep
 /// everyone out until they time out.
 const MAX_HANDSHAKES: usize = 2048;
 const CROWDED_PAUSE: Duration = Duration::from_millis(1);
@@ -48,11 +57,15 @@ fn is_reserved(descriptor: RawFd) -> bool {
     descriptor >= limit - RESERVED_DESCRIPTORS.min(limit / 4)
 }
 
+type Client = (TcpStream, SocketAddr);
+
 pub(super) struct Listener {
     socket: tokio::net::TcpListener,
     shard: Shard,
     crowd: Arc<Crowd>,
-    /// Sockets that have been taken since the backlog was last found empty.
+    /// Clients that have left the kernel's backlog, and wait to be let in.
+    line: VecDeque<Client>,
+    /// Clients that have been let in since none was found waiting.
     in_a_row: u32,
     /// The last client got the last descriptor that is not reserved, or a later one.
     may_be_out: bool,
@@ -70,53 +83,72 @@ impl Listener {
         let prepare = move || (fcntl_dupfd_cloexec(&socket, highest).map(drop), socket).1;
         let socket = tokio::net::TcpListener::from_std(warren_runtime::unblock(prepare).await?)?;
         shard.meter(Stage::Accept).set_bound(MAX_HANDSHAKES as u64);
-        Ok(Self { socket, shard, crowd, in_a_row: 0, may_be_out: false, reported: None })
+        Ok(Self { socket, shard, crowd, line: VecDeque::new(), in_a_row: 0, may_be_out: false, reported: None })
     }
 
     /// The next client's socket, which does not block. It outlasts every failure.
-    pub async fn accept(&mut self) -> (TcpStream, SocketAddr) {
+    pub async fn accept(&mut self) -> Client {
         // A client that came alone is served before the kernel is asked for another.
-        if self.in_a_row % ACCEPTS_PER_LAP == 1 {
+        if self.in_a_row % ADMISSIONS_PER_LAP == 1 {
             if self.crowd.handshakes() >= MAX_HANDSHAKES || (self.in_a_row > 1 && !self.shard.has_room()) {
                 self.pause(CROWDED_PAUSE).await;
             }
             tokio::task::yield_now().await;
+            self.line_up().await;
         }
-        loop {
-            match self.try_accept().await {
-                Ok(accepted) => return accepted,
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(error) => {
-                    if self.reported.is_none_or(|at| at.elapsed() >= REPORT_PERIOD) {
-                        self.reported = Some(Instant::now());
-                        let descriptor_limit = descriptor_limit();
-                        tracing::error!(%error, descriptor_limit, "cannot accept connections for now; those that are open carry on");
-                    }
-                    self.pause(FAILURE_PAUSE).await;
-                }
-            }
+        let client = match self.line.pop_front() {
+            Some(client) => client,
+            None => self.wait().await,
+        };
+        self.in_a_row = self.in_a_row.wrapping_add(1);
+        client
+    }
+
+    /// Moves clients from the kernel's backlog to the line. A failure is met again once the line is empty.
+    async fn line_up(&mut self) {
+        for _ in 0..ACCEPTS_PER_LAP.min(MAX_LINE - self.line.len()) {
+            let accepted = poll_fn(|context| Poll::Ready(self.poll_accept(context))).await;
+            let Poll::Ready(Ok(client)) = accepted else { return };
+            self.line.push_back(client);
         }
     }
 
-    async fn try_accept(&mut self) -> io::Result<(TcpStream, SocketAddr)> {
+    async fn wait(&mut self) -> Client {
+        self.line = VecDeque::new();
+        loop {
+            let accept = poll_fn(|context| {
+                let accepted = self.poll_accept(context);
+                self.in_a_row = if accepted.is_ready() { self.in_a_row } else { 0 };
+                accepted
+            });
+            let error = match accept.await {
+                Ok(client) => return client,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+                Err(error) => error,
+            };
+            if self.reported.is_none_or(|at| at.elapsed() >= REPORT_PERIOD) {
+                self.reported = Some(Instant::now());
+                let descriptor_limit = descriptor_limit();
+                tracing::error!(%error, descriptor_limit, "cannot accept connections for now; those that are open carry on");
+            }
+            self.pause(FAILURE_PAUSE).await;
+        }
+    }
+
+    fn poll_accept(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Client>> {
         let is_out =
             self.may_be_out && fcntl_dupfd_cloexec(&self.socket, 0).map_or(true, |next| is_reserved(next.as_raw_fd()));
         self.crowd.set_out_of_descriptors(is_out);
         if is_out {
-            return Err(Errno::MFILE.into());
+            return Poll::Ready(Err(Errno::MFILE.into()));
         }
         let meter = self.shard.meter(Stage::Accept);
-        let accept = poll_fn(|context| {
-            let accepted = self.socket.poll_accept(context);
-            self.in_a_row = if accepted.is_ready() { self.in_a_row.wrapping_add(1) } else { 0 };
-            accepted
-        });
-        let accepted = meter.time_polls(accept).await;
+        let accepted = ready!(meter.time(|| self.socket.poll_accept(context)));
         self.may_be_out = accepted.as_ref().map_or(true, |(socket, _)| is_reserved(socket.as_raw_fd() + 1));
         let (socket, peer) = accepted?;
         meter.batch(1);
         warren_transport::unpace_loopback(&socket, peer);
-        Ok((socket.into_std()?, peer))
+        Poll::Ready(Ok((socket.into_std()?, peer)))
     }
 
     async fn pause(&self, time: Duration) {
