@@ -44,6 +44,7 @@ fn report(plan: &Plan, things: &str, count: u64, start: Instant) -> Result<(), E
     let text = if plan.args.json {
         serde_json::json!({ "count": count, "seconds": seconds, "per_second": rate }).to_string()
     } else {
+        let things = things.strip_suffix('s').filter(|_| count == 1).unwrap_or(things);
         format!("{} {things} in {seconds:.2} s ({}/s)", HumanCount(count), HumanCount(rate))
     };
     writeln!(std::io::stdout(), "{text}").map_err(Error::System)
