@@ -6,6 +6,7 @@ use warren_catalog::Candidates;
 use warren_proto::NodeId;
 
 use crate::limits::{DEFAULT_CONSUMER_TIMEOUT, DEFAULT_MESSAGE_BYTES, DEFAULT_QUEUE_NODE_WAIT, HANDSHAKE_TIMEOUT};
+use crate::native::ShortCut;
 
 /// What an operator decides about a front.
 #[derive(Clone, Debug)]
@@ -27,6 +28,8 @@ pub struct Config {
     pub memory_bytes: usize,
     /// Moves every connection that is at work to the next shard, again and again. It is for trying moves out.
     pub is_restless: bool,
+    /// For a node that is alone, has one shard, and serves only code in its own process.
+    pub short_cut: Option<Arc<ShortCut>>,
 }
 
 impl Default for Config {
@@ -40,6 +43,7 @@ impl Default for Config {
             handshake_timeout: HANDSHAKE_TIMEOUT,
             memory_bytes: usize::MAX,
             is_restless: false,
+            short_cut: None,
         }
     }
 }

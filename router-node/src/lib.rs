@@ -7,6 +7,7 @@
 mod arena;
 mod dispatch;
 mod flows;
+mod lookup;
 mod matching;
 mod regroup;
 mod relay;
@@ -21,6 +22,7 @@ mod unwanted;
 mod ways;
 
 pub use flows::{MAX_CATALOG_WAIT, MAX_WAITING_BYTES};
+pub use lookup::Lookup;
 pub use matching::explain::{Probe, Visit, Way};
 pub use router::{Outlet, Router};
 pub use service::run;

@@ -16,13 +16,16 @@ const PROMPT: Duration = Duration::from_micros(50);
 /// The same for a client that may have a socket to open, or for an answer that passes two other nodes.
 const PROMPT_STEP: Duration = Duration::from_micros(100);
 
-/// The same for the catalog, which has to sync. It is also how long a [`Shard::expect`] counts.
+/// The same for the catalog, which has to sync.
 const PROMPT_VERDICT: Duration = Duration::from_micros(300);
+
+/// How long a [`Shard::expect`] counts.
+const EXPECTATION: Duration = Duration::from_micros(300);
 
 /// How long a shard that prefers latency keeps watch, whatever it has seen.
 const LONG_WATCH: Duration = Duration::from_millis(1);
 
-/// How long a shard that prefers throughput lets work gather.
+/// How long a shard lets work gather, if it prefers throughput or nobody waits for that work.
 const LINGER: Duration = Duration::from_micros(200);
 
 /// How many times in a row work must have been prompt before a shard keeps watch for it.
@@ -74,6 +77,8 @@ pub enum Awaited {
     Step,
     /// The catalog's answer.
     Verdict,
+    /// Messages that get no answer and have no consumer. While they are prompt, they are left to gather.
+    Intake,
 }
 
 thread_local! {
@@ -91,7 +96,7 @@ impl Shard {
 impl Awaited {
     fn patience(self) -> Duration {
         match self {
-            Self::Traffic => PROMPT,
+            Self::Traffic | Self::Intake => PROMPT,
             Self::Step => PROMPT_STEP,
             Self::Verdict => PROMPT_VERDICT,
         }
@@ -111,7 +116,9 @@ enum State {
 struct Mood {
     state: State,
     awaited: Awaited,
-    habits: [Habit; 3],
+    habits: [Habit; 4],
+    /// The other shards' turns, when they were last counted.
+    others_turns: u64,
 }
 
 impl Mood {
@@ -130,7 +137,7 @@ pub(crate) struct Rest {
 
 impl Rest {
     pub(crate) fn new(shard: Shard) -> Self {
-        let mood = Mood { state: State::Working, awaited: Awaited::Traffic, habits: [Habit::NEW; 3] };
+        let mood = Mood { state: State::Working, awaited: Awaited::Traffic, habits: [Habit::NEW; 4], others_turns: 0 };
         Self { shard, mood: Mutex::new(mood), watch: Notify::new() }
     }
 
@@ -143,16 +150,27 @@ impl Rest {
         let (mut mood, now) = (self.mood(), self.shard.uptime());
         self.shard.set_awake(false, now);
         let (expected, since) = EXPECTED.get();
-        mood.awaited = if now < since + PROMPT_VERDICT { expected } else { Awaited::Traffic };
+        mood.awaited = if now < since + EXPECTATION { expected } else { Awaited::Traffic };
         match (self.shard.preference(), mood.state) {
             (Preference::Throughput, _) => std::thread::sleep(LINGER),
             (_, State::Tired) => {}
             (Preference::Balanced, _) if !mood.habit().is_watchful() => mood.state = State::AsleepSince(now),
+            (Preference::Balanced, _) if matches!(mood.awaited, Awaited::Intake) && self.works_alone(&mut mood) => {
+                std::thread::sleep(LINGER);
+                mood.state = State::AsleepSince(self.shard.uptime());
+            }
             _ => {
                 mood.state = State::Watching;
                 self.watch.notify_one();
             }
         }
+    }
+
+    /// Whether no other shard has worked since this was last asked. If one has, it may be delivering this one's intake.
+    fn works_alone(&self, mood: &mut Mood) -> bool {
+        let others = self.shard.siblings().filter(|other| other.index() != self.shard.index());
+        let turns = others.map(|other| other.turns()).fold(0, u64::wrapping_add);
+        std::mem::replace(&mut mood.others_turns, turns) == turns
     }
 
     /// To be called after each [`Self::begin`], whether or not the shard has slept.

@@ -81,10 +81,10 @@ fn main() -> Outcome {
             }
         }
     }
-    for burst in [1, 16, 256] {
-        let row = format!("one thread, {burst} at a time, ns a message");
+    for (acks, burst) in [false, true].into_iter().flat_map(|acks| [1, 16, 256].map(|burst| (acks, burst))) {
+        let row = format!("one thread, {burst} at a time{}, ns a message", if acks { ", acked" } else { "" });
         if is_chosen(&row) {
-            let [ours] = medians(runs, || Ok([run(on_one_thread(burst, time))?]))?;
+            let [ours] = medians(runs, || Ok([run(on_one_thread(burst, acks, time))?]))?;
             println!("{row:52}{ours:12.0}");
         }
     }
@@ -135,7 +135,10 @@ async fn ends(peer: &Peer, queue: &str) -> Outcome<(Publisher, Consumer)> {
 
 /// Takes a message, and says whether it is the last.
 async fn take(consumer: &mut Consumer) -> Outcome<bool> {
-    Ok(consumer.try_next().await?.ok_or("the stream has ended")?.body()[0] == LAST)
+    let delivery = consumer.try_next().await?.ok_or("the stream has ended")?;
+    let is_last = delivery.body()[0] == LAST;
+    delivery.ack();
+    Ok(is_last)
 }
 
 impl Trial {
@@ -216,9 +219,11 @@ impl Trial {
 }
 
 /// The nanoseconds that each message takes when `burst` are published and then read. For one, that is its latency.
-async fn on_one_thread(burst: u32, time: Duration) -> Outcome<f64> {
+async fn on_one_thread(burst: u32, acks: bool, time: Duration) -> Outcome<f64> {
     let peer = start(None, "", Manner::Guest).await?;
-    let (mut publisher, mut consumer) = ends(&peer, "events").await?;
+    peer.declare_queue(Queue::here("events")).await?;
+    let mut publisher = peer.publisher("").await?;
+    let mut consumer = if acks { peer.consume("events", 0).await } else { peer.subscribe("events").await }?;
     let (start, mut count) = (Instant::now(), 0);
     while start.elapsed() < time {
         for _ in 0..STRIDE / burst {

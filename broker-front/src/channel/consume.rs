@@ -56,8 +56,18 @@ impl Scope<'_> {
         self.ask_queue(&queue, |scope, partition| {
             let consumer = scope.add_consumer(&queue, partition);
             let carrier = scope.client.is_the_nodes_own();
-            let terms =
-                Subscription { consumer, no_ack, exclusive, priority, prefetch, credit_bytes, metered, carrier };
+            let has_short_cut = no_ack && scope.client.native.is_some() && scope.hub.config.short_cut.is_some();
+            let terms = Subscription {
+                consumer,
+                no_ack,
+                exclusive,
+                priority,
+                prefetch,
+                credit_bytes,
+                metered,
+                carrier,
+                has_short_cut,
+            };
             scope.add_subscriber(Subscriber::new(prefix, terms.clone(), arguments.bytes().to_vec().into(), most));
             (Operation::Subscribe(terms), OnReply::Consume { consumer, nowait })
         })
@@ -234,6 +244,7 @@ impl Scope<'_> {
             Notice::Cancelled => self.cancelled(id),
             Notice::Starved => self.note_starved(id),
             Notice::Granted { .. } => self.note_granted(id),
+            Notice::Clear(is_clear) => self.note_clear(id, is_clear),
         }
     }
 

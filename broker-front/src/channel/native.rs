@@ -11,7 +11,7 @@ use warren_proto::record::{Flags, Record, Records};
 use super::confirm::Mode;
 use super::publish::{bad_copies, internal_exchange, parse_expiration};
 use super::{Channel, Scope, State};
-use crate::connection::NATIVE_CHANNEL;
+use crate::connection::{NATIVE_CHANNEL, News};
 use crate::fault::Fault;
 
 impl Channel {
@@ -70,6 +70,12 @@ impl Scope<'_> {
     pub fn note_taken(&mut self, id: ConsumerId, bytes: u64) {
         let hub = &mut *self.hub;
         hub.effects.extend(hub.consumers.get_mut(id.0).and_then(|it| it.note_written(bytes, &hub.seat, hub.now)));
+    }
+
+    pub(super) fn note_clear(&mut self, id: ConsumerId, is_clear: bool) {
+        if let (Some(native), Some(consumer)) = (&mut self.client.native, self.hub.consumers.get_mut(id.0)) {
+            native.news.push(News::Clear(is_clear.then_some(consumer.queue.id)));
+        }
     }
 
     /// The node and the slot for a queue that a native client wants beside itself. A peer's queues take its slots in

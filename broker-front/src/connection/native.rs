@@ -2,8 +2,8 @@
 
 use warren_amqp::protocol::AMQPClass;
 use warren_catalog::Owner;
-use warren_proto::VhostId;
 use warren_proto::parcel::Delivery;
+use warren_proto::{QueueId, VhostId};
 
 use super::Connection;
 use super::client::{Client, Phase};
@@ -14,7 +14,7 @@ pub(crate) const NATIVE_CHANNEL: u16 = 1;
 
 #[derive(Debug, Default)]
 pub(crate) struct Native {
-    /// What its driver has yet to pass on. Each item answers a call or a batch, or has spent credit.
+    /// What its driver has yet to pass on. Each item answers a call or a batch, or follows deliveries or credit.
     pub news: Vec<News>,
     /// Counts the queues that it has made beside itself.
     pub next_slot: u16,
@@ -30,6 +30,8 @@ pub(crate) enum News {
         refused: bool,
     },
     Deliveries(Handed),
+    /// Its consumer's queue, while publishers may skip that.
+    Clear(Option<QueueId>),
 }
 
 /// Messages for a consumer, under consecutive tags.

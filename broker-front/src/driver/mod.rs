@@ -34,6 +34,7 @@ use warren_proto::{Port, Timestamp};
 use warren_runtime::{Awaited, Phase, Shard, Stage};
 use warren_transport::{Event, Inbox, Outbox};
 
+use crate::native::ShortCut;
 use crate::{Config, ConnectionId, Crowd, Effect, Front, Migrant, Seat, Undelivered};
 
 /// Events that are taken from the inbox before sockets get a turn.
@@ -56,12 +57,15 @@ struct Driver {
     started: (Instant, Timestamp),
     sockets: HashMap<ConnectionId, Waker>,
     lines: HashMap<ConnectionId, Box<native::Attendant>>,
+    short_cut: Option<Arc<ShortCut>>,
     shard: Shard,
     turns: Turns,
     usage: Usage,
     crowd: Arc<Crowd>,
     siblings: Arc<[mpsc::Sender<Arrival>]>,
     read_buffer: Vec<u8>,
+    /// Small reads since anything was passed to a client or to another node.
+    unanswered_reads: u32,
     /// What [`run`] is waiting for, and how to make it look again.
     watch: Watch,
     look_again: Rc<Notify>,
@@ -90,16 +94,19 @@ impl Driver {
 
     fn catch_up(&mut self) {
         while let Some(update) = self.cursor.try_next() {
+            self.short_cut.iter().for_each(|short_cut| short_cut.apply(&update));
             self.front.handle_update(&update);
         }
     }
 
     /// Carries out the front's effects. `running` is a connection whose task needs no waking.
     fn flush(&mut self, shared: &Shared, running: Option<ConnectionId>) {
+        let mut has_asked = false;
         while let Some(effect) = self.front.poll_effect() {
             match effect {
                 Effect::Send(to, parcel) => {
-                    if to.node != self.shard.node() {
+                    if to.node != self.shard.node() && !std::mem::replace(&mut has_asked, true) {
+                        self.end_intake();
                         self.shard.expect(Awaited::Step);
                     }
                     let undelivered = Undelivered::of(&parcel);
@@ -120,7 +127,10 @@ impl Driver {
                 Effect::Wake(id) if running == Some(id) => {}
                 Effect::Wake(id) => match self.sockets.get(&id) {
                     Some(task) => task.wake_by_ref(),
-                    None => self.lines.get_mut(&id).into_iter().for_each(|line| line.handle_wake(&mut self.front)),
+                    None => {
+                        self.end_intake();
+                        self.lines.get_mut(&id).into_iter().for_each(|line| line.handle_wake(&mut self.front));
+                    }
                 },
             }
         }
@@ -168,6 +178,7 @@ fn act<T>(shared: &Shared, action: impl FnOnce(&mut Front) -> T) -> T {
 fn poll_inbox(shared: &Shared, inbox: &mut Inbox, context: &mut Context<'_>) -> Poll<()> {
     let mut driver = shared.borrow_mut();
     driver.refresh();
+    driver.short_cut.iter().for_each(|short_cut| short_cut.set_open(false));
     let mut taken = 0;
     while taken < MAX_EVENTS_PER_ROUND
         && let Poll::Ready(event) = inbox.poll_recv(context)
@@ -181,6 +192,7 @@ fn poll_inbox(shared: &Shared, inbox: &mut Inbox, context: &mut Context<'_>) -> 
         taken += 1;
     }
     driver.flush(shared, None);
+    driver.short_cut.iter().for_each(|short_cut| short_cut.set_open(taken < MAX_EVENTS_PER_ROUND));
     if driver.cursor.poll_news(context).is_ready() || taken == MAX_EVENTS_PER_ROUND {
         context.waker().wake_by_ref();
     }
@@ -234,6 +246,7 @@ pub async fn run(
     let (started, lease) = ((Instant::now(), warren_runtime::now()), catalog.lease().clone());
     let (look_again, is_restless) = (Rc::new(Notify::new()), config.is_restless);
     let shared = Rc::new(RefCell::new(Driver {
+        short_cut: config.short_cut.clone(),
         front: Front::new(config, seat, started.1),
         port: Port::Front(shard.index()),
         outbox,
@@ -253,6 +266,7 @@ pub async fn run(
         crowd: door.crowd,
         siblings: door.siblings,
         read_buffer: Vec::new(),
+        unanswered_reads: 0,
         watch: Watch::default(),
         look_again: look_again.clone(),
     }));

@@ -13,11 +13,12 @@ use futures_util::future::LocalBoxFuture;
 use warren_amqp::protocol::{AMQPClass, basic};
 use warren_amqp::{ChannelCode, Frame, FrameKind};
 use warren_catalog::Refusal;
+use warren_proto::QueueId;
 
 use super::{Shared, act};
 use crate::connection::{NATIVE_CHANNEL, News};
 use crate::fault::{Fault, refusal_in};
-use crate::native::{Answer, Batch, Line, Opening, Purpose, State, nacked, stopped};
+use crate::native::{Answer, Batch, Line, Opening, Purpose, ShortCut, State, nacked, stopped};
 use crate::{ConnectionId, Front};
 
 pub(super) struct Attendant {
@@ -25,6 +26,9 @@ pub(super) struct Attendant {
     task: Waker,
     line: Arc<Line>,
     purpose: Purpose,
+    short_cut: Option<Arc<ShortCut>>,
+    /// The queue that the short cut leads to this line.
+    clear: Option<QueueId>,
     /// The call that the front is working on.
     caller: Option<Answer<AMQPClass>>,
     /// Who waits for a confirm, by the number of the message.
@@ -48,12 +52,15 @@ pub(super) async fn serve(shared: Shared, id: ConnectionId, opening: Opening) {
     let is_open = opened.is_ok();
     if answer.send(opened).is_ok() && is_open {
         let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-        let (caller, waiters, accepted, has_refusal, is_dropped, end, news, batches) = Default::default();
+        let short_cut = shared.borrow().short_cut.clone();
+        let (clear, caller, waiters, accepted, has_refusal, is_dropped, end, news, batches) = Default::default();
         let attendant = Attendant {
             id,
             task,
             line,
             purpose,
+            short_cut,
+            clear,
             caller,
             waiters,
             accepted,
@@ -131,6 +138,7 @@ impl Attendant {
             return false;
         }
         let mut state = self.line.lock();
+        state.is_in_flight = !is_settled;
         if is_settled && !state.flushes.is_empty() && !state.has_batches() && state.settled.is_empty() {
             for flush in state.flushes.drain(..) {
                 _ = flush.send(if take(&mut self.has_refusal) { Err(nacked()) } else { Ok(()) });
@@ -198,6 +206,7 @@ impl Attendant {
                         if refused { _ = answer.send(Err(nacked())) } else { self.accepted.push(answer) }
                     }
                 }
+                News::Clear(queue) => self.set_clear(queue),
                 News::Method(method) => end = self.answer(*method),
             }
             if end.is_some() {
@@ -207,6 +216,12 @@ impl Attendant {
         self.news = news;
         app.into_iter().for_each(|app| app.wake());
         end
+    }
+
+    fn set_clear(&mut self, queue: Option<QueueId>) {
+        let Some(short_cut) = &self.short_cut else { return };
+        std::mem::replace(&mut self.clear, queue).inspect(|&before| short_cut.remove_exit(before, &self.line));
+        queue.inspect(|&queue| short_cut.add_exit(queue, &self.line));
     }
 
     /// Gives the reason if this method ends the line.
@@ -223,6 +238,7 @@ impl Attendant {
     }
 
     fn end(&mut self, why: &Refusal) {
+        self.set_clear(None);
         self.caller.take().into_iter().for_each(|caller| _ = caller.send(Err(why.clone())));
         let waiters = take(&mut self.waiters).into_values().chain(self.accepted.drain(..));
         waiters.for_each(|answer| _ = answer.send(Err(why.clone())));

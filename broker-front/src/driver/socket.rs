@@ -23,6 +23,10 @@ use crate::limits::READ_BYTES;
 /// Pieces of output in one write: 64 large bodies, and the frames between them.
 const MAX_SLICES: usize = 128;
 
+/// After so many reads of at most this size with no write to any client, nobody is taken to wait for what they bring.
+const INTAKE_READS: u32 = 256;
+const INTAKE_READ_BYTES: usize = 16 * 1024;
+
 trait Stream: AsyncRead + AsyncWrite + Unpin + 'static {
     /// Takes it off this thread's runtime.
     fn park(self) -> io::Result<Socket>;
@@ -149,6 +153,7 @@ impl Task {
                         left = left.saturating_sub(self.end_turn(driver, work, bytes).max(bytes));
                         self.standing.note_read(bytes >= limit);
                         has_read = true;
+                        driver.note_read(bytes);
                     }
                 }
             }
@@ -211,9 +216,28 @@ impl Task {
             return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
         }
         self.end_turn(driver, Work::Write, written);
+        driver.end_intake();
         driver.refresh();
         driver.front.handle_written(self.id, written);
         stream.poll_flush(context)
+    }
+}
+
+impl Driver {
+    fn note_read(&mut self, bytes: usize) {
+        if bytes > INTAKE_READ_BYTES {
+            self.end_intake();
+        }
+        self.unanswered_reads = self.unanswered_reads.saturating_add(1);
+        if self.unanswered_reads > INTAKE_READS {
+            self.shard.expect(Awaited::Intake);
+        }
+    }
+
+    pub(super) fn end_intake(&mut self) {
+        if std::mem::take(&mut self.unanswered_reads) > INTAKE_READS {
+            self.shard.expect(Awaited::Traffic);
+        }
     }
 }
 

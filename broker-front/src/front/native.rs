@@ -9,21 +9,23 @@ use crate::channel::Scope;
 use crate::connection::{NATIVE_CHANNEL, News};
 use crate::fault::Fault;
 use crate::hub::Place;
+use crate::native::Terms;
 
 impl Front {
-    /// Opens a connection that has just been accepted, and gives the size of the largest body that it may publish.
+    /// Opens a connection that has just been accepted.
     pub(crate) fn open_natively(
         &mut self,
         id: ConnectionId,
         (vhost, owner): (&str, Owner),
         exchange: Option<&[u8]>,
-    ) -> Result<usize, Fault> {
+    ) -> Result<Terms, Fault> {
         let missing = || Fault::new(ConnectionCode::NotAllowed, format_args!("vhost {vhost} not found"));
         let vhost = self.hub.definitions.vhost(vhost.as_bytes()).ok_or_else(missing)?.id;
         self.with_connection(id, |connection, _| connection.open_natively(vhost, owner));
         let mut checked = Ok(());
         self.with_native(id, |scope| checked = exchange.map_or(Ok(()), |name| scope.check_native_exchange(name)));
-        checked.map(|()| self.hub.config.max_message_bytes)
+        let config = &self.hub.config;
+        checked.map(|()| Terms { vhost, max_body_bytes: config.max_message_bytes, short_cut: config.short_cut.clone() })
     }
 
     pub(crate) fn with_native(&mut self, connection: ConnectionId, act: impl FnOnce(&mut Scope<'_>)) {

@@ -59,6 +59,14 @@ impl Consumer {
     fn poll_run(&mut self, context: &mut Context<'_>) -> Poll<Result<Delivery, Refusal>> {
         let turn = ready!(coop::poll_proceed(context));
         let mut state = self.line.lock();
+        if state.carried.1 > 0 {
+            let (buffer, count) = std::mem::take(&mut state.carried);
+            drop(state);
+            self.vigil.end();
+            turn.made_progress();
+            let run = Arc::new(Run { records: Records::new(buffer.into(), count), redelivered: false, line: None });
+            return Poll::Ready(Ok(Delivery { run, offset: 0, tag: 0 }));
+        }
         let Some(Handed { delivery, first_tag }) = state.handed.pop_front() else {
             if let Some(why) = &state.end {
                 return Poll::Ready(Err(why.clone()));

@@ -10,10 +10,10 @@ use futures_util::task::AtomicWaker;
 use tokio::sync::oneshot;
 use warren_amqp::protocol::AMQPClass;
 use warren_catalog::{Owner, Refusal};
-use warren_proto::ConsumerId;
 use warren_proto::parcel::Outcome;
+use warren_proto::{ConsumerId, VhostId};
 
-use super::stopped;
+use super::{ShortCut, stopped};
 use crate::connection::Handed;
 use crate::limits::{BATCH_OVERHEAD_BYTES, READ_BYTES};
 
@@ -37,8 +37,15 @@ pub(crate) struct Opening {
     pub vhost: String,
     pub owner: Owner,
     pub purpose: Purpose,
-    /// Is told the size of the largest body.
-    pub answer: Answer<usize>,
+    pub answer: Answer<Terms>,
+}
+
+/// What a publisher needs to know of its front.
+#[derive(Debug)]
+pub(crate) struct Terms {
+    pub vhost: VhostId,
+    pub max_body_bytes: usize,
+    pub short_cut: Option<Arc<ShortCut>>,
 }
 
 #[derive(Debug, Default)]
@@ -58,9 +65,15 @@ pub(crate) struct State {
     sealed_bytes: usize,
     /// The size of the last batch, as a guess at the next.
     last_bytes: usize,
+    /// The number of the last message in them.
+    pub published: u64,
+    /// Some batch that the task has taken has not been answered for.
+    pub is_in_flight: bool,
     /// Who waits for the confirm of one of those messages, and its number.
     pub waiters: Vec<(u64, Answer<()>)>,
     pub flushes: Vec<Answer<()>>,
+    /// What has come by the short cut. It is read before `handed`.
+    pub carried: Batch,
     /// Deliveries that the consumer has not taken up. Its credit bounds them.
     pub handed: VecDeque<Handed>,
     /// The bytes that it has taken up since the task last looked.
@@ -83,6 +96,12 @@ impl State {
         self.open.0.len() + self.sealed_bytes < READ_BYTES
     }
 
+    /// Whether its consumer is there, and has nothing unread but less than `bytes` from the short cut.
+    #[inline]
+    pub fn is_within(&self, bytes: usize) -> bool {
+        self.carried.0.len() < bytes && self.handed.is_empty() && !self.is_dropped && self.end.is_none()
+    }
+
     /// Where one more record is to be appended.
     #[inline]
     pub fn next_record(&mut self) -> &mut Vec<u8> {
@@ -90,6 +109,7 @@ impl State {
             self.open.0.reserve(self.last_bytes);
         }
         self.open.1 += 1;
+        self.published += 1;
         &mut self.open.0
     }
 
@@ -98,6 +118,7 @@ impl State {
         self.seal();
         self.sealed_bytes += record.len() + BATCH_OVERHEAD_BYTES;
         self.sealed.push((record, 1));
+        self.published += 1;
     }
 
     fn seal(&mut self) {
@@ -111,7 +132,7 @@ impl State {
     /// Moves all that has gathered to `batches`.
     pub fn take_batches(&mut self, batches: &mut Vec<Batch>) {
         self.seal();
-        self.sealed_bytes = 0;
+        (self.sealed_bytes, self.is_in_flight) = (0, true);
         batches.append(&mut self.sealed);
     }
 }

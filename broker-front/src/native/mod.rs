@@ -8,13 +8,15 @@ mod definitions;
 mod line;
 mod publisher;
 mod session;
+mod short_cut;
 mod vigil;
 
 pub use consumer::{Consumer, Delivery};
 pub use definitions::{Exchange, Queue};
-pub(crate) use line::{Answer, Batch, Line, Opening, Purpose, State};
+pub(crate) use line::{Answer, Batch, Line, Opening, Purpose, State, Terms};
 pub use publisher::{Confirm, Draft, Publisher};
 pub use session::Session;
+pub use short_cut::{Routing, ShortCut};
 use warren_amqp::ConnectionCode;
 use warren_catalog::Refusal;
 

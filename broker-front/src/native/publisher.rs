@@ -11,7 +11,7 @@ use warren_proto::properties::Properties;
 use warren_proto::record::{Flags, Record};
 use warren_proto::table::write_short;
 
-use super::line::{Hold, State};
+use super::line::{Hold, State, Terms};
 use super::{check_name, stopped};
 use crate::channel::{head_for, too_large};
 use crate::fault::Fault;
@@ -33,23 +33,15 @@ pub struct Publisher {
     /// What its messages have in common.
     head: Record<'static>,
     properties: Vec<u8>,
-    max_body_bytes: usize,
-    published: u64,
+    terms: Terms,
+    calls: u64,
 }
 
 impl Publisher {
-    pub(super) fn new(line: Hold, exchange: &str, max_body_bytes: usize) -> Self {
+    pub(super) fn new(line: Hold, exchange: &str, terms: Terms) -> Self {
         let (mut address, head) = (Vec::new(), Record::default());
         write_short(exchange.as_bytes(), &mut address);
-        Self {
-            line,
-            exchange_bytes: address.len(),
-            address,
-            head,
-            properties: vec![0, 0],
-            max_body_bytes,
-            published: 0,
-        }
+        Self { line, exchange_bytes: address.len(), address, head, properties: vec![0, 0], terms, calls: 0 }
     }
 
     /// Sets the properties of the messages that follow. `delivery_mode: Some(2)` makes them persistent.
@@ -68,7 +60,14 @@ impl Publisher {
     #[inline]
     pub async fn publish(&mut self, key: &str, body: &[u8]) -> Result<(), Refusal> {
         self.prepare(key, body.len())?;
-        self.enter(|this, state| Record { body, ..this.record(Flags::UNCONFIRMED) }.write(state.next_record())).await
+        let write = |this: &Self, state: &mut State| {
+            let record = Record { body, ..this.record(Flags::UNCONFIRMED) };
+            let short_cut = this.terms.short_cut.as_ref().filter(|_| !state.is_in_flight && !state.has_batches());
+            if !short_cut.is_some_and(|short_cut| short_cut.carry(this.terms.vhost, &record)) {
+                record.write(state.next_record());
+            }
+        };
+        self.enter(write).await
     }
 
     /// The same, and gives the message's confirm. Publish more before awaiting that, and they share their syncs.
@@ -77,7 +76,7 @@ impl Publisher {
         let (answer, answered) = oneshot::channel();
         let write = |this: &Self, state: &mut State| {
             Record { body, ..this.record(Flags::NONE) }.write(state.next_record());
-            state.waiters.push((this.published + 1, answer));
+            state.waiters.push((state.published, answer));
         };
         self.enter(write).await.map(|()| Confirm(answered))
     }
@@ -102,8 +101,8 @@ impl Publisher {
 
     #[inline]
     fn prepare(&mut self, key: &str, body_bytes: usize) -> Result<(), Refusal> {
-        if body_bytes > self.max_body_bytes {
-            return Err(too_large(body_bytes as u64, self.max_body_bytes).into());
+        if body_bytes > self.terms.max_body_bytes {
+            return Err(too_large(body_bytes as u64, self.terms.max_body_bytes).into());
         }
         check_name(key)?;
         self.address.truncate(self.exchange_bytes);
@@ -116,10 +115,11 @@ impl Publisher {
         Record { flags: self.head.flags | flags, address: &self.address, properties: &self.properties, ..self.head }
     }
 
-    /// Waits for room on the line, and has `write` add one message.
+    /// Waits for room on the line, and has `write` send one message.
     #[inline]
     async fn enter(&mut self, write: impl FnOnce(&Self, &mut State)) -> Result<(), Refusal> {
-        if (self.published + 1).is_multiple_of(MESSAGES_PER_TURN) {
+        self.calls += 1;
+        if self.calls.is_multiple_of(MESSAGES_PER_TURN) {
             tokio::task::yield_now().await;
         }
         let mut write = Some(write);
@@ -131,12 +131,11 @@ impl Publisher {
                 state.app = Some(context.waker().clone());
                 return Poll::Pending;
             }
-            let is_first = !state.has_batches();
+            let had_batches = state.has_batches();
             write.take().into_iter().for_each(|write| write(self, &mut state));
-            Poll::Ready(Ok(is_first))
+            Poll::Ready(Ok(!had_batches && state.has_batches()))
         })
         .await?;
-        self.published += 1;
         if is_first {
             self.line.front.wake();
         }

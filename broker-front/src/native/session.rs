@@ -11,7 +11,7 @@ use warren_catalog::{Owner, Refusal};
 use warren_proto::reply_to::PSEUDO_QUEUE;
 use warren_proto::table::{TableWriter, Value};
 
-use super::line::{Hold, Line, Opening, Purpose};
+use super::line::{Hold, Line, Opening, Purpose, Terms};
 use super::{Consumer, Exchange, Publisher, Queue, check_name, stopped};
 use crate::Acceptor;
 use crate::connection::NATIVE_CHANNEL;
@@ -38,12 +38,11 @@ struct Dial {
 }
 
 impl Dial {
-    /// A new line, and the size of the largest body.
-    async fn open(&self, purpose: Purpose) -> Result<(Hold, usize), Refusal> {
+    async fn open(&self, purpose: Purpose) -> Result<(Hold, Terms), Refusal> {
         let (line, (answer, answered)) = (Hold::default(), oneshot::channel());
         let (vhost, owner) = (self.vhost.clone(), self.owner);
         self.acceptor.open(Opening { line: Arc::clone(&line), vhost, owner, purpose, answer }).await;
-        let max_body_bytes = answered.await.map_err(|_| stopped())??;
+        let terms = answered.await.map_err(|_| stopped())??;
         let mut lines = self.lines.lock().unwrap_or_else(PoisonError::into_inner);
         if lines.len() == lines.capacity() {
             lines.retain(|line| line.strong_count() > 0);
@@ -51,7 +50,7 @@ impl Dial {
             lines.reserve(room);
         }
         lines.push(Arc::downgrade(&line));
-        Ok((line, max_body_bytes))
+        Ok((line, terms))
     }
 }
 
@@ -152,8 +151,8 @@ impl Session {
     /// A publisher to an exchange. The one with the empty name takes a queue's name as the key.
     pub async fn publisher(&self, exchange: &str) -> Result<Publisher, Refusal> {
         check_name(exchange)?;
-        let (line, max_body_bytes) = self.dial.open(Purpose::Publish(exchange.into())).await?;
-        Ok(Publisher::new(line, exchange, max_body_bytes))
+        let (line, terms) = self.dial.open(Purpose::Publish(exchange.into())).await?;
+        Ok(Publisher::new(line, exchange, terms))
     }
 
     /// A consumer that settles each delivery itself, and holds at most `prefetch` unsettled. Zero sets no limit.

@@ -46,6 +46,7 @@ mod replication;
 mod returns;
 mod routing;
 mod secrets;
+mod short_cut;
 mod shovels;
 mod storage;
 mod tls;

@@ -122,6 +122,8 @@ pub struct Subscription {
     /// It only carries messages elsewhere, as a shovel does. What it gives back does not count towards a delivery
     /// limit, which is there for messages that break their consumers.
     pub carrier: bool,
+    /// It needs no acks, and publishers can reach it past the queue. So it is told when they may, by [`Notice::Clear`].
+    pub has_short_cut: bool,
 }
 
 /// What becomes of a delivered message.
@@ -204,4 +206,6 @@ pub enum Notice {
         /// How much of the grant was not used.
         unused: u32,
     },
+    /// Whether its queue would now hand it any message at once, and so may be skipped. It holds until the next.
+    Clear(bool),
 }

@@ -78,7 +78,7 @@ structs! {
     Reattachment { consumer, subscription, held, acked, rejected }
     Span { position, records, queues }
     Settled { flow, epoch, batch, share, refused, unrouted }
-    Subscription { consumer, no_ack, exclusive, priority, prefetch, credit_bytes, metered, carrier }
+    Subscription { consumer, no_ack, exclusive, priority, prefetch, credit_bytes, metered, carrier, has_short_cut }
     Delivery { consumer, first, redelivered, returns, records }
 }
 
@@ -167,6 +167,7 @@ enums! {
         0: Cancelled,
         1: Starved,
         2: Granted { unused },
+        3: Clear(is_clear),
     }
 }
 

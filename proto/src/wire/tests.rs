@@ -67,6 +67,7 @@ prop_compose! {
             credit_bytes: c,
             metered: maybe,
             carrier: yes != also,
+            has_short_cut: yes != maybe,
         };
         let [held, acked, rejected] = [a, b, c].map(|first| vec![IdRange::new(MessageId(first), d)]);
         let reattachment = Reattachment { consumer, subscription: yes.then(|| subscription.clone()), held, acked, rejected };
@@ -93,7 +94,7 @@ prop_compose! {
         let replies = [Reply::Done, got, Reply::Empty, Reply::Counts { messages: a, consumers: small }, Reply::Removed(a)];
         use Refusal::*;
         let refusals = [NoQueue, ExclusiveUse, InUse, NotEmpty, Unavailable, NotLeader];
-        let notices = [Notice::Cancelled, Notice::Starved, Notice::Granted { unused: small }];
+        let notices = [Notice::Cancelled, Notice::Starved, Notice::Granted { unused: small }, Notice::Clear(yes)];
 
         let mut parcels = vec![
             Parcel::Publish(Publish { stamp, batch }),

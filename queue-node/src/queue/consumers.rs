@@ -24,6 +24,8 @@ pub(super) struct Consumer {
     pub no_ack: bool,
     /// See [`Subscription::carrier`].
     pub carrier: bool,
+    /// See [`Subscription::has_short_cut`].
+    pub has_short_cut: bool,
     /// Bytes that may still be sent. The message that uses them up may overdraw them.
     pub credit: i64,
     /// While they are overdrawn by much.
@@ -88,6 +90,8 @@ pub(super) struct Consumers {
     sharing: Sharing,
     active: Option<Slot>,
     exclusive: bool,
+    /// The subscriber that has been told that the queue is clear.
+    pub cleared: Option<Slot>,
 }
 
 impl Consumer {
@@ -190,6 +194,7 @@ impl Consumers {
             held: IdSet::default(),
             no_ack: false,
             carrier: false,
+            has_short_cut: false,
             credit: 0,
             overdraft: None,
             meter: Meter::Off,
@@ -217,6 +222,7 @@ impl Consumers {
         self.update(slot, |consumer| {
             consumer.subscribed = true;
             (consumer.no_ack, consumer.carrier) = (terms.no_ack, terms.carrier);
+            consumer.has_short_cut = terms.has_short_cut;
             consumer.credit = i64::try_from(terms.credit_bytes).unwrap_or(i64::MAX);
             consumer.meter = if terms.metered { Meter::Idle } else { Meter::Off };
             consumer.prefetch = if terms.prefetch == 0 || terms.no_ack { u64::MAX } else { terms.prefetch.into() };
@@ -233,6 +239,7 @@ impl Consumers {
         self.subscribed -= 1;
         self.exclusive = false;
         self.active.take_if(|active| *active == slot);
+        self.cleared.take_if(|cleared| *cleared == slot);
         self.update(slot, |consumer| (consumer.subscribed, consumer.overdraft) = (false, None));
         true
     }

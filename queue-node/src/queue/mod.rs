@@ -6,6 +6,7 @@
 
 mod amending;
 mod arrivals;
+mod clearance;
 mod condemned;
 mod consumers;
 mod dealing;
@@ -150,6 +151,7 @@ impl Queue {
         }
         self.close_grants(progress.is_ok(), cx);
         self.ask_for_grants(cx);
+        self.review_clearance(cx);
         progress.and_then(|()| self.count_backlog(cx))
     }
 

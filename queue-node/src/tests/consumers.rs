@@ -69,6 +69,19 @@ fn the_loss_of_a_front_requeues_what_its_consumers_held() {
 }
 
 #[test]
+fn a_subscriber_with_a_short_cut_is_told_while_it_alone_would_get_any_message_at_once() {
+    let (mut rig, clear) = (Rig::new(durable()), |is_clear| [(1, Notice::Clear(is_clear))]);
+    let own = Subscription { no_ack: true, has_short_cut: true, credit_bytes: 1000, ..terms(1) };
+    assert_eq!(rig.subscribe(own).flush().notices(), clear(true));
+    assert_eq!(rig.publish(&plain(0..1)).flush().notices(), []);
+    assert_eq!(rig.publish(&plain(1..500)).flush().notices(), clear(false));
+    assert_eq!(rig.command(Command::Credit(ConsumerId(1), 100)).flush().notices(), []);
+    assert_eq!(rig.command(Command::Credit(ConsumerId(1), 1 << 20)).finish().notices(), clear(true));
+    assert_eq!(rig.subscribe(terms(2)).flush().notices(), clear(false));
+    assert_eq!(rig.command(Command::Release(ConsumerId(2))).flush().notices(), clear(true));
+}
+
+#[test]
 fn a_metered_consumer_takes_only_what_it_is_granted_and_keeps_no_grant() {
     let mut rig = Rig::new(durable());
     assert_eq!(rig.subscribe(metered(1)).flush().notices(), []);

@@ -68,6 +68,7 @@ pub fn terms(consumer: u64) -> Subscription {
         credit_bytes,
         metered: false,
         carrier: false,
+        has_short_cut: false,
     }
 }
 

@@ -19,7 +19,7 @@ use super::entrance::{ClientPort, Entrance};
 use super::http::HttpPorts;
 use super::port::listen_to_peers;
 use super::tasks::Tasks;
-use super::wiring::{Wiring, front_config, importer};
+use super::wiring::{Wiring, front_config, importer, short_cut};
 use super::{Cluster, Node, datagrams};
 use crate::error::{Context, Error};
 use crate::{DataFolder, Role};
@@ -89,7 +89,8 @@ impl Running {
         }
         let (reachable, importer) = (watch::Sender::default(), importer(cluster.as_ref(), &wiring.client, shard));
         let entrance = node.has(Role::Front).then(|| {
-            let config = front_config(node, cluster.as_ref());
+            let mut config = front_config(node, cluster.as_ref());
+            config.short_cut = (is_peer && cluster.is_none() && shard.count() == 1).then(short_cut);
             let (acceptor, doors) = warren_front::entrance(shard);
             for (index, door) in (0..).zip(doors) {
                 wiring.clone().start_front(&mut tasks, index, door, config.clone());

@@ -7,11 +7,13 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use tokio::sync::watch;
-use warren_catalog::{Client, Cursor};
+use warren_catalog::{Client, Cursor, Update};
+use warren_front::native::{Routing, ShortCut};
 use warren_management::Importer;
 use warren_observe::ObserverThread;
-use warren_proto::NodeId;
-use warren_router::CastWay;
+use warren_proto::record::Record;
+use warren_proto::{NodeId, QueueId, VhostId};
+use warren_router::{CastWay, Lookup};
 use warren_runtime::{Phase, Shard};
 use warren_transport::{Mesh, Service, Switchboard};
 
@@ -109,6 +111,23 @@ pub(super) fn importer(cluster: Option<&Cluster>, catalog: &Client, shard: &Shar
     let rules = cluster.map(|cluster| cluster.placement.clone()).unwrap_or_default();
     let placement = Arc::new(move |vhost: &[u8], queue: &[u8]| rules.candidates(vhost, queue).clone());
     Importer { catalog: catalog.clone(), placement, shards: shard.count() }
+}
+
+/// A front's short cut, which matches as the routers do.
+pub(super) fn short_cut() -> Arc<ShortCut> {
+    struct AsRouters(Lookup);
+
+    impl Routing for AsRouters {
+        fn apply(&mut self, update: &Arc<Update>) {
+            self.0.apply(update);
+        }
+
+        fn find(&mut self, vhost: VhostId, record: &Record<'_>, queues: &mut Vec<QueueId>) -> bool {
+            self.0.find(vhost, record, queues)
+        }
+    }
+
+    Arc::new(ShortCut::new(AsRouters(Lookup::default())))
 }
 
 pub(super) fn front_config(node: &Node, cluster: Option<&Cluster>) -> warren_front::Config {
