@@ -1,4 +1,4 @@
-//! Has a release of the `warren` command linked by `cold.ld`, which takes 3 MB off an idle broker.
+//! Has a release of the `warren` command linked by `cold.ld`, which takes over 2 MB off an idle broker.
 
 use std::env::var;
 
@@ -7,7 +7,7 @@ fn main() {
     let setting = |name| var(name).unwrap_or_default();
     // Not every linker reads such a script. The one that Rust uses for this target does.
     let is_usual_linker = setting("TARGET") == "x86_64-unknown-linux-gnu"
-        && setting("RUSTC_LINKER").is_empty()
+        && ["RUSTC_LINKER", "MOLD_PATH"].into_iter().all(|name| setting(name).is_empty())
         && !setting("CARGO_ENCODED_RUSTFLAGS").contains("link");
     if is_usual_linker && setting("PROFILE") == "release" {
         println!("cargo::rustc-link-arg-bins=-T{}/cold.ld", setting("CARGO_MANIFEST_DIR"));

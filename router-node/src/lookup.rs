@@ -33,6 +33,7 @@ impl Lookup {
     /// if the message has `CC` or `BCC` keys or is a direct reply. Nor may it go to a missing or internal exchange.
     #[inline]
     pub fn find(&mut self, vhost: VhostId, record: &Record<'_>, queues: &mut Vec<QueueId>) -> bool {
+        self.routes.forget_some();
         self.matcher.begin(Scope { vhost, at: self.latest });
         self.matcher.route(&self.routes, record);
         let is_open = match self.matcher.origin() {

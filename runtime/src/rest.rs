@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use crate::{Preference, Shard};
+use crate::{Preference, Shard, Stage};
 
 /// Work that comes within this time is prompt: about how long a client nearby takes to answer.
 const PROMPT: Duration = Duration::from_micros(50);
@@ -117,7 +117,7 @@ struct Mood {
     state: State,
     awaited: Awaited,
     habits: [Habit; 4],
-    /// The other shards' turns, when they were last counted.
+    /// The turns of its links and of the other shards, when they were last counted.
     others_turns: u64,
 }
 
@@ -166,10 +166,10 @@ impl Rest {
         }
     }
 
-    /// Whether no other shard has worked since this was last asked. If one has, it may be delivering this one's intake.
+    /// Whether no link and no other shard has worked since this was last asked. They may be passing the intake on.
     fn works_alone(&self, mood: &mut Mood) -> bool {
         let others = self.shard.siblings().filter(|other| other.index() != self.shard.index());
-        let turns = others.map(|other| other.turns()).fold(0, u64::wrapping_add);
+        let turns = others.map(|other| other.turns()).fold(self.shard.meter(Stage::Link).turns(), u64::wrapping_add);
         std::mem::replace(&mut mood.others_turns, turns) == turns
     }
 

@@ -133,13 +133,17 @@ impl<T> Receiver<T> {
         Some(item)
     }
 
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.mailbox.insights.is_empty() && self.mailbox.data.is_empty()
+    }
+
     /// Ready when [`Self::pop`] has something.
     #[inline]
     pub(crate) fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        let is_empty = || self.mailbox.insights.is_empty() && self.mailbox.data.is_empty();
-        if is_empty() {
+        if self.is_empty() {
             self.mailbox.receiver.register(context.waker());
-            if is_empty() {
+            if self.is_empty() {
                 return Poll::Pending;
             }
         }

@@ -69,6 +69,11 @@ impl<P> Inbox<P> {
         poll_fn(|context| self.poll_recv(context)).await
     }
 
+    /// Whether nothing is waiting.
+    pub fn is_empty(&self) -> bool {
+        self.mail.is_empty()
+    }
+
     /// The next event, if one is waiting.
     #[inline]
     pub fn try_recv(&mut self) -> Option<Event<P>> {

@@ -1,4 +1,4 @@
-//! Takes sockets from the kernel's backlog while it has descriptors, and lets them in no faster than the node can serve.
+//! Takes sockets from the kernel while it has descriptors, and lets them in no faster than the node can serve them.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -21,11 +21,13 @@ use crate::limits::MAX_KERNEL_UNSENT_BYTES;
 /// Clients that are let in in a row. Then the shard's established ones have their turn.
 const ADMISSIONS_PER_LAP: u32 = 4;
 
-/// Clients that are moved from the kernel's backlog to the listener's own line meanwhile, and how many that holds.
+/// Clients that are moved from the kernel's backlog to the listener's own line meanwhile.
 ///
 /// The system usually limits its backlog to 4,096. Clients that find it full all try again together a second later, and
 /// the kernel then serves nobody else for tens of milliseconds.
 const ACCEPTS_PER_LAP: usize = 100;
+
+/// With this many in the line, or with half of the process's descriptors in use, the rest stay in the backlog.
 const MAX_LINE: usize = 16_384;
 
 /// With this many handshakes under way on the node, each further few sockets wait for [`CROWDED_PAUSE`]. So they do
@@ -64,11 +66,11 @@ pub(super) struct Listener {
     shard: Shard,
     crowd: Arc<Crowd>,
     /// Clients that have left the kernel's backlog, and wait to be let in.
-    line: VecDeque<Client>,
+    line: VecDeque<(Client, Instant)>,
     /// Clients that have been let in since none was found waiting.
     in_a_row: u32,
-    /// The last client got the last descriptor that is not reserved, or a later one.
-    may_be_out: bool,
+    /// The last client's descriptor, or the highest there is if accepting has failed.
+    last_descriptor: RawFd,
     reported: Option<Instant>,
 }
 
@@ -83,7 +85,7 @@ impl Listener {
         let prepare = move || (fcntl_dupfd_cloexec(&socket, highest).map(drop), socket).1;
         let socket = tokio::net::TcpListener::from_std(warren_runtime::unblock(prepare).await?)?;
         shard.meter(Stage::Accept).set_bound(MAX_HANDSHAKES as u64);
-        Ok(Self { socket, shard, crowd, line: VecDeque::new(), in_a_row: 0, may_be_out: false, reported: None })
+        Ok(Self { socket, shard, crowd, line: VecDeque::new(), in_a_row: 0, last_descriptor: 0, reported: None })
     }
 
     /// The next client's socket, which does not block. It outlasts every failure.
@@ -97,7 +99,11 @@ impl Listener {
             self.line_up().await;
         }
         let client = match self.line.pop_front() {
-            Some(client) => client,
+            Some((client, since)) => {
+                self.shard.meter(Stage::Accept).add_depth(-1);
+                self.shard.meter(Stage::Accept).waited(since.elapsed());
+                client
+            }
             None => self.wait().await,
         };
         self.in_a_row = self.in_a_row.wrapping_add(1);
@@ -107,9 +113,13 @@ impl Listener {
     /// Moves clients from the kernel's backlog to the line. A failure is met again once the line is empty.
     async fn line_up(&mut self) {
         for _ in 0..ACCEPTS_PER_LAP.min(MAX_LINE - self.line.len()) {
+            if self.last_descriptor >= descriptor_limit() / 2 {
+                return;
+            }
             let accepted = poll_fn(|context| Poll::Ready(self.poll_accept(context))).await;
             let Poll::Ready(Ok(client)) = accepted else { return };
-            self.line.push_back(client);
+            self.line.push_back((client, Instant::now()));
+            self.shard.meter(Stage::Accept).add_depth(1);
         }
     }
 
@@ -136,15 +146,15 @@ impl Listener {
     }
 
     fn poll_accept(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Client>> {
-        let is_out =
-            self.may_be_out && fcntl_dupfd_cloexec(&self.socket, 0).map_or(true, |next| is_reserved(next.as_raw_fd()));
+        let is_out = is_reserved(self.last_descriptor.saturating_add(1))
+            && fcntl_dupfd_cloexec(&self.socket, 0).map_or(true, |next| is_reserved(next.as_raw_fd()));
         self.crowd.set_out_of_descriptors(is_out);
         if is_out {
             return Poll::Ready(Err(Errno::MFILE.into()));
         }
         let meter = self.shard.meter(Stage::Accept);
         let accepted = ready!(meter.time(|| self.socket.poll_accept(context)));
-        self.may_be_out = accepted.as_ref().map_or(true, |(socket, _)| is_reserved(socket.as_raw_fd() + 1));
+        self.last_descriptor = accepted.as_ref().map_or(RawFd::MAX, |(socket, _)| socket.as_raw_fd());
         let (socket, peer) = accepted?;
         meter.batch(1);
         warren_transport::unpace_loopback(&socket, peer);
@@ -155,5 +165,38 @@ impl Listener {
         self.shard.meter(Stage::Accept).stall();
         self.shard.meter(Stage::Accept).stalled(time);
         sleep(time).await;
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.shard.meter(Stage::Accept).add_depth(-(self.line.len() as i64));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::task::LocalSet;
+    use warren_proto::NodeId;
+    use warren_runtime::Settings;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_crowd_leaves_the_backlog_at_once_shows_as_waiting_and_is_let_in_in_order() {
+        let test = async {
+            let shard = Shard::on_this_thread(Settings::new(NodeId(1)));
+            let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+            let crowd = [socket.local_addr().unwrap(); 50].map(|address| TcpStream::connect(address).unwrap());
+            let mut listener = Listener::new(socket, shard.clone(), Arc::default()).await.unwrap();
+            let waiting = || shard.meter(Stage::Accept).read().depth;
+            for client in &crowd[..10] {
+                assert_eq!(listener.accept().await.1, client.local_addr().unwrap());
+            }
+            assert_eq!(waiting(), 40);
+            drop(listener);
+            assert_eq!(waiting(), 0);
+        };
+        LocalSet::new().run_until(test).await;
     }
 }

@@ -37,9 +37,6 @@ use warren_transport::{Event, Inbox, Outbox};
 use crate::native::ShortCut;
 use crate::{Config, ConnectionId, Crowd, Effect, Front, Migrant, Seat, Undelivered};
 
-/// Events that are taken from the inbox before sockets get a turn.
-const MAX_EVENTS_PER_ROUND: usize = 256;
-
 /// What a shard's tasks share. None of them holds it across an await.
 struct Driver {
     front: Front,
@@ -64,7 +61,7 @@ struct Driver {
     crowd: Arc<Crowd>,
     siblings: Arc<[mpsc::Sender<Arrival>]>,
     read_buffer: Vec<u8>,
-    /// Small reads since anything was passed to a client or to another node.
+    /// Small reads since anything was passed to a client.
     unanswered_reads: u32,
     /// What [`run`] is waiting for, and how to make it look again.
     watch: Watch,
@@ -106,7 +103,6 @@ impl Driver {
             match effect {
                 Effect::Send(to, parcel) => {
                     if to.node != self.shard.node() && !std::mem::replace(&mut has_asked, true) {
-                        self.end_intake();
                         self.shard.expect(Awaited::Step);
                     }
                     let undelivered = Undelivered::of(&parcel);
@@ -174,26 +170,22 @@ fn act<T>(shared: &Shared, action: impl FnOnce(&mut Front) -> T) -> T {
     result
 }
 
-/// One round of the inbox and the feed. It is never ready.
+/// One round of the inbox and the feed, which ends early if the inbox makes it yield. It is never ready.
 fn poll_inbox(shared: &Shared, inbox: &mut Inbox, context: &mut Context<'_>) -> Poll<()> {
     let mut driver = shared.borrow_mut();
     driver.refresh();
     driver.short_cut.iter().for_each(|short_cut| short_cut.set_open(false));
-    let mut taken = 0;
-    while taken < MAX_EVENTS_PER_ROUND
-        && let Poll::Ready(event) = inbox.poll_recv(context)
-    {
+    while let Poll::Ready(event) = inbox.poll_recv(context) {
         // Effects wait for the end of the round, but none that was meant for a broken link may take its successor.
         let is_down = matches!(event, Event::Down(_));
         driver.handle_event(event);
         if is_down {
             driver.flush(shared, None);
         }
-        taken += 1;
     }
     driver.flush(shared, None);
-    driver.short_cut.iter().for_each(|short_cut| short_cut.set_open(taken < MAX_EVENTS_PER_ROUND));
-    if driver.cursor.poll_news(context).is_ready() || taken == MAX_EVENTS_PER_ROUND {
+    driver.short_cut.iter().for_each(|short_cut| short_cut.set_open(inbox.is_empty()));
+    if driver.cursor.poll_news(context).is_ready() {
         context.waker().wake_by_ref();
     }
     Poll::Pending

@@ -2,6 +2,7 @@
 //!
 //! Each handle is a connection of its own, so flows, retries, credit and reattaching are those of any client. Handles
 //! may be used from any thread. They leave their work on a line, and the shard takes all that has gathered at once.
+//! In a node that is alone, a message that would wait nowhere takes a [`ShortCut`] instead.
 
 mod consumer;
 mod definitions;

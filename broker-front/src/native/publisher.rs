@@ -22,7 +22,7 @@ const MESSAGES_PER_TURN: u64 = 4096;
 
 /// Publishes to one exchange. Its messages reach each queue in order and once, unless they travel as datagrams.
 ///
-/// A call returns once the message has joined a batch, and waits only while the queues that it feeds are behind. What
+/// A call returns once the message is on its way, and waits only while the queues that it feeds are behind. What
 /// has been published is still delivered after the publisher is dropped.
 #[derive(Debug)]
 pub struct Publisher {

@@ -9,10 +9,9 @@
 //!
 //! - a publisher takes the short cut only when all that it sent the long way has been answered for;
 //! - a queue gives that answer in the same round as its deliveries and its word;
-//! - the short cut is shut while the front, on the queue's thread, is in the middle of passing a round on.
+//! - the front, which shares the queue's thread, keeps the short cut shut until it has passed all of that round on.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
@@ -26,7 +25,7 @@ use super::line::Line;
 /// A subscriber with this much unread is behind. The long way then batches, and holds the publisher back.
 const MAX_UNREAD_BYTES: usize = 4 * 1024;
 
-/// Each subscriber gets a copy of its own. Where those would come to more than this, the long way's shared one is cheaper.
+/// Each subscriber gets a copy of its own. If those would come to more than this, they share one on the long way.
 const MAX_COPIED_BYTES: usize = 16 * 1024;
 
 /// A router's matching, of which the front knows nothing.
@@ -38,13 +37,12 @@ pub trait Routing: Send {
     fn find(&mut self, vhost: VhostId, record: &Record<'_>, queues: &mut Vec<QueueId>) -> bool;
 }
 
-/// The short cut of a node that has one shard and is in no cluster. What takes it shows in no count.
-pub struct ShortCut {
-    is_open: AtomicBool,
-    junction: Mutex<Junction>,
-}
+/// The short cut of a node that has one shard and is in no cluster. What takes it is in no count or budget.
+pub struct ShortCut(Mutex<Junction>);
 
+/// Its lock is taken after a publisher's line, and before a subscriber's.
 struct Junction {
+    is_open: bool,
     routing: Box<dyn Routing>,
     /// The queues that are clear, and their subscribers.
     exits: HashMap<QueueId, Arc<Line>>,
@@ -55,16 +53,17 @@ struct Junction {
 impl ShortCut {
     /// `routing` must know no definitions yet.
     pub fn new(routing: impl Routing + 'static) -> Self {
-        let junction = Junction { routing: Box::new(routing), exits: HashMap::default(), queues: Vec::new() };
-        Self { is_open: AtomicBool::new(true), junction: Mutex::new(junction) }
+        let (exits, queues) = Default::default();
+        Self(Mutex::new(Junction { is_open: true, routing: Box::new(routing), exits, queues }))
     }
 
     fn junction(&self) -> MutexGuard<'_, Junction> {
-        self.junction.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Waits for any message that is being carried, so that nothing which it has caused can arrive before it.
     pub(crate) fn set_open(&self, is_open: bool) {
-        self.is_open.store(is_open, Ordering::Release);
+        self.junction().is_open = is_open;
     }
 
     pub(crate) fn apply(&self, update: &Arc<Update>) {
@@ -86,10 +85,8 @@ impl ShortCut {
     /// Gives a message to all of its subscribers or to none, and says which. It waits for no other publisher.
     #[inline]
     pub(super) fn carry(&self, vhost: VhostId, record: &Record<'_>) -> bool {
-        let (true, Ok(mut junction)) = (self.is_open.load(Ordering::Acquire), self.junction.try_lock()) else {
-            return false;
-        };
-        let Junction { routing, exits, queues } = &mut *junction;
+        let Ok(mut junction) = self.0.try_lock() else { return false };
+        let Junction { is_open: true, routing, exits, queues } = &mut *junction else { return false };
         queues.clear();
         let (is_plain, bytes) = (routing.find(vhost, record, queues), record.head_size() + record.body.len());
         let keeps_up = |queue| exits.get(queue).is_some_and(|line| line.lock().is_within(MAX_UNREAD_BYTES));
@@ -112,6 +109,6 @@ impl ShortCut {
 
 impl fmt::Debug for ShortCut {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ShortCut").field("is_open", &self.is_open).finish_non_exhaustive()
+        f.debug_struct("ShortCut").finish_non_exhaustive()
     }
 }

@@ -95,6 +95,34 @@ async fn it_keeps_properties_routes_by_headers_and_shows_no_blind_copy() {
     }
 }
 
+#[tokio::test]
+async fn it_stays_shut_while_the_front_has_passed_on_the_verdicts_of_a_long_round_and_not_its_deliveries() {
+    let test = async {
+        let peer = on_this_thread().await;
+        peer.declare_exchange(Exchange::fanout("all")).await.unwrap();
+        let mut subscribers = Vec::new();
+        for _ in 0..16 {
+            let queue = peer.declare_queue(Queue::private()).await.unwrap();
+            peer.bind(&queue, "all", "").await.unwrap();
+            subscribers.push(peer.subscribe(&queue).await.unwrap());
+        }
+        let mut publisher = peer.publisher("all").await.unwrap();
+        for drafts in 1..40 {
+            for _ in 0..drafts {
+                publisher.draft("first", 1).unwrap().send().await.unwrap();
+            }
+            publisher.flush().await.unwrap();
+            publisher.publish("last", b"").await.unwrap();
+            for subscriber in &mut subscribers {
+                for key in std::iter::repeat_n("first", drafts).chain(["last"]) {
+                    assert_eq!(next(subscriber).await.key(), key.as_bytes(), "with {drafts} drafts");
+                }
+            }
+        }
+    };
+    LocalSet::new().run_until(async { tokio::task::spawn_local(test).await.unwrap() }).await;
+}
+
 /// Two publishers take turns, each after a confirm or a flush of the other's, so every queue has one right order.
 /// Bursts, large bodies and subscribers that fall behind or are replaced send messages now one way and now the other.
 async fn no_message_overtakes_another(peer: Peer, seed: u64) {
