@@ -210,7 +210,10 @@ impl Rest {
 
 #[cfg(test)]
 mod tests {
+    use warren_proto::NodeId;
+
     use super::*;
+    use crate::Settings;
 
     /// In how many of 10,000 waits a shard keeps watch, if `is_prompt` says how each goes, given its number and that.
     fn watches(is_prompt: impl Fn(u32, bool) -> bool) -> usize {
@@ -227,6 +230,19 @@ mod tests {
     fn a_shard_keeps_watch_while_work_is_nearly_always_prompt() {
         assert_eq!(watches(|_, _| true), 9992);
         assert_eq!(watches(|number, _| number % 100 != 0), 9200);
+    }
+
+    #[test]
+    fn it_lets_no_intake_gather_while_a_link_or_another_shard_is_at_work() {
+        let settings = Settings { shards: 2.try_into().unwrap(), ..Settings::new(NodeId(1)) };
+        let shards = Vec::from_iter(Shard::all(settings, false).into_iter().map(|(shard, _)| shard));
+        let rest = Rest::new(shards[0].clone());
+        let is_alone_after = |(shard, stage): (usize, Stage)| {
+            shards[shard].meter(stage).time(|| ());
+            rest.works_alone(&mut rest.mood())
+        };
+        let work = [(0, Stage::Queue), (0, Stage::Link), (0, Stage::Decode), (1, Stage::Deliver)];
+        assert_eq!(work.map(is_alone_after), [true, false, true, false]);
     }
 
     #[test]
