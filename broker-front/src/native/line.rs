@@ -74,6 +74,8 @@ pub(crate) struct State {
     pub flushes: Vec<Answer<()>>,
     /// What has come by the short cut. It is read before `handed`.
     pub carried: Batch,
+    /// How many messages have found others unread there.
+    pub followers: u64,
     /// Deliveries that the consumer has not taken up. Its credit bounds them.
     pub handed: VecDeque<Handed>,
     /// The bytes that it has taken up since the task last looked.
@@ -94,12 +96,6 @@ impl State {
     #[inline]
     pub fn has_room(&self) -> bool {
         self.open.0.len() + self.sealed_bytes < READ_BYTES
-    }
-
-    /// Whether its consumer is there, and has nothing unread but less than `bytes` from the short cut.
-    #[inline]
-    pub fn is_within(&self, bytes: usize) -> bool {
-        self.carried.0.len() < bytes && self.handed.is_empty() && !self.is_dropped && self.end.is_none()
     }
 
     /// Where one more record is to be appended.

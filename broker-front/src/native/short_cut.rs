@@ -20,13 +20,17 @@ use warren_catalog::Update;
 use warren_proto::record::Record;
 use warren_proto::{QueueId, VhostId};
 
-use super::line::Line;
+use super::line::{Line, State};
 
 /// A subscriber with this much unread is behind. The long way then batches, and holds the publisher back.
 const MAX_UNREAD_BYTES: usize = 4 * 1024;
 
 /// Each subscriber gets a copy of its own. If those would come to more than this, they share one on the long way.
 const MAX_COPIED_BYTES: usize = 16 * 1024;
+
+/// Of the messages that find others unread, one in this many takes the long way. A flood then stays there, where its
+/// publisher and its subscribers meet at a lock for each batch and not for each message.
+const FOLLOWERS_PER_DETOUR: u64 = 1024;
 
 /// A router's matching, of which the front knows nothing.
 pub trait Routing: Send {
@@ -89,7 +93,7 @@ impl ShortCut {
         let Junction { is_open: true, routing, exits, queues } = &mut *junction else { return false };
         queues.clear();
         let (is_plain, bytes) = (routing.find(vhost, record, queues), record.head_size() + record.body.len());
-        let keeps_up = |queue| exits.get(queue).is_some_and(|line| line.lock().is_within(MAX_UNREAD_BYTES));
+        let keeps_up = |queue| exits.get(queue).is_some_and(|line| takes_more(&mut line.lock()));
         if !is_plain || bytes.saturating_mul(queues.len()) > MAX_COPIED_BYTES || !queues.iter().all(keeps_up) {
             return false;
         }
@@ -105,6 +109,16 @@ impl ShortCut {
         }
         true
     }
+}
+
+/// Whether a subscriber is there, keeps up, and is owed nothing from the long way.
+#[inline]
+fn takes_more(subscriber: &mut State) -> bool {
+    let (unread, count) = &subscriber.carried;
+    subscriber.followers += u64::from(*count > 0);
+    let is_flooded = *count > 0 && subscriber.followers.is_multiple_of(FOLLOWERS_PER_DETOUR);
+    let is_behind = unread.len() >= MAX_UNREAD_BYTES || !subscriber.handed.is_empty();
+    !is_flooded && !is_behind && !subscriber.is_dropped && subscriber.end.is_none()
 }
 
 impl fmt::Debug for ShortCut {
