@@ -74,10 +74,15 @@ class Container:
         judge(pid != 0, f"{self.name}: {outcome}")
 
 
-def free_address() -> str:
-    """A node uses the next port too. The kernel gives odd ports to listeners, and keeps the even ones for dialling."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+def free_addresses() -> Iterator[str]:
+    """A node uses the next port too. All are below those that the kernel gives to whoever dials."""
+    for port in range(20_000, 30_000, 2):
+        try:
+            with socket.create_server(("127.0.0.1", port)), socket.create_server(("127.0.0.1", port + 1)):
+                pass
+        except OSError:
+            continue
+        yield f"127.0.0.1:{port}"
 
 
 def together(folder: Path) -> dict[str, list[str]]:
@@ -85,13 +90,14 @@ def together(folder: Path) -> dict[str, list[str]]:
 
 
 def apart(folder: Path) -> dict[str, list[str]]:
+    free = free_addresses()
     roles = {
-        "front": f'amqp = "{free_address()}"',
+        "front": f'amqp = "{next(free)}"',
         "router": "",
         "queue": 'data = "queue"',
         "catalog": 'data = "catalog"',
     }
-    nodes = (f'[nodes.{it}]\nroles = ["{it}"]\naddress = "{free_address()}"\n{more}\n' for it, more in roles.items())
+    nodes = (f'[nodes.{it}]\nroles = ["{it}"]\naddress = "{next(free)}"\n{more}\n' for it, more in roles.items())
     topology, secret = folder / "topology.toml", folder / "secret"
     topology.write_text("\n".join(['[cluster]\nsecret_file = "secret"\n', *nodes]))
     secret.touch(0o600)
