@@ -125,9 +125,9 @@ async fn a_look_at_a_queue_shows_the_order_of_delivery_and_changes_nothing(clust
     }
     // The messages are then on disk alone.
     cluster.restart().await;
-    // Leaders return to their places, and a new leader starts a quorum queue's order afresh.
+    // A new leader starts a quorum queue's order afresh.
     if cluster.nodes_with("queue").len() > 1 {
-        cluster.await_whole().await;
+        cluster.await_preferred_leaders().await;
     }
     let client = cluster.client().await;
     for (queue, _) in queues {

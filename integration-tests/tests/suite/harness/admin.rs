@@ -33,6 +33,12 @@ impl Cluster {
         self.admin("cluster status --wait").await;
     }
 
+    /// Waits until each partition is led by the node that should lead it, so that no hand-over is still to come.
+    pub async fn await_preferred_leaders(&self) {
+        let is_settled = |row: &Vec<String>| row[4..] == ["ok"];
+        until("the preferred leaders", async || self.status("PARTITION").await.iter().all(is_settled)).await;
+    }
+
     /// The rows of the status table that has this first heading, each split into words.
     pub async fn status(&self, heading: &str) -> Vec<Vec<String>> {
         let status = self.admin("cluster status").await;

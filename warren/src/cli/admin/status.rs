@@ -93,6 +93,9 @@ fn partitions(survey: &Survey) -> String {
         if partition.replicas.len() < partition.candidates.replicas.into() {
             state.push(format!("wants {} replicas", partition.candidates.replicas));
         }
+        if state.is_empty() && leader != Some(partition.node) {
+            state.push(format!("should be led by {}", names(definitions, [partition.node])));
+        }
         let state = if state.is_empty() { "ok".into() } else { state.join("; ") };
         let replicas = names(definitions, partition.replicas.iter().copied()).replace(", ", ",");
         [partition.id.to_string(), count(partition).to_string(), names(definitions, leader), replicas, state]
