@@ -33,7 +33,14 @@ struct Owner {
 #[derive(Debug)]
 pub struct DataFolder {
     path: PathBuf,
-    _lock: File,
+    lock: File,
+}
+
+/// Closing the file is not enough: a child that another thread is starting shares it until that child's `exec`.
+impl Drop for DataFolder {
+    fn drop(&mut self) {
+        _ = self.lock.unlock();
+    }
 }
 
 impl DataFolder {
@@ -77,7 +84,7 @@ impl DataFolder {
             TryLockError::WouldBlock => io::Error::other("it is locked by another process"),
             TryLockError::Error(error) => error,
         })?;
-        let folder = Self { path, _lock: lock };
+        let folder = Self { path, lock };
         match fs::read_to_string(folder.path.join(OWNER_FILE)) {
             Ok(text) => check_owner(&text, node).map_err(io::Error::other)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => folder.claim(node)?,
@@ -134,6 +141,7 @@ mod tests {
         let held = DataFolder::open(&path, "queue-1").unwrap();
         assert!(held.catalog().is_dir() && held.partitions().is_dir());
         assert_eq!(refusal(&path, "queue-1"), "it is locked by another process");
+        let _as_a_child_has_it = held.lock.try_clone().unwrap();
         drop(held);
         assert_eq!(refusal(&path, "queue-2"), "it belongs to the node \"queue-1\", not to \"queue-2\"");
         DataFolder::open(&path, "queue-1").unwrap();
