@@ -1,6 +1,7 @@
 """Multicast and UDP between hosts on one switch: what the sender pays, and what is made of loss."""
 
 import re
+import statistics
 import urllib.request
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,6 +15,7 @@ from history import Violation
 
 RECEIVERS = [f"receiver-{number}" for number in range(1, 9)]
 MOST_FOR_EIGHT = 1.1
+RUNS = 3
 LOSS_PERCENT = 2
 TRANSPORTS = {
     "repaired": 'via = "multicast"\ngroup = "239.255.0.1:7400"',
@@ -92,7 +94,9 @@ def datagrams(binary: Path, folder: Path) -> list[Violation]:
     """Counts a sender's bytes for one and for eight multicast receivers, and then drops 2% of all datagrams."""
     bench, violations = Bench(binary, folder), []
     for size in [16, 256, 4096]:
-        one, eight = bench.cost(RECEIVERS[:1], size), bench.cost(RECEIVERS, size)
+        # How many messages share a datagram's header varies from run to run, and with small ones that counts.
+        runs = [(bench.cost(RECEIVERS[:1], size), bench.cost(RECEIVERS, size)) for _ in range(RUNS)]
+        one, eight = (statistics.median(costs) for costs in zip(*runs, strict=True))
         print(f"{size:5} byte bodies: {one:.1f} bytes a message for one receiver, {eight:.1f} for eight")
         if eight > MOST_FOR_EIGHT * one:
             violations.append(Violation("copies", f"eight receivers cost {eight / one:.2f} times one"))
