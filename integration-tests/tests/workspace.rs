@@ -27,7 +27,7 @@ const MAY_REACH: &[(&str, &str)] = &[
     // These meet a broker as any client does.
     ("show", "proto"),
     ("client", "amqp"),
-    ("perf", "proto amqp client"),
+    ("perf", "proto amqp client show"),
     ("ramps", "proto runtime transport amqp client show"),
     ("ctl", "proto runtime transport amqp client show ramps"),
     // These see the roles through the catalog, the observer and a client's session.

@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import re
+import secrets
 import socket
 import subprocess
 import sys
@@ -129,6 +130,35 @@ def serve_arguments(data: Path, http: str = "127.0.0.1:0", amqp: str = "127.0.0.
     return ["serve", "--log", "warn", "--amqp", amqp, "--http", http, "--data", str(data)]
 
 
+def free_addresses() -> Iterator[str]:
+    """A node uses the next port too. All are below those that the kernel gives to whoever dials."""
+    for port in range(20_000, 30_000, 2):
+        try:
+            with socket.create_server(("127.0.0.1", port)), socket.create_server(("127.0.0.1", port + 1)):
+                pass
+        except OSError:
+            continue
+        yield f"127.0.0.1:{port}"
+
+
+def lay_out(folder: Path, nodes: list[list[str]], flags: str = "") -> dict[str, list[str]]:
+    """Writes a topology of nodes with these roles, and gives each one's arguments. `flags` are those of `serve`."""
+    words, free = flags.split(), free_addresses()
+    lines = ["[cluster]", 'secret_file = "secret"']
+    lines += (f'{flag[2:].replace("-", "_")} = "{value}"' for flag, value in zip(words[::2], words[1::2], strict=True))
+    for roles in nodes:
+        lines += [f"[nodes.{roles[0]}]", f"roles = {json.dumps(roles)}", f'address = "{next(free)}"']
+        if "front" in roles:
+            lines += [f'amqp = "{next(free)}"', f'http = "{next(free)}"']
+        if {"queue", "catalog"} & set(roles):
+            lines.append(f'data = "{roles[0]}"')
+    topology, secret = folder / "topology.toml", folder / "secret"
+    topology.write_text("\n".join(lines))
+    secret.touch(0o600)
+    secret.write_text(secrets.token_hex(32))
+    return {name: ["node", name, "--topology", str(topology), "--log", "error"] for name, *_ in nodes}
+
+
 class Broker(Target):
     """One `warren serve` on free ports."""
 
@@ -138,23 +168,33 @@ class Broker(Target):
         self.binary, self.data, self.flags = binary, data, flags
         self.start()
 
+    def arguments(self) -> list[list[str]]:
+        """Of each of its processes. The first takes the clients."""
+        return [[*serve_arguments(self.data, self.http, self.amqp), *self.flags.split()]]
+
     def start(self) -> None:
-        command = [str(self.binary), *serve_arguments(self.data, self.http, self.amqp), *self.flags.split()]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        commands = ([str(self.binary), *arguments] for arguments in self.arguments())
+        self.processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
+        self.process = self.processes[0]
         self.url = ready_url(self.process)
 
     def kill(self) -> None:
-        self.process.kill()
-        self.process.wait()
+        for process in self.processes:
+            process.kill()
+        for process in self.processes:
+            process.wait()
+
+    def memories(self, field: str = "VmRSS") -> list[int]:
+        return [memory(process.pid, field) for process in self.processes]
 
     def memory(self, field: str = "VmRSS") -> int:
-        return memory(self.process.pid, field)
+        return sum(self.memories(field))
 
     def cpu_seconds(self) -> float:
-        return cpu_seconds(self.process.pid)
+        return sum(cpu_seconds(process.pid) for process in self.processes)
 
     def descriptors(self) -> int:
-        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+        return sum(len(os.listdir(f"/proc/{process.pid}/fd")) for process in self.processes)
 
     def disk(self, folder: str = ".") -> int:
         total = 0
@@ -164,19 +204,36 @@ class Broker(Target):
         return total
 
 
+class SplitBroker(Broker):
+    """A front, a router and a queue node with the catalog, each a process."""
+
+    def __init__(self, binary: Path, data: Path, flags: str) -> None:
+        self.nodes = lay_out(data, [["front"], ["router"], ["queue", "catalog"]], flags)
+        super().__init__(binary, data, flags)
+
+    def arguments(self) -> list[list[str]]:
+        return list(self.nodes.values())
+
+
 @contextlib.contextmanager
-def serving(binary: Path, flags: str = "", disk_mib: int | None = None) -> Iterator[Broker]:
+def serving(binary: Path, flags: str = "", disk_mib: int | None = None, split: bool = False) -> Iterator[Broker]:
     """A broker with an empty data folder. With `disk_mib` that is a file system of its own, which needs root."""
     with tempfile.TemporaryDirectory(prefix="warren-measure-") as folder, contextlib.ExitStack() as stack:
         if disk_mib:
             subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={disk_mib}m", "warren", folder], check=True)
             stack.callback(subprocess.run, ["umount", folder], check=True)
-        broker = Broker(binary, Path(folder), flags)
+        broker = (SplitBroker if split else Broker)(binary, Path(folder), flags)
         stack.callback(broker.kill)
         yield broker
 
 
 Trial = Callable[[argparse.Namespace], None]
+
+
+def parser_with_split(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--split", action="store_true", help="run front, router and queue node as three processes")
+    return parser
 
 
 def run_trials(parser: argparse.ArgumentParser, trials: Mapping[str, Trial]) -> None:

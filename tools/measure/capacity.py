@@ -4,7 +4,7 @@
 import argparse
 import time
 
-from broker import MB, SAFE, Broker, judge, note, run_trials, serving
+from broker import MB, SAFE, Broker, judge, note, parser_with_split, require, run_trials, serving
 
 CONNECTIONS = 15_000
 QUEUES = 100_000
@@ -14,9 +14,11 @@ SETTLE_S = 3
 IDLE_S = 5
 
 
-def settled_memory(broker: Broker) -> int:
+def judge_growth(broker: Broker, before: list[int], count: int, bound: int, things: str) -> None:
+    """The bound is for a process, since each has a machine or a container to fit."""
     time.sleep(SETTLE_S)
-    return broker.memory()
+    costs = [(now - then) / count for now, then in zip(broker.memories(), before, strict=True)]
+    judge(max(costs) <= bound, f"{count:,} {things}: {' + '.join(f'{cost:,.0f}' for cost in costs)} bytes each")
 
 
 def warm_up(broker: Broker) -> None:
@@ -32,35 +34,31 @@ def judge_idle_cpu(broker: Broker, state: str) -> None:
 
 
 def idle(options: argparse.Namespace) -> None:
-    with serving(options.binary) as broker:
+    with serving(options.binary, split=options.split) as broker:
         warm_up(broker)
         judge_idle_cpu(broker, "idle")
-        resident, heap = broker.memory(), broker.memory("RssAnon")
-        judge(resident < 20 * MB, f"idle: {resident / MB:.1f} MB resident, of which {heap / MB:.1f} MB is not code")
+        for resident, heap in zip(broker.memories(), broker.memories("RssAnon"), strict=True):
+            judge(resident < 20 * MB, f"idle: {resident / MB:.1f} MB resident, of which {heap / MB:.1f} MB is not code")
 
 
 def connections(options: argparse.Namespace) -> None:
-    with serving(options.binary) as broker:
+    with serving(options.binary, split=options.split) as broker:
         warm_up(broker)
-        before = broker.memory()
+        before = broker.memories()
         with broker.start_perf(f"connections --count {CONNECTIONS} --hold 10m") as crowd:
             note(f"opened at {crowd.report()['per_second']:,}/s")
-            each = (settled_memory(broker) - before) / CONNECTIONS
-            judge(each <= 8000 and crowd.is_running(), f"{CONNECTIONS:,} idle connections: {each:,.0f} bytes each")
+            judge_growth(broker, before, CONNECTIONS, 8000, "idle connections")
+            require(crowd.is_running(), "the connections did not stay open")
 
 
 def queues(options: argparse.Namespace) -> None:
-    def judge_memory(state: str) -> None:
-        each = (settled_memory(broker) - before) / QUEUES
-        judge(each <= 4000, f"{QUEUES:,} queues, {state}: {each:,.0f} bytes each")
-
-    with serving(options.binary) as broker:
+    with serving(options.binary, split=options.split) as broker:
         warm_up(broker)
-        before = broker.memory()
+        before = broker.memories()
         note(f"declared at {broker.perf(f'definitions --queues {QUEUES} --bindings {QUEUES}')['per_second']:,}/s")
-        judge_memory("each with a binding")
+        judge_growth(broker, before, QUEUES, 4000, "queues, each with a binding")
         broker.perf(f"--queue perf --queues {QUEUES} --count {QUEUES} {SAFE} --consumers 0")
-        judge_memory("each with a persistent message too")
+        judge_growth(broker, before, QUEUES, 4000, "queues, each with a persistent message too")
         time.sleep(SETTLE_S)  # The last checkpoint follows the last write by five seconds.
         judge_idle_cpu(broker, "idle with those queues")
 
@@ -72,7 +70,8 @@ def queues(options: argparse.Namespace) -> None:
         broker.perf(f"--queue perf-{QUEUES - 1} --count 1 {SAFE} --acks --timeout 1m")
         seconds = time.monotonic() - started
         judge(seconds < 5, f"restart after kill -9, until a message is confirmed and delivered: {seconds:.2f} s")
-        note(f"after the restart: {settled_memory(broker) / MB:,.0f} MB resident")
+        time.sleep(SETTLE_S)
+        note(f"after the restart: {broker.memory() / MB:,.0f} MB resident")
 
 
 def growth(options: argparse.Namespace) -> None:
@@ -81,14 +80,16 @@ def growth(options: argparse.Namespace) -> None:
         "declaring queues": "definitions --queues {0}",
         "deleting queues": "definitions --queues {0} --delete queues",
         "binding one queue": "definitions --queues 1 --bindings {0}",
-        "consumers of one queue": "connections --count 1 --consume perf-0 --consumers {0}",
+        "unbinding it": "definitions --queues 1 --bindings {0} --delete bindings",
+        "consumers of one queue, come and gone": "connections --count 1 --consume perf-0 --consumers {0}",
+        "channels of 50 connections, come and gone": "connections --count 50 --channels {1}",
     }
     costs: dict[str, list[float]] = {name: [] for name in steps}
     for size in [QUEUES // 10, QUEUES]:
-        with serving(options.binary) as broker:
+        with serving(options.binary, split=options.split) as broker:
             for name, flags in steps.items():
                 before = broker.cpu_seconds()
-                broker.perf(flags.format(size))
+                broker.perf(flags.format(size, size // 50))
                 warm_up(broker)  # Waits behind whatever the step has left to do.
                 costs[name].append(1e6 * (broker.cpu_seconds() - before) / size)
     for name, (few, many) in costs.items():
@@ -97,4 +98,4 @@ def growth(options: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     trials = {"idle": idle, "connections": connections, "queues": queues, "growth": growth}
-    run_trials(argparse.ArgumentParser(description=__doc__), trials)
+    run_trials(parser_with_split(__doc__), trials)

@@ -8,8 +8,6 @@ covers all that the kernel charges to the container, page cache included.
 import argparse
 import contextlib
 import os
-import secrets
-import socket
 import subprocess
 import tarfile
 import tempfile
@@ -17,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from broker import MB, SAFE, Target, Trial, judge, memory, note, ready_url, run_trials, serve_arguments
+from broker import MB, SAFE, Target, Trial, judge, lay_out, memory, note, ready_url, run_trials, serve_arguments
 
 LIMIT = 256 * MB
 IMAGE = f"warren-measure-{os.getpid()}"
@@ -74,35 +72,12 @@ class Container:
         judge(pid != 0, f"{self.name}: {outcome}")
 
 
-def free_addresses() -> Iterator[str]:
-    """A node uses the next port too. All are below those that the kernel gives to whoever dials."""
-    for port in range(20_000, 30_000, 2):
-        try:
-            with socket.create_server(("127.0.0.1", port)), socket.create_server(("127.0.0.1", port + 1)):
-                pass
-        except OSError:
-            continue
-        yield f"127.0.0.1:{port}"
-
-
 def together(folder: Path) -> dict[str, list[str]]:
     return {"all": serve_arguments(folder / "data")}
 
 
 def apart(folder: Path) -> dict[str, list[str]]:
-    free = free_addresses()
-    roles = {
-        "front": f'amqp = "{next(free)}"',
-        "router": "",
-        "queue": 'data = "queue"',
-        "catalog": 'data = "catalog"',
-    }
-    nodes = (f'[nodes.{it}]\nroles = ["{it}"]\naddress = "{next(free)}"\n{more}\n' for it, more in roles.items())
-    topology, secret = folder / "topology.toml", folder / "secret"
-    topology.write_text("\n".join(['[cluster]\nsecret_file = "secret"\n', *nodes]))
-    secret.touch(0o600)
-    secret.write_text(secrets.token_hex(32))
-    return {role: ["node", role, "--topology", str(topology), "--log", "error"] for role in roles}
+    return lay_out(folder, [["front"], ["router"], ["queue"], ["catalog"]])
 
 
 def flood(target: Target, name: str, stalled: bool) -> None:

@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from broker import SAFE, Broker, Trial, judge, note, run_trials, serving
+from broker import SAFE, Broker, Trial, judge, note, parser_with_split, run_trials, serving
 
 P99_BOUND_MS = 5
 QUIET = "--rate 100 --size 256 --duration 10m"
@@ -93,14 +93,14 @@ NEIGHBOURS: dict[str, Neighbour] = {
 
 def trial(neighbour: Neighbour) -> Trial:
     def run(options: argparse.Namespace) -> None:
-        with serving(options.binary) as broker:
+        with serving(options.binary, split=options.split) as broker:
             neighbour(broker, options.seconds)
 
     return run
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_with_split(__doc__)
     parser.add_argument("--seconds", type=float, default=5, help="beside each endless neighbour; default: %(default)s")
     run_trials(parser, {name: trial(neighbour) for name, neighbour in NEIGHBOURS.items()})
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Checks that workers keep moving while a flood holds the broker at its memory limit, or at its disk limit.
 
-The `disk` trials mount a tmpfs, so they need root.
+It mounts a tmpfs, so it needs root.
 """
 
 import argparse
@@ -9,7 +9,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from broker import SAFE, Broker, Trial, judge, require, run_trials, serving, wait_until
+from broker import Broker, Trial, judge, parser_with_split, require, run_trials, serving, wait_until
 
 DISK_MIB = 256
 # Twice what fits on that disk, so the work can finish only if it frees space as it goes.
@@ -43,30 +43,29 @@ def flood(broker: Broker, flags: str) -> Iterator[Callable[[], bool]]:
         require(publishers.result()["confirmed"] == COUNT, "the flood was not all confirmed")
 
 
-def at_memory_limit(worker: Worker, queue: str) -> Trial:
-    """The backlog is transient, and a hundred times the budget."""
-
-    def run(options: argparse.Namespace) -> None:
-        with serving(options.binary, "--memory-budget 4MiB") as broker, flood(broker, f"{queue} --confirms"):
-            wait_until(lambda: any(broker.data.glob("partitions/*/*.spill")), "the backlog spills")
-            worker(broker, "")
-
-    return run
-
-
-def at_disk_limit(worker: Worker, queue: str) -> Trial:
+def at_limit(worker: Worker, queue: str, settings: str, delivery: str) -> Trial:
     def is_full(broker: Broker) -> bool:
         before = broker.disk()
         time.sleep(0.5)
         return broker.disk() == before > DISK_MIB << 19
 
     def run(options: argparse.Namespace) -> None:
-        with serving(options.binary, disk_mib=DISK_MIB) as broker, flood(broker, f"{queue} {SAFE}") as is_running:
+        serve = serving(options.binary, settings, DISK_MIB, options.split)
+        with serve as broker, flood(broker, f"{queue} {delivery} --confirms") as is_running:
             wait_until(lambda: is_full(broker), "the disk is at its limit")
             require(is_running(), "the publishers were not held back")
-            worker(broker, "--persistent")
+            worker(broker, delivery)
 
     return run
+
+
+def at_memory_limit(worker: Worker, queue: str) -> Trial:
+    """The backlog is transient and a hundred times the budget, and the disk has room to spill only half of it."""
+    return at_limit(worker, queue, "--memory-budget 4MiB", "")
+
+
+def at_disk_limit(worker: Worker, queue: str) -> Trial:
+    return at_limit(worker, queue, "", "--persistent")
 
 
 if __name__ == "__main__":
@@ -76,4 +75,4 @@ if __name__ == "__main__":
         "disk-forward": at_disk_limit(forward, ""),
         "disk-retry": at_disk_limit(retry, "--retry 10ms"),
     }
-    run_trials(argparse.ArgumentParser(description=__doc__), trials)
+    run_trials(parser_with_split(__doc__), trials)

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from broker import MB, SAFE, Broker, judge, note, require, run_trials, serving
+from broker import MB, SAFE, Broker, judge, note, parser_with_split, require, run_trials, serving
 
 GROWTH = 1.1
 LOADS = [
@@ -40,7 +40,7 @@ GAUGES = [
 def soak(options: argparse.Namespace) -> None:
     seconds = 60 * options.minutes
     samples: list[list[float]] = []
-    with serving(options.binary) as broker, contextlib.ExitStack() as stack:
+    with serving(options.binary, split=options.split) as broker, contextlib.ExitStack() as stack:
         deadline = time.monotonic() + seconds
         loads = [stack.enter_context(broker.start_perf(f"{load} --duration {seconds} --timeout 1m")) for load in LOADS]
         while time.monotonic() < deadline:
@@ -58,6 +58,6 @@ def soak(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_with_split(__doc__)
     parser.add_argument("--minutes", type=float, default=20, help="default: %(default)s")
     run_trials(parser, {"soak": soak})

@@ -6,7 +6,7 @@ import statistics
 from pathlib import Path
 
 import plot
-from broker import Report, Target, judge, note, run_trials, serving
+from broker import Report, Target, judge, note, parser_with_split, run_trials, serving
 
 FLOOR = 0.9
 PIPELINES = [1, 2, 4, 8, 16, 32, 64]
@@ -18,7 +18,7 @@ OFFERED = [10_000, 20_000, 50_000, 100_000, 200_000, 500_000, 1_000_000, 2_000_0
 def sweep(options: argparse.Namespace, clients: str, counts: list[int], flags: str) -> None:
     """Each round runs every count once, so that a slow spell of the machine falls on all of them alike."""
     rates: dict[int, list[int]] = {count: [] for count in counts}
-    with serving(options.binary) as broker:
+    with serving(options.binary, split=options.split) as broker:
         for _ in range(options.runs):
             for count, found in rates.items():
                 load = f"{flags.format(count)} --in-flight {IN_FLIGHT_EACH * count} --size {options.size}"
@@ -43,7 +43,7 @@ def offer(options: argparse.Namespace, name: str, target: Target) -> dict[int, R
 
 
 def offered_load(options: argparse.Namespace) -> None:
-    with serving(options.binary) as broker:
+    with serving(options.binary, split=options.split) as broker:
         curves = {"Warren": offer(options, "Warren", broker)}
     for name, url in (peer.split("=", 1) for peer in options.beside):
         curves[name] = offer(options, name, Target(options.binary, url))
@@ -60,7 +60,7 @@ def offered_load(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_with_split(__doc__)
     parser.add_argument("--runs", type=int, default=5, help="of each count of clients; default: %(default)s")
     parser.add_argument("--duration", default="2s", help="of each run; default: %(default)s")
     parser.add_argument("--size", default="16", help="of each body; default: %(default)s")

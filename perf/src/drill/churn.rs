@@ -47,7 +47,7 @@ impl Churn {
             tokio::time::sleep_until((start + due.min(self.duration)).into()).await;
         }
         join_all(clients).await?;
-        report(&plan, "clients", count, start)
+        report(&plan, "client", count, start)
     }
 }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use amq_protocol::protocol::{AMQPClass, basic};
+use amq_protocol::protocol::{AMQPClass, basic, channel};
 use clap::value_parser;
 use tokio::task::JoinSet;
-use warren_client::Connection;
+use warren_client::{CHANNEL, Connection};
 
 use super::{join_all, report};
 use crate::args::{name, time};
@@ -16,9 +16,12 @@ use crate::supervisor::joined;
 
 #[derive(clap::Args, Clone)]
 pub struct Connections {
-    /// Connections to open, each with a channel
+    /// Connections to open
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..=1_000_000))]
     count: u32,
+    /// Channels on each connection
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
+    channels: u16,
     /// How many may be connecting at a time
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u32).range(1..))]
     at_once: u32,
@@ -49,13 +52,16 @@ impl Connections {
             let Some(opened) = opening.join_next().await else { break };
             held.spawn(keep(joined(opened)?, self.stall));
         }
-        report(&plan, "connections", self.count.into(), start)?;
+        report(&plan, "connection", self.count.into(), start)?;
         // They end as a crashed client's do, with no word to the broker.
         tokio::time::timeout(self.hold, join_all(held)).await.unwrap_or(Ok(()))
     }
 
     async fn open(self, plan: Arc<Plan>) -> Result<Connection, Error> {
         let mut broker = plan.connect().await?;
+        for number in (CHANNEL..=self.channels).skip(1) {
+            broker.call_on(number, AMQPClass::Channel(channel::AMQPMethod::Open(channel::Open {}))).await?;
+        }
         if let Some(queue) = self.consume {
             let consume = basic::Consume { queue: queue.into(), ..Default::default() };
             let consume = AMQPClass::Basic(basic::AMQPMethod::Consume(consume));

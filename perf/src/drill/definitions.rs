@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use amq_protocol::protocol::{AMQPClass, exchange, queue};
+use amq_protocol::types::ShortString;
 use clap::{ValueEnum, value_parser};
 use tokio::task::JoinSet;
 
@@ -34,6 +35,7 @@ pub struct Definitions {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Deletion {
+    Bindings,
     Queues,
     Exchange,
 }
@@ -45,6 +47,7 @@ impl Definitions {
     pub async fn run(self, plan: Arc<Plan>) -> Result<(), Error> {
         let steps: &[(u32, Method)] = match self.delete {
             None => &[(1, Self::declare_exchange), (self.queues, Self::declare_queue), (self.bindings, Self::bind)],
+            Some(Deletion::Bindings) => &[(self.bindings, Self::unbind)],
             Some(Deletion::Queues) => &[(self.queues, Self::delete_queue)],
             Some(Deletion::Exchange) => &[(1, Self::delete_exchange)],
         };
@@ -53,7 +56,7 @@ impl Definitions {
             let worker = |first| self.clone().call_share(plan.clone(), first..count, method);
             join_all(JoinSet::from_iter((0..self.at_once.min(count)).map(worker))).await?;
         }
-        report(&plan, "definitions", steps.iter().map(|&(count, _)| u64::from(count)).sum(), start)
+        report(&plan, "definition", steps.iter().map(|&(count, _)| u64::from(count)).sum(), start)
     }
 
     /// Calls one connection's share of the methods.
@@ -78,10 +81,20 @@ impl Definitions {
         AMQPClass::Queue(queue::AMQPMethod::Declare(declare))
     }
 
+    /// Its queue, exchange and key.
+    fn binding(&self, number: u32) -> [ShortString; 3] {
+        [self.queue(number), self.name.clone(), format!("key-{number}")].map(ShortString::from)
+    }
+
     fn bind(&self, number: u32) -> AMQPClass {
-        let (queue, exchange) = (self.queue(number).into(), self.name.as_str().into());
-        let bind = queue::Bind { queue, exchange, routing_key: format!("key-{number}").into(), ..Default::default() };
-        AMQPClass::Queue(queue::AMQPMethod::Bind(bind))
+        let [queue, exchange, routing_key] = self.binding(number);
+        AMQPClass::Queue(queue::AMQPMethod::Bind(queue::Bind { queue, exchange, routing_key, ..Default::default() }))
+    }
+
+    fn unbind(&self, number: u32) -> AMQPClass {
+        let [queue, exchange, routing_key] = self.binding(number);
+        let unbind = queue::Unbind { queue, exchange, routing_key, ..Default::default() };
+        AMQPClass::Queue(queue::AMQPMethod::Unbind(unbind))
     }
 
     fn delete_queue(&self, number: u32) -> AMQPClass {

@@ -10,6 +10,7 @@ use std::time::Instant;
 
 use indicatif::HumanCount;
 use tokio::task::JoinSet;
+use warren_show::text::counted;
 
 use crate::error::Error;
 use crate::plan::Plan;
@@ -37,15 +38,14 @@ impl Drill {
     }
 }
 
-/// Prints how many `things` were done since `start`.
-fn report(plan: &Plan, things: &str, count: u64, start: Instant) -> Result<(), Error> {
+/// Prints how many of a `thing` were done since `start`.
+fn report(plan: &Plan, thing: &str, count: u64, start: Instant) -> Result<(), Error> {
     let time = start.elapsed();
     let (seconds, rate) = (time.as_secs_f64(), per_second(count, time));
     let text = if plan.args.json {
         serde_json::json!({ "count": count, "seconds": seconds, "per_second": rate }).to_string()
     } else {
-        let things = things.strip_suffix('s').filter(|_| count == 1).unwrap_or(things);
-        format!("{} {things} in {seconds:.2} s ({}/s)", HumanCount(count), HumanCount(rate))
+        format!("{} in {seconds:.2} s ({}/s)", counted(count, thing), HumanCount(rate))
     };
     writeln!(std::io::stdout(), "{text}").map_err(Error::System)
 }
