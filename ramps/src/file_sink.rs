@@ -4,11 +4,12 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::de::IgnoredAny;
 use tokio::task::spawn_blocking;
+use warren_runtime::LockedFile;
 use warren_show::text::tame_json;
 
 use crate::encoding::Encode;
@@ -33,20 +34,21 @@ impl FileSink {
         Self { path, encoder: encoder.into(), appends }
     }
 
-    fn open(&self) -> io::Result<File> {
-        let Some(path) = &self.path else { return Ok(io::stdout().as_fd().try_clone_to_owned()?.into()) };
+    /// A file on a disk comes with its lock.
+    fn open(&self) -> io::Result<(File, Option<LockedFile>)> {
+        let Some(path) = &self.path else { return Ok((io::stdout().as_fd().try_clone_to_owned()?.into(), None)) };
         // A pipe that is opened for reading too would never say that its reader has gone.
         if path.metadata().is_ok_and(|it| !it.is_file()) {
-            return OpenOptions::new().append(true).open(path);
+            return Ok((OpenOptions::new().append(true).open(path)?, None));
         }
         let file = OpenOptions::new().read(true).append(true).create(true).mode(FILE_MODE).open(path)?;
-        file.try_lock().map_err(|_| io::Error::other("another shovel is writing to it"))?;
+        let lock = LockedFile::take(file.try_clone()?, "another shovel is writing to it")?;
         match file.metadata()?.len() {
-            0 => File::open(path.parent().filter(|it| *it != "").unwrap_or(Path::new(".")))?.sync_all()?,
+            0 => warren_runtime::sync_name(path)?,
             size if self.appends => mend(&file, size)?,
             _ => return Err(io::Error::other("it is not empty; choose another name, or add to it with --append")),
         }
-        Ok(file)
+        Ok((file, Some(lock)))
     }
 
     fn write(&self, mut file: &File, batch: &[(Id, Arc<Message>)]) -> io::Result<Vec<(Id, Verdict)>> {
@@ -96,7 +98,7 @@ impl Sink for FileSink {
                     batch.extend(more);
                 }
                 let (this, file) = (self.clone(), file.clone());
-                let written = off_thread(move || this.write(&file, &batch)).await;
+                let written = off_thread(move || this.write(&file.0, &batch)).await;
                 port.answer(written.map_err(|cause| self.fault(kind, cause))?);
             }
             Ok(())

@@ -2,6 +2,8 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use crate::LockedFile;
+
 /// Lets another process hold off every write to a folder, so that it can copy the files as they were at one instant.
 ///
 /// It is a lock on the folder itself. Threads must not share a gate, since one's unlock would undo the other's lock.
@@ -22,8 +24,8 @@ impl WriteGate {
         Ok(result)
     }
 
-    /// Waits for the writes under way, then holds off all others until the gate is dropped.
-    pub fn shut(&self) -> io::Result<()> {
-        self.0.lock()
+    /// Waits for the writes under way, then holds off all others until the result is dropped.
+    pub fn shut(self) -> io::Result<LockedFile> {
+        LockedFile::wait_for(self.0)
     }
 }

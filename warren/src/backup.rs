@@ -10,7 +10,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use warren_runtime::WriteGate;
+use warren_runtime::{LockedFile, WriteGate};
 
 use crate::DataFolder;
 use crate::data_folder::{OWNER_FILE, create_folder};
@@ -78,7 +78,7 @@ impl Backup<'_> {
         for name in [warren_queue::CLUSTER_FILE, OWNER_FILE] {
             unless_gone(fs::copy(self.from.join(name), self.to.join(name)))?;
             unless_gone(File::open(self.to.join(name)).and_then(|file| file.sync_all()))?;
-            File::open(self.to)?.sync_all()?;
+            warren_runtime::sync_folder(self.to)?;
         }
         Ok((bytes, pause))
     }
@@ -91,10 +91,10 @@ impl Backup<'_> {
         Ok(["catalog".into()].into_iter().chain(partitions.map(|name| Path::new("partitions").join(name))).collect())
     }
 
-    fn hold_off_writes(&self) -> io::Result<(Vec<PathBuf>, Vec<WriteGate>)> {
+    fn hold_off_writes(&self) -> io::Result<(Vec<PathBuf>, Vec<LockedFile>)> {
         loop {
             let folders = self.folders()?;
-            let shut = |folder| WriteGate::open(&self.from.join(folder)).and_then(|gate| gate.shut().map(|()| gate));
+            let shut = |folder| WriteGate::open(&self.from.join(folder)).and_then(WriteGate::shut);
             let gates = folders.iter().map(shut).collect::<io::Result<_>>()?;
             if self.folders()?.len() == folders.len() {
                 return Ok((folders, gates));

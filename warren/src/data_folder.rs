@@ -7,11 +7,12 @@
 //!   partitions/
 //! ```
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use warren_runtime::LockedFile;
 use warren_store::disk::replace_file;
 
 use crate::error::{Context, Error};
@@ -33,14 +34,7 @@ struct Owner {
 #[derive(Debug)]
 pub struct DataFolder {
     path: PathBuf,
-    lock: File,
-}
-
-/// Closing the file is not enough: a child that another thread is starting shares it until that child's `exec`.
-impl Drop for DataFolder {
-    fn drop(&mut self) {
-        _ = self.lock.unlock();
-    }
+    _lock: LockedFile,
 }
 
 impl DataFolder {
@@ -80,11 +74,7 @@ impl DataFolder {
         let path = std::path::absolute(path)?;
         create_folder(&path)?;
         let lock = File::options().create(true).append(true).open(path.join("lock"))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => io::Error::other("it is locked by another process"),
-            TryLockError::Error(error) => error,
-        })?;
-        let folder = Self { path, lock };
+        let folder = Self { path, _lock: LockedFile::take(lock, "it is locked by another process")? };
         match fs::read_to_string(folder.path.join(OWNER_FILE)) {
             Ok(text) => check_owner(&text, node).map_err(io::Error::other)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => folder.claim(node)?,
@@ -123,7 +113,7 @@ pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
     create_folder(parent)?;
     // Unlike `create_dir`, this does not mind another node making a common parent at the same moment.
     fs::create_dir_all(path)?;
-    File::open(parent)?.sync_all()
+    warren_runtime::sync_folder(parent)
 }
 
 #[cfg(test)]
@@ -141,7 +131,6 @@ mod tests {
         let held = DataFolder::open(&path, "queue-1").unwrap();
         assert!(held.catalog().is_dir() && held.partitions().is_dir());
         assert_eq!(refusal(&path, "queue-1"), "it is locked by another process");
-        let _as_a_child_has_it = held.lock.try_clone().unwrap();
         drop(held);
         assert_eq!(refusal(&path, "queue-2"), "it belongs to the node \"queue-1\", not to \"queue-2\"");
         DataFolder::open(&path, "queue-1").unwrap();

@@ -27,7 +27,7 @@ pub(crate) fn write_if_missing(path: &Path, text: &str) -> Result<bool, Error> {
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
         writeln!(file, "{text}")?;
         file.sync_all()?;
-        File::open(path.with_file_name("."))?.sync_all()
+        warren_runtime::sync_name(path)
     };
     match create() {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),

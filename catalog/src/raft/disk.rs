@@ -1,6 +1,5 @@
 //! A member's files: `redb` holds its checkpoint and its log, but for the newest entries, which are in a journal.
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -135,7 +134,7 @@ fn identify(database: &Database, path: &Path, fresh_id: u64) -> Result<(u64, u64
         Journal::create(&path.with_extension("journal"))?;
         // The files' names have to survive a power loss too, and so has their directory's.
         for directory in path.ancestors().skip(1).take(2) {
-            File::open(directory)?.sync_all()?;
+            warren_runtime::sync_folder(directory)?;
         }
         transaction.open_table(LOG)?;
         transaction.open_table(ROWS)?;

@@ -1,7 +1,7 @@
 //! Where a node keeps its partitions.
 
 use std::error::Error;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use warren_catalog::ClusterId;
 use warren_proto::{PartitionId, QueueId};
-use warren_runtime::{Budget, WriteGate};
+use warren_runtime::{Budget, WriteGate, sync_name};
 use warren_store::disk::{Disk, RealDisk};
 use warren_store::{Contents, Damage, LogStore, StoreError};
 
@@ -137,7 +137,7 @@ fn staging(data: &Path, partition: PartitionId) -> PathBuf {
 
 fn rename(folder: &Path, to: &Path, flags: RenameFlags) -> io::Result<()> {
     WriteGate::open(folder)?.pass(|| renameat_with(CWD, folder, CWD, to, flags))??;
-    File::open(to.with_file_name(""))?.sync_all()
+    sync_name(to)
 }
 
 fn delete(folder: &Path) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
 use rustix::fs::{Advice, FallocateFlags};
-use warren_runtime::WriteGate;
+use warren_runtime::{WriteGate, sync_folder, sync_name};
 
 use super::{Access, Disk, DiskFile, Space};
 
@@ -17,7 +17,7 @@ pub fn replace_file(path: &Path, text: &str) -> io::Result<()> {
     file.write_all(text.as_bytes())?;
     file.sync_all()?;
     fs::rename(draft, path)?;
-    File::open(path.with_file_name("."))?.sync_all()
+    sync_name(path)
 }
 
 /// A folder of the machine's file system. Every change passes the folder's [`WriteGate`].
@@ -37,7 +37,7 @@ impl RealDisk {
         fs::create_dir_all(folder)?;
         // A folder's name is part of its parent. These are `partitions` and the data folder.
         for parent in folder.canonicalize()?.ancestors().skip(1).take(2) {
-            File::open(parent)?.sync_all()?;
+            sync_folder(parent)?;
         }
         Ok(Self::new(folder))
     }
@@ -76,7 +76,7 @@ impl Disk for RealDisk {
     }
 
     fn sync(&self) -> io::Result<()> {
-        File::open(&self.folder)?.sync_all()
+        sync_folder(&self.folder)
     }
 
     fn space(&self) -> io::Result<Space> {

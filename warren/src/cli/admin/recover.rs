@@ -160,5 +160,6 @@ fn put_away(folder: &DataFolder, path: &Path) -> std::io::Result<()> {
     let shelf = folder.path().join(SUPERSEDED);
     create_folder(&shelf)?;
     fs::rename(path, shelf.join(path.file_name().unwrap_or_default()))?;
-    [&shelf, path.parent().unwrap_or(&shelf)].into_iter().try_for_each(|changed| fs::File::open(changed)?.sync_all())
+    warren_runtime::sync_folder(&shelf)?;
+    warren_runtime::sync_name(path)
 }
