@@ -1,7 +1,7 @@
 //! The frames that carry a message: a content header, then its body in pieces.
 
 use crate::basic::Publish;
-use crate::frame::{FrameKind, expect_frame, write_frame};
+use crate::frame::{FRAME_END, FrameKind, expect_frame, write_frame};
 use crate::method::MethodId;
 
 /// The class, `basic`, and the unused weight that every content header starts with.
@@ -72,5 +72,14 @@ impl<'a> WholePublish<'a> {
         let (body, rest) =
             if body_size == 0 { (&[][..], rest) } else { expect_frame(rest, FrameKind::Body, channel, max_payload)? };
         (body.len() as u64 == body_size).then_some((Self { publish, properties, body }, rest))
+    }
+
+    /// If `bytes` starts with a publish that differs from this one, which is `frames`, only in the bytes of its body:
+    /// that body, and what follows it.
+    #[inline(always)]
+    pub fn split_alike<'b>(&self, frames: &[u8], bytes: &'b [u8]) -> Option<(&'b [u8], &'b [u8])> {
+        let envelope = frames.get(..frames.len().checked_sub(self.body.len() + 1)?)?;
+        let (body, rest) = bytes.strip_prefix(envelope)?.split_at_checked(self.body.len())?;
+        Some((body, rest.strip_prefix(&[FRAME_END])?))
     }
 }

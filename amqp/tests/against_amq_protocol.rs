@@ -59,7 +59,7 @@ proptest! {
     #[test]
     fn a_publish_and_its_content_agree(
         channel in 1..=u16::MAX, exchange in NAME, key in NAME, id in NAME, mandatory: bool, immediate: bool,
-        body in vec(any::<u8>(), 0..600), max_payload in 550..650usize,
+        body in vec(any::<u8>(), 0..600), max_payload in 550..650usize, changed: prop::sample::Index,
     ) {
         let method =
             basic::Publish { exchange: (&*exchange).into(), routing_key: (&*key).into(), mandatory, immediate };
@@ -80,6 +80,15 @@ proptest! {
         prop_assert_eq!(WholePublish::split_first(&bytes, channel, max_payload), whole);
         prop_assert_eq!(WholePublish::split_first(&bytes[..bytes.len() - 1], channel, max_payload), None);
         prop_assert_eq!(WholePublish::split_first(&bytes, channel - 1, max_payload), None);
+        if let Some((whole, _)) = whole {
+            let (mut other, at) = (bytes.clone(), changed.index(bytes.len()));
+            other[at] ^= 1;
+            let place = bytes.len() - 1 - body.len()..bytes.len() - 1;
+            let alike = place.contains(&at).then(|| (&other[place], &[][..]));
+            prop_assert_eq!(whole.split_alike(&bytes, &other), alike);
+            prop_assert_eq!(whole.split_alike(&bytes, &bytes), Some((whole.body, &[][..])));
+            prop_assert_eq!(whole.split_alike(&bytes, &bytes[..bytes.len() - 1]), None);
+        }
     }
 
     #[test]

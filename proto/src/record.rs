@@ -128,14 +128,14 @@ impl<'a> Record<'a> {
     }
 
     /// Appends the whole record.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
         self.write_head(self.body.len(), out);
         out.extend_from_slice(self.body);
     }
 
     /// Appends everything before the body; the caller appends `body_size` bytes. A record must be under 4 GiB.
-    #[inline]
+    #[inline(always)]
     pub fn write_head(&self, body_size: usize, out: &mut Vec<u8>) {
         let ttl = if self.ttl_ms.is_some() { HAS_TTL } else { 0 };
         let hidden = if self.hidden_keys.is_empty() { 0 } else { HAS_HIDDEN_KEYS };

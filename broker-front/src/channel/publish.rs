@@ -18,13 +18,17 @@ impl Scope<'_> {
     #[inline]
     pub(super) fn publish_run(&mut self, input: &mut &[u8]) -> Result<(), Fault> {
         let (number, max_payload, mut rewritten) = (self.channel.number, self.client.frame_max, Vec::new());
-        while let Some((WholePublish { publish, properties, body }, rest)) =
-            WholePublish::split_first(input, number, max_payload)
-        {
+        while let Some((whole, rest)) = WholePublish::split_first(input, number, max_payload) {
             // A record is smaller than its frames, so what is left of the read bounds what is left of the batch.
-            let left = std::mem::replace(input, rest).len();
-            let head = self.admit(publish, properties, body.len() as u64, &mut rewritten)?;
-            self.take(&Record { body, ..head }, left)?;
+            let (left, frames) = (input.len(), &input[..input.len() - rest.len()]);
+            *input = rest;
+            let head = self.admit(whole.publish, whole.properties, whole.body.len() as u64, &mut rewritten)?;
+            self.take(&Record { body: whole.body, ..head }, left)?;
+            // Those that differ only in the bytes of their bodies would pass the same checks.
+            while let Some((body, rest)) = whole.split_alike(frames, input) {
+                *input = rest;
+                self.take(&Record { body, ..head }, 0)?;
+            }
         }
         Ok(())
     }

@@ -69,7 +69,7 @@ impl Output {
     }
 
     /// Appends a content header and its body, which lies within `source`.
-    #[inline]
+    #[inline(always)]
     pub fn content(&mut self, channel: u16, properties: &[u8], body: &[u8], source: &Bytes, max_payload: usize) {
         ContentHeader { body_size: body.len() as u64, properties }.write(channel, &mut self.buffer);
         if body.len() < BY_REFERENCE_BYTES {
