@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use warren_catalog::Update;
 use warren_proto::record::{Flags, Record};
-use warren_proto::{CatalogIndex, QueueId, VhostId};
+use warren_proto::{QueueId, VhostId};
 
 use crate::matching::{Matcher, Origin, Receiver, Scope};
 use crate::routes::Routes;
@@ -13,7 +13,6 @@ use crate::routes::Routes;
 #[derive(Default)]
 pub struct Lookup {
     routes: Routes,
-    latest: CatalogIndex,
     matcher: Matcher,
 }
 
@@ -26,7 +25,6 @@ impl Lookup {
         }
         self.routes.apply(update);
         self.routes.forget_some();
-        self.latest = update.index;
     }
 
     /// Adds the queues that get `record` to `queues`, and says whether a router would do nothing else with it. It would
@@ -34,7 +32,7 @@ impl Lookup {
     #[inline]
     pub fn find(&mut self, vhost: VhostId, record: &Record<'_>, queues: &mut Vec<QueueId>) -> bool {
         self.routes.forget_some();
-        self.matcher.begin(Scope { vhost, at: self.latest });
+        self.matcher.begin(Scope { vhost, at: self.routes.latest() });
         self.matcher.route(&self.routes, record);
         let is_open = match self.matcher.origin() {
             Origin::Default => true,

@@ -34,7 +34,6 @@ use warren_proto::{Port, Timestamp};
 use warren_runtime::{Awaited, Phase, Shard, Stage};
 use warren_transport::{Event, Inbox, Outbox};
 
-use crate::native::ShortCut;
 use crate::{Config, ConnectionId, Crowd, Effect, Front, Migrant, Seat, Undelivered};
 
 /// What a shard's tasks share. None of them holds it across an await.
@@ -54,7 +53,6 @@ struct Driver {
     started: (Instant, Timestamp),
     sockets: HashMap<ConnectionId, Waker>,
     lines: HashMap<ConnectionId, Box<native::Attendant>>,
-    short_cut: Option<Arc<ShortCut>>,
     shard: Shard,
     turns: Turns,
     usage: Usage,
@@ -91,7 +89,7 @@ impl Driver {
 
     fn catch_up(&mut self) {
         while let Some(update) = self.cursor.try_next() {
-            self.short_cut.iter().for_each(|short_cut| short_cut.apply(&update));
+            self.front.short_cut().inspect(|short_cut| short_cut.apply(&update));
             self.front.handle_update(&update);
         }
     }
@@ -174,7 +172,7 @@ fn act<T>(shared: &Shared, action: impl FnOnce(&mut Front) -> T) -> T {
 fn poll_inbox(shared: &Shared, inbox: &mut Inbox, context: &mut Context<'_>) -> Poll<()> {
     let mut driver = shared.borrow_mut();
     driver.refresh();
-    driver.short_cut.iter().for_each(|short_cut| short_cut.set_open(false));
+    driver.front.short_cut().inspect(|short_cut| short_cut.set_open(false));
     while let Poll::Ready(event) = inbox.poll_recv(context) {
         // Effects wait for the end of the round, but none that was meant for a broken link may take its successor.
         let is_down = matches!(event, Event::Down(_));
@@ -184,7 +182,7 @@ fn poll_inbox(shared: &Shared, inbox: &mut Inbox, context: &mut Context<'_>) -> 
         }
     }
     driver.flush(shared, None);
-    driver.short_cut.iter().for_each(|short_cut| short_cut.set_open(inbox.is_empty()));
+    driver.front.short_cut().inspect(|short_cut| short_cut.set_open(inbox.is_empty()));
     if driver.cursor.poll_news(context).is_ready() {
         context.waker().wake_by_ref();
     }
@@ -238,7 +236,6 @@ pub async fn run(
     let (started, lease) = ((Instant::now(), warren_runtime::now()), catalog.lease().clone());
     let (look_again, is_restless) = (Rc::new(Notify::new()), config.is_restless);
     let shared = Rc::new(RefCell::new(Driver {
-        short_cut: config.short_cut.clone(),
         front: Front::new(config, seat, started.1),
         port: Port::Front(shard.index()),
         outbox,

@@ -26,6 +26,7 @@ pub(super) struct Attendant {
     task: Waker,
     line: Arc<Line>,
     purpose: Purpose,
+    /// Its own, since it withdraws its exit when it is dropped.
     short_cut: Option<Arc<ShortCut>>,
     /// The queue that the short cut leads to this line.
     clear: Option<QueueId>,
@@ -52,7 +53,7 @@ pub(super) async fn serve(shared: Shared, id: ConnectionId, opening: Opening) {
     let is_open = opened.is_ok();
     if answer.send(opened).is_ok() && is_open {
         let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-        let short_cut = shared.borrow().short_cut.clone();
+        let short_cut = shared.borrow().front.short_cut().cloned();
         let (clear, caller, waiters, accepted, has_refusal, is_dropped, end, news, batches) = Default::default();
         let attendant = Attendant {
             id,

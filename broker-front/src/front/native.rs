@@ -1,5 +1,7 @@
 //! The ways in and out for connections of code in this process.
 
+use std::sync::Arc;
+
 use warren_amqp::ConnectionCode;
 use warren_catalog::Owner;
 
@@ -9,7 +11,7 @@ use crate::channel::Scope;
 use crate::connection::{NATIVE_CHANNEL, News};
 use crate::fault::Fault;
 use crate::hub::Place;
-use crate::native::Terms;
+use crate::native::{ShortCut, Terms};
 
 impl Front {
     /// Opens a connection that has just been accepted.
@@ -26,6 +28,10 @@ impl Front {
         self.with_native(id, |scope| checked = exchange.map_or(Ok(()), |name| scope.check_native_exchange(name)));
         let config = &self.hub.config;
         checked.map(|()| Terms { vhost, max_body_bytes: config.max_message_bytes, short_cut: config.short_cut.clone() })
+    }
+
+    pub(crate) fn short_cut(&self) -> Option<&Arc<ShortCut>> {
+        self.hub.config.short_cut.as_ref()
     }
 
     pub(crate) fn with_native(&mut self, connection: ConnectionId, act: impl FnOnce(&mut Scope<'_>)) {

@@ -43,6 +43,12 @@ struct Run {
     line: Option<Arc<Line>>,
 }
 
+impl Run {
+    fn first(self, tag: u64) -> Delivery {
+        Delivery { run: Arc::new(self), offset: 0, tag }
+    }
+}
+
 /// One message. It keeps the batch that it came in alive, so copy out what is to be kept for long.
 pub struct Delivery {
     run: Arc<Run>,
@@ -64,8 +70,8 @@ impl Consumer {
             drop(state);
             self.vigil.end();
             turn.made_progress();
-            let run = Arc::new(Run { records: Records::new(buffer.into(), count), redelivered: false, line: None });
-            return Poll::Ready(Ok(Delivery { run, offset: 0, tag: 0 }));
+            let records = Records::new(buffer.into(), count);
+            return Poll::Ready(Ok(Run { records, redelivered: false, line: None }.first(0)));
         }
         let Some(Handed { delivery, first_tag }) = state.handed.pop_front() else {
             if let Some(why) = &state.end {
@@ -92,8 +98,7 @@ impl Consumer {
         }
         turn.made_progress();
         let (records, line) = (delivery.records, self.settles.then(|| Arc::clone(&self.line)));
-        let run = Arc::new(Run { records, redelivered: delivery.redelivered, line });
-        Poll::Ready(Ok(Delivery { run, offset: 0, tag: first_tag }))
+        Poll::Ready(Ok(Run { records, redelivered: delivery.redelivered, line }.first(first_tag)))
     }
 }
 

@@ -94,9 +94,15 @@ impl Routes {
         Some(index) <= self.latest
     }
 
+    /// The index of the latest update.
+    #[inline]
+    pub(crate) fn latest(&self) -> CatalogIndex {
+        self.latest.unwrap_or_default()
+    }
+
     /// Whether an exchange exists as of the latest update.
     pub(crate) fn has_exchange(&self, id: catalog::ExchangeId) -> bool {
-        self.exchanges.by_id(id.0).is_some_and(|slot| !self.exchanges.has_ended(slot, self.latest.unwrap_or_default()))
+        self.exchanges.by_id(id.0).is_some_and(|slot| !self.exchanges.has_ended(slot, self.latest()))
     }
 
     /// The lowest index that can be routed by.
