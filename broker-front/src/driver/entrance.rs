@@ -87,7 +87,8 @@ pub fn entrance(shard: &Shard) -> (Acceptor, Vec<Door>) {
 impl Acceptor {
     /// An acceptor for a port whose clients have `patience` to get past `reception`.
     pub fn behind(&self, reception: Reception, patience: Duration) -> io::Result<Self> {
-        let greeter = (!reception.is_plain()).then(|| Greeter::new(self.shard.clone(), reception, patience));
+        let greeter =
+            (!reception.is_plain()).then(|| Greeter::new(self.shard.clone(), self.crowd.clone(), reception, patience));
         Ok(Self { greeter: greeter.transpose()?.map(Arc::new), ..self.clone() })
     }
 

@@ -12,6 +12,7 @@ use warren_access::{Origin, Reception, Stream, yield_to_shards};
 use warren_runtime::{Shard, Stage};
 
 use super::entrance::Socket;
+use crate::Crowd;
 
 /// Places for handshakes, each of which holds some tens of KiB. Further clients wait, with their time running.
 const MAX_HANDSHAKES: usize = 1024;
@@ -29,19 +30,36 @@ pub(super) struct Greeter {
 #[derive(Debug)]
 struct Rules {
     shard: Shard,
+    crowd: Arc<Crowd>,
     reception: Reception,
     patience: Duration,
     handshakes: Semaphore,
 }
 
+/// Counts among the node's handshakes for as long as it exists.
+struct Greeting(Arc<Rules>);
+
+impl Greeting {
+    fn begin(rules: Arc<Rules>) -> Self {
+        rules.count(1);
+        Self(rules)
+    }
+}
+
+impl Drop for Greeting {
+    fn drop(&mut self) {
+        self.0.count(-1);
+    }
+}
+
 impl Greeter {
     /// Starts a thread for every two shards.
-    pub fn new(shard: Shard, reception: Reception, patience: Duration) -> io::Result<Self> {
+    pub fn new(shard: Shard, crowd: Arc<Crowd>, reception: Reception, patience: Duration) -> io::Result<Self> {
         let mut builder = Builder::new_multi_thread();
         builder.worker_threads(shard.count().div_ceil(2).into()).thread_name("greeter");
         let runtime = Some(builder.on_thread_start(yield_to_shards).enable_all().build()?);
         let handshakes = Semaphore::new(MAX_HANDSHAKES);
-        Ok(Self { runtime, rules: Arc::new(Rules { shard, reception, patience, handshakes }) })
+        Ok(Self { runtime, rules: Arc::new(Rules { shard, crowd, reception, patience, handshakes }) })
     }
 
     /// Greets a client, and passes it to `then` if that goes well. It returns at once.
@@ -51,8 +69,10 @@ impl Greeter {
         peer: SocketAddr,
         then: impl FnOnce(Socket, Origin) -> F + Send + 'static,
     ) {
-        let (Some(runtime), rules) = (&self.runtime, self.rules.clone()) else { return };
+        let Some(runtime) = &self.runtime else { return };
+        let greeting = Greeting::begin(self.rules.clone());
         runtime.spawn(async move {
+            let Greeting(rules) = &greeting;
             let received = tokio::time::timeout(rules.patience, rules.receive(socket, peer)).await;
             match received.unwrap_or_else(|_| Err(io::Error::other("its handshake took too long"))) {
                 Ok((socket, origin)) => _ = then(socket, origin).await,
@@ -70,6 +90,11 @@ impl Greeter {
 }
 
 impl Rules {
+    fn count(&self, change: isize) {
+        self.crowd.count_handshake(change);
+        self.shard.meter(Stage::Accept).add_depth(change as i64);
+    }
+
     async fn receive(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<(Socket, Origin)> {
         let socket = tokio::net::TcpStream::from_std(socket)?;
         // A client that says nothing takes no other's place.
@@ -106,22 +131,49 @@ mod tests {
 
     const HEADER: &[u8] = b"PROXY TCP4 192.0.2.7 192.0.2.1 4711 5672\r\n";
 
-    /// A client that has sent `bytes`, and its greeting.
-    fn arrive<'a>(rules: &'a Rules, bytes: &[u8]) -> (TcpStream, impl Future<Output = Origin> + use<'a>) {
+    /// A client that has sent `bytes`, and its socket as it is accepted.
+    fn dial(bytes: &[u8]) -> (TcpStream, TcpStream, SocketAddr) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         client.write_all(bytes).unwrap();
         let (socket, peer) = listener.accept().unwrap();
         socket.set_nonblocking(true).unwrap();
+        (client, socket, peer)
+    }
+
+    /// Such a client, and its greeting.
+    fn arrive<'a>(rules: &'a Rules, bytes: &[u8]) -> (TcpStream, impl Future<Output = Origin> + use<'a>) {
+        let (client, socket, peer) = dial(bytes);
         (client, async move { rules.receive(socket, peer).await.unwrap().1 })
+    }
+
+    #[tokio::test]
+    async fn a_client_counts_as_a_handshake_until_it_has_been_passed_on() {
+        let test = async {
+            let (shard, crowd) = (Shard::on_this_thread(Settings::new(NodeId(1))), Arc::<Crowd>::default());
+            let (reception, patience) = (Reception { proxy: true, tls: None }, Duration::from_secs(60));
+            let greeter = Greeter::new(shard.clone(), crowd.clone(), reception, patience).unwrap();
+            let counts = || (crowd.handshakes(), shard.meter(Stage::Accept).read().depth);
+            let (mut client, socket, peer) = dial(&[]);
+            greeter.greet(socket, peer, |_, _| async {});
+            assert_eq!(counts(), (1, 1));
+            client.write_all(HEADER).unwrap();
+            let passed_on = async {
+                while counts() != (0, 0) {
+                    yield_now().await;
+                }
+            };
+            timeout(patience, passed_on).await.unwrap();
+        };
+        LocalSet::new().run_until(test).await;
     }
 
     #[tokio::test]
     async fn a_stalled_handshake_gives_its_place_to_the_next_and_may_still_finish() {
         let test = async {
             let (shard, patience) = (Shard::on_this_thread(Settings::new(NodeId(1))), Duration::from_secs(60));
-            let reception = Reception { proxy: true, tls: None };
-            let rules = Rules { shard, reception, patience, handshakes: Semaphore::new(1) };
+            let (crowd, reception) = (Arc::default(), Reception { proxy: true, tls: None });
+            let rules = Rules { shard, crowd, reception, patience, handshakes: Semaphore::new(1) };
             let (mut stalled_client, stalled) = arrive(&rules, &HEADER[..2]);
             let next = async {
                 while rules.handshakes.available_permits() > 0 {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -53,12 +53,6 @@ fn descriptor_limit() -> RawFd {
     getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(RawFd::MAX)
 }
 
-/// Whether only reserved descriptors are left from this one on. A new one always gets the lowest free number.
-fn is_reserved(descriptor: RawFd) -> bool {
-    let limit = descriptor_limit();
-    descriptor >= limit - RESERVED_DESCRIPTORS.min(limit / 4)
-}
-
 type Client = (TcpStream, SocketAddr);
 
 pub(super) struct Listener {
@@ -71,6 +65,10 @@ pub(super) struct Listener {
     in_a_row: u32,
     /// The last client's descriptor, or the highest there is if accepting has failed.
     last_descriptor: RawFd,
+    /// Once this has come near the reserve, a low descriptor may be only a gap that a client has left.
+    highest_descriptor: RawFd,
+    /// The process's limit, as of the last attempt to accept. An operator may change it.
+    descriptor_limit: RawFd,
     reported: Option<Instant>,
 }
 
@@ -80,12 +78,24 @@ impl Listener {
         // The sockets that it accepts inherit these.
         SockRef::from(&socket).set_tcp_nodelay(true)?;
         SockRef::from(&socket).set_tcp_notsent_lowat(MAX_KERNEL_UNSENT_BYTES)?;
-        let highest = descriptor_limit().min(PREPARED_DESCRIPTORS) - 1;
+        let descriptor_limit = descriptor_limit();
+        let highest = descriptor_limit.min(PREPARED_DESCRIPTORS) - 1;
         // If that fails, the table grows as it is needed.
         let prepare = move || (fcntl_dupfd_cloexec(&socket, highest).map(drop), socket).1;
         let socket = tokio::net::TcpListener::from_std(warren_runtime::unblock(prepare).await?)?;
         shard.meter(Stage::Accept).set_bound(MAX_HANDSHAKES as u64);
-        Ok(Self { socket, shard, crowd, line: VecDeque::new(), in_a_row: 0, last_descriptor: 0, reported: None })
+        let (line, in_a_row, last_descriptor, highest_descriptor, reported) = Default::default();
+        Ok(Self {
+            socket,
+            shard,
+            crowd,
+            line,
+            in_a_row,
+            last_descriptor,
+            highest_descriptor,
+            descriptor_limit,
+            reported,
+        })
     }
 
     /// The next client's socket, which does not block. It outlasts every failure.
@@ -113,7 +123,7 @@ impl Listener {
     /// Moves clients from the kernel's backlog to the line. A failure is met again once the line is empty.
     async fn line_up(&mut self) {
         for _ in 0..ACCEPTS_PER_LAP.min(MAX_LINE - self.line.len()) {
-            if self.last_descriptor >= descriptor_limit() / 2 {
+            if self.last_descriptor >= self.descriptor_limit / 2 {
                 return;
             }
             let accepted = poll_fn(|context| Poll::Ready(self.poll_accept(context))).await;
@@ -138,16 +148,22 @@ impl Listener {
             };
             if self.reported.is_none_or(|at| at.elapsed() >= REPORT_PERIOD) {
                 self.reported = Some(Instant::now());
-                let descriptor_limit = descriptor_limit();
+                let descriptor_limit = self.descriptor_limit;
                 tracing::error!(%error, descriptor_limit, "cannot accept connections for now; those that are open carry on");
             }
             self.pause(FAILURE_PAUSE).await;
         }
     }
 
+    /// Whether only reserved descriptors are left from this one on. A new one always gets the lowest free number.
+    fn is_reserved(&self, descriptor: RawFd) -> bool {
+        descriptor >= self.descriptor_limit - RESERVED_DESCRIPTORS.min(self.descriptor_limit / 4)
+    }
+
     fn poll_accept(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Client>> {
-        let is_out = is_reserved(self.last_descriptor.saturating_add(1))
-            && fcntl_dupfd_cloexec(&self.socket, 0).map_or(true, |next| is_reserved(next.as_raw_fd()));
+        self.descriptor_limit = descriptor_limit();
+        let is_out = self.is_reserved(self.highest_descriptor.saturating_add(1))
+            && fcntl_dupfd_cloexec(&self.socket, 0).map_or(true, |next| self.is_reserved(next.as_raw_fd()));
         self.crowd.set_out_of_descriptors(is_out);
         if is_out {
             return Poll::Ready(Err(Errno::MFILE.into()));
@@ -155,6 +171,7 @@ impl Listener {
         let meter = self.shard.meter(Stage::Accept);
         let accepted = ready!(meter.time(|| self.socket.poll_accept(context)));
         self.last_descriptor = accepted.as_ref().map_or(RawFd::MAX, |(socket, _)| socket.as_raw_fd());
+        self.highest_descriptor = self.highest_descriptor.max(self.last_descriptor);
         let (socket, peer) = accepted?;
         meter.batch(1);
         warren_transport::unpace_loopback(&socket, peer);
@@ -171,6 +188,8 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         self.shard.meter(Stage::Accept).add_depth(-(self.line.len() as i64));
+        // Closing is not enough: a child that another thread is starting shares the socket until that child's `exec`.
+        _ = SockRef::from(&self.socket).shutdown(Shutdown::Both);
     }
 }
 

@@ -40,7 +40,7 @@ async fn only_those_who_feed_a_lost_node_are_blocked_and_their_heartbeats_do_not
     let other = cluster.client().await;
     other.queue("far").await;
     other.queue("near").await;
-    let url = format!("amqp://{}?heartbeat=1", cluster.first_front());
+    let url = format!("amqp://{}?heartbeat=2", cluster.first_front());
     let feeder = step("a connection", Connection::connect(&url, ConnectionProperties::default())).await.unwrap();
     let channel = step("a channel", feeder.create_channel()).await.unwrap();
 
@@ -49,7 +49,7 @@ async fn only_those_who_feed_a_lost_node_are_blocked_and_their_heartbeats_do_not
     let publish = channel.basic_publish("".into(), "far".into(), Default::default(), &body, persistent());
     step("a publish", publish).await.unwrap();
     // This one is as silent to the broker as the feeder, which is not being read. It is dropped, and the feeder is not.
-    let tuning = connection::TuneOk { channel_max: 1, frame_max: 4096, heartbeat: 1 };
+    let tuning = connection::TuneOk { channel_max: 1, frame_max: 4096, heartbeat: 2 };
     let mut silent = Raw::tuned(cluster.first_front(), tuning).await;
     until("connection.blocked", async || feeder.status().blocked()).await;
     silent.read_to_end().await;
@@ -71,8 +71,22 @@ async fn running_out_of_descriptors_is_reported_and_harms_no_client_and_new_ones
     let limit = Rlimit { current: Some(200), ..getrlimit(Resource::Nofile) };
     prlimit(Pid::from_raw(cluster.process("serve").id().cast_signed()), Resource::Nofile, limit).unwrap();
 
-    let crowd = futures_util::future::join_all((0..200).map(|_| Raw::dial(cluster.first_front()))).await;
+    let mut crowd = futures_util::future::join_all((0..200).map(|_| Raw::dial(cluster.first_front()))).await;
     until("a report", async || cluster.process("serve").output().contains("Too many open files")).await;
+    // A client that leaves makes room for one other, and none gets a descriptor of the last quarter.
+    let folder = format!("/proc/{}/fd", cluster.process("serve").id());
+    let descriptors = || std::fs::read_dir(&folder).unwrap().flatten();
+    let is_socket =
+        |it: &std::fs::DirEntry| it.path().read_link().is_ok_and(|to| to.to_string_lossy().starts_with("socket:"));
+    let number = |it: std::fs::DirEntry| it.file_name().to_str().unwrap().parse::<u32>().unwrap();
+    let sockets = || descriptors().filter(is_socket).map(|it| it.path().read_link().ok()).collect::<Vec<_>>();
+    for _ in 0..3 {
+        let before = sockets();
+        crowd.remove(0);
+        until("the next to be let in", async || sockets().iter().any(|it| !before.contains(it))).await;
+    }
+    let reserved = Vec::from_iter(descriptors().filter(is_socket).map(number).filter(|&number| number >= 150));
+    assert!(reserved.len() <= 1, "only the listener's look for a free one may be among {reserved:?}");
     let mut late = Raw::dial(cluster.first_front()).await;
     // The first queue opens its log's files.
     client.queue("jobs").await;
