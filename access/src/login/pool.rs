@@ -4,7 +4,7 @@ use std::thread;
 
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
-use warren_runtime::{Shard, Stage, unblock};
+use warren_runtime::{Machine, Shard, Stage, unblock};
 
 use super::LoginError;
 use crate::yield_to_shards;
@@ -13,8 +13,8 @@ use crate::yield_to_shards;
 const MAX_WAITING: usize = 1024;
 /// How many of those may be suspects'. Further ones are refused as busy, so the rest of the line stays open.
 const MAX_WAITING_SUSPECTS: usize = 256;
-/// A hash takes 19 MiB while it runs. One may run for each this much of the memory budget, and for each shard.
-const BUDGET_BYTES_PER_THREAD: usize = 32 * 1024 * 1024;
+/// A hash takes 19 MiB while it runs. One may run for each this much of the process's memory, and for each shard.
+const MEMORY_BYTES_PER_THREAD: usize = 256 * 1024 * 1024;
 
 /// Whom a hash is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ impl Drop for Waiting<'_> {
 
 impl Pool {
     pub fn new(shard: Shard) -> Self {
-        let threads = (shard.budget().limit_bytes() / BUDGET_BYTES_PER_THREAD).clamp(1, shard.count().into());
+        let threads = (Machine::this().memory_bytes / MEMORY_BYTES_PER_THREAD).clamp(1, shard.count().into());
         shard.meter(Stage::Login).set_bound(MAX_WAITING as u64);
         let [places, suspects_places, suspects_turn, threads] =
             [MAX_WAITING, MAX_WAITING_SUSPECTS, 1, threads].map(Semaphore::new);
