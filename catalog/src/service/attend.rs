@@ -104,7 +104,7 @@ impl Attendance<'_> {
                 return Some(Err(why));
             }
         }
-        if !registration.returning && self.has_rival(name).await {
+        if !registration.returning && self.has_rival(name).await? {
             return Some(Err(format!("another process is running as node {name:?}")));
         }
         // Nodes call again when syncs are slow. If each call cost another sync, they would keep each other out for good.
@@ -157,12 +157,17 @@ impl Attendance<'_> {
     }
 
     /// Whether another process is running under this name. One that was killed is gone at once, with its connection.
-    async fn has_rival(&self, name: &str) -> bool {
+    /// Of one that is only silent nothing can be said while its lease lasts, so the newcomer has to call again.
+    async fn has_rival(&self, name: &str) -> Option<bool> {
         let earlier = self.voter.state.borrow().node_named(name).map(|node| node.session);
-        let Some(earlier) = earlier.filter(|&earlier| earlier != self.session) else { return false };
+        let Some(earlier) = earlier.filter(|&earlier| earlier != self.session) else { return Some(false) };
         let (since, mut present) = (self.voter.now(), self.office.present.subscribe());
         _ = tokio::time::timeout(RIVAL_WAIT, present.wait_for(|present| !present.contains_key(&earlier))).await;
-        self.office.present.borrow().get(&earlier).is_some_and(|presence| presence.renewed_at > since)
+        match self.office.present.borrow().get(&earlier).map(|presence| presence.renewed_at) {
+            Some(at) if at > since => Some(true),
+            Some(at) if self.voter.now() < at + crate::LEASE => None,
+            _ => Some(false),
+        }
     }
 
     fn is_dismissed(&self, name: &str) -> bool {
