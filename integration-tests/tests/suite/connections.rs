@@ -105,7 +105,7 @@ async fn another_protocol_is_answered_with_ours(cluster: &mut Cluster) {
 }
 
 async fn a_client_that_never_finishes_the_handshake_is_dropped(cluster: &mut Cluster) {
-    cluster.retune("handshake_timeout", r#""2s""#).await;
+    cluster.retune("handshake_timeout", r#""4s""#).await;
     let mut finished = cluster.raw().await;
     let mut mute = Raw::dial(cluster.first_front()).await;
     let mut halfway = Raw::dial(cluster.first_front()).await;

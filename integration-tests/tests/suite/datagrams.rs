@@ -115,6 +115,8 @@ async fn streams_go_on_when_either_end_starts_again() {
         cluster.launch_all().await;
         let client = cluster.client().await;
         client.purge("far").await;
+        // Its answer comes behind the restarted node's registration in the front's feed.
+        client.exchange(&format!("after-{node}"), "direct").await;
         for exchange in ["udp", "multicast"] {
             cast(&client, exchange, &bodies(12)).await;
             client.await_ready("far", 12).await;

@@ -157,8 +157,10 @@ async fn a_purge_spares_unacknowledged_messages(cluster: &mut Cluster) {
 
 async fn an_unused_queue_expires(cluster: &mut Cluster) {
     let client = cluster.client().await;
-    client.queue_with("used", table! { "x-expires" => 1000 }).await;
+    client.queue("used").await;
     let _consumer = client.consume("used").await;
+    // By a policy, so that its time cannot run out before its consumer has come.
+    cluster.api().put("/api/policies/%2F/used", json!({"pattern": "^used$", "definition": {"expires": 1000}})).await;
     client.queue_with("unused", table! { "x-expires" => 1000 }).await;
 
     // A publish does not count as a use, as a passive declare would.

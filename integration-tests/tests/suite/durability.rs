@@ -112,6 +112,10 @@ async fn acknowledge_around_a_held_message(cluster: &Cluster) -> Client {
 async fn a_clean_restart_keeps_acknowledgements_and_marks_only_what_was_delivered(cluster: &mut Cluster) {
     let _holder = acknowledge_around_a_held_message(cluster).await;
     cluster.restart().await;
+    if cluster.nodes_with("queue").len() > 1 {
+        // A get that is made again after a change of leader may be marked.
+        cluster.await_preferred_leaders().await;
+    }
 
     let client = cluster.client().await;
     for expected in [("1", true), ("3", false), ("4", false)] {

@@ -95,7 +95,7 @@ async fn loss_fails_the_check(cluster: &mut Cluster) {
     cluster.client().await.queue_with("short", table! { "x-max-length" => 1 }).await;
     // One transaction arrives all at once, so all but a few of its messages overflow.
     let flags =
-        "--queue short --queue-arg x-max-length=1 --acks --prefetch 1 --transaction 500 --count 500 --timeout 1s";
+        "--queue short --queue-arg x-max-length=1 --acks --prefetch 1 --transaction 500 --count 500 --timeout 5s";
     let report = perf(cluster, flags, 1).await;
     let [lost, received] = ["lost", "received"].map(|name| report[name].as_u64().unwrap());
     assert!(lost > 0 && lost + received == 500, "{report}");

@@ -192,8 +192,10 @@ async fn a_consumer_reads_exactly_how_many_datagram_messages_it_missed() {
         let options = Options { on_this_thread: true, ..Options::default() };
         let desk = options.join(&topology(&cluster), "desk", "127.0.0.1:0").await.unwrap();
         let queue = desk.declare_queue(Queue::private()).await.unwrap();
+        // The bind comes second, so that the desk knows the feed once it is answered.
+        let feed = join(&cluster, "feed").await;
         desk.bind(&queue, "amq.fanout", "").await.unwrap();
-        let (feed, mut consumer) = (join(&cluster, "feed").await, desk.subscribe(&queue).await.unwrap());
+        let mut consumer = desk.subscribe(&queue).await.unwrap();
         let mut publisher = feed.publisher("amq.fanout").await.unwrap();
         stream(&mut publisher, "", &mut consumer, 0..1).await;
 

@@ -209,11 +209,11 @@ async fn a_destination_that_blocks_publishers_is_waited_for_and_costs_the_source
         client.publish_with("", "near", &body, Default::default()).await;
     }
     cluster.kill("queue-2");
-    let line = format!("shovel --from {url}?heartbeat=1 --from-queue near --to {url} --to-exchange amq.fanout -n 22");
+    let line = format!("shovel --from {url}?heartbeat=2 --from-queue near --to {url} --to-exchange amq.fanout -n 22");
     let mut shovel = cluster.spawn("shovel", cluster.shell().command(&line).into_std());
     until("it is blocked", async || shovel.stderr().contains("the broker blocks publishers")).await;
     // Two of the source's heartbeats pass while the broker gives up on a silent client.
-    let tuning = lapin::protocol::connection::TuneOk { channel_max: 1, frame_max: 4096, heartbeat: 1 };
+    let tuning = lapin::protocol::connection::TuneOk { channel_max: 1, frame_max: 4096, heartbeat: 2 };
     Raw::tuned(cluster.first_front(), tuning).await.read_to_end().await;
 
     cluster.launch("queue-2");

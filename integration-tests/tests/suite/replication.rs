@@ -133,6 +133,7 @@ async fn three_replicas(queue_node_wait: &'static str) -> (Cluster, Client, [&'s
     client.queue("jobs").await;
     client.fill("jobs", 100).await;
     cluster.await_whole().await;
+    cluster.await_preferred_leaders().await;
     let Home { leader, followers } = cluster.home().await;
     (cluster, client, [leader, followers[0], followers[1]])
 }
