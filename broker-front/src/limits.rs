@@ -67,13 +67,15 @@ pub const MAX_UNCOMMITTED_BODIES: usize = 8;
 /// than [`READ_BYTES`] of them, so that small messages always get through.
 pub const MAX_UNFINISHED_BODIES: usize = 64;
 /// A transaction of more than [`READ_BYTES`] closes its channel if it would take the node's message buffers past one part
-/// in this many of its memory. A buffer that grows is there twice over for a moment.
-pub const MEMORY_PER_TRANSACTIONS: usize = 3;
+/// in this many of its memory, and so does a large message that has all but stopped coming. A buffer that grows is there
+/// twice over for a moment.
+pub const MEMORY_PER_BUFFERS: usize = 3;
 
 /// Bytes of messages on their way to one consumer's socket: enough to keep it full. The rest wait in their queue.
 pub const MAX_CREDIT_BYTES: usize = 512 * KIB;
-/// The same for a replicated queue. Its deliveries wait for a commit, so credit takes that much longer to come round.
-pub const MAX_REPLICATED_CREDIT_BYTES: usize = 2 * MIB;
+/// The same for a queue that is replicated or on another node, where credit takes longer to come round. With less, a crowd
+/// of publishers outruns the consumer, and the backlog goes through the disk.
+pub const MAX_DISTANT_CREDIT_BYTES: usize = 2 * MIB;
 /// A connection's nth consumer gets this much divided by n, so that many consumers cost little more than a few.
 pub const SHARED_CREDIT_BYTES: usize = 4 * MIB;
 /// A consumer starts with no more, and gets its whole share once its socket has taken half of that. Credit cannot be

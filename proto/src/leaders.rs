@@ -80,7 +80,12 @@ impl Leaders {
         self.tenure(partition).map(|(server, _)| server)
     }
 
-    /// The same, with the term, which is zero for an unreplicated partition. Of rival claims the highest term wins.
+    /// Where each partition is served, of those that are.
+    pub fn servers(&self) -> impl Iterator<Item = Address> {
+        self.partitions.keys().filter_map(|&partition| self.server(partition))
+    }
+
+    /// Where a partition is served, with the term, which is zero for an unreplicated partition. Of rival claims the highest term wins.
     #[inline]
     pub fn tenure(&self, partition: PartitionId) -> Option<(Address, u64)> {
         let (term, node) = match self.partitions.get(&partition)? {

@@ -15,7 +15,7 @@ use super::Scope;
 use super::waiting::{Awaiting, OnReply, Pending, Step};
 use crate::consumer::{Bond, Consumer, Subscriber, credit_share};
 use crate::fault::{Fault, text};
-use crate::limits::{FIRST_CREDIT_BYTES, MAX_CREDIT_BYTES, MAX_REPLICATED_CREDIT_BYTES, SHARED_CREDIT_BYTES};
+use crate::limits::{FIRST_CREDIT_BYTES, MAX_CREDIT_BYTES, MAX_DISTANT_CREDIT_BYTES, SHARED_CREDIT_BYTES};
 
 fn consumer_tag(tag: &[u8]) -> ShortString {
     ShortString::truncated(text(tag))
@@ -45,9 +45,9 @@ impl Scope<'_> {
         let priority = self.check_terms(&queue, arguments)?;
         let (prefetch, metered) = (self.channel.prefetch.each.into(), self.channel.prefetch.shared > 0 && !no_ack);
         let credit = SHARED_CREDIT_BYTES / (self.client.subscriptions + 1);
-        let is_replicated = self.hub.definitions.partition(queue.partition).is_some_and(|it| it.is_replicated());
-        let most = if is_replicated { MAX_REPLICATED_CREDIT_BYTES } else { MAX_CREDIT_BYTES };
-        let most = credit.min(most);
+        let partition = self.hub.definitions.partition(queue.partition);
+        let is_distant = partition.is_some_and(|it| it.is_replicated() || it.node != self.hub.seat.node);
+        let most = credit.min(if is_distant { MAX_DISTANT_CREDIT_BYTES } else { MAX_CREDIT_BYTES });
         // Until it is seen which consumers are at work, all of them may be.
         let credit_bytes =
             credit_share(&self.hub.seat.budget, self.hub.consumers.len() + 1, most.min(FIRST_CREDIT_BYTES));

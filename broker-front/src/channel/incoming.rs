@@ -1,6 +1,6 @@
 //! A message that arrives frame by frame: cut by the end of a read, larger than a frame, or interleaved with others.
 
-use warren_amqp::{ConnectionCode, ContentHeader, FrameKind, Publish};
+use warren_amqp::{ConnectionCode, ContentHeader, FrameKind, MethodId, Publish};
 use warren_proto::record::{Record, Records};
 use warren_runtime::Charge;
 
@@ -144,6 +144,14 @@ impl Scope<'_> {
         self.client.publisher.push_records(self.hub, self.channel.number, records);
         self.channel.unsettled += 1;
         Ok(())
+    }
+
+    pub fn refuse_stalled_message(&mut self) {
+        if self.channel.incoming.as_ref().is_some_and(|incoming| incoming.body.is_some()) {
+            self.drop_incoming();
+            let why = format_args!("a large message is arriving too slowly for a node that is short of memory");
+            self.fail(Fault::precondition(why).during(MethodId::PUBLISH));
+        }
     }
 
     pub(super) fn drop_incoming(&mut self) -> Option<Box<Incoming>> {

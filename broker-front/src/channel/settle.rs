@@ -111,12 +111,13 @@ impl Scope<'_> {
     }
 
     /// As in RabbitMQ, only the oldest delivery is looked at. It is not held against a client whose acks may be
-    /// waiting unread, nor against a shovel, which holds what it cannot move.
+    /// waiting unread, nor against a shovel, which holds what it cannot move. One that was blocked has its time anew.
     pub(super) fn check_consumer_timeout(&mut self, paused: bool) {
         let Some(oldest) = self.channel.unacked.oldest().filter(|_| !self.client.is_the_nodes_own()) else { return };
-        if oldest.due() > self.hub.now {
-            self.client.wake_by(self.hub, oldest.due());
-        } else if paused || self.channel.is_waiting() {
+        let due = oldest.due().max(self.client.unblocked_at + oldest.timeout);
+        if due > self.hub.now {
+            self.client.wake_by(self.hub, due);
+        } else if paused || self.client.is_blocked() || self.channel.is_waiting() {
             self.client.wake_by(self.hub, self.hub.now + MAX_RETRY_PAUSE);
         } else {
             let (number, timeout) = (self.channel.number, oldest.timeout.as_millis());

@@ -95,6 +95,8 @@ pub(crate) struct Client {
     pub(super) socket: Socket,
     pub(super) pulse: Pulse,
     pub(super) pressure: Pressure,
+    /// When it last ceased to be blocked.
+    pub unblocked_at: Timestamp,
     pub(super) holdings: Holdings,
     pub(super) upload: Option<Box<Upload>>,
     pub(super) departure: Option<Box<Departure>>,
@@ -137,6 +139,7 @@ impl Client {
             socket: Socket::Open,
             pulse: Pulse::default(),
             pressure: Pressure::None,
+            unblocked_at: Timestamp::default(),
             holdings: Holdings::default(),
             upload: None,
             departure: None,

@@ -182,8 +182,11 @@ impl Connection {
             let consumer = hub.consumers.get_mut(consumer.0);
             hub.effects.extend(consumer.and_then(|consumer| consumer.note_written(record_bytes, &hub.seat, hub.now)));
         });
-        if was_congested && !self.client.is_congested() {
-            self.with_each_channel(hub, |_| {});
+        if was_congested {
+            self.client.pulse.heard();
+            if !self.client.is_congested() {
+                self.with_each_channel(hub, |_| {});
+            }
         }
     }
 

@@ -57,9 +57,13 @@ impl Client {
         if self.may_publish(hub) { hub.window_bytes().saturating_sub(self.unsettled_bytes()) } else { 0 }
     }
 
+    pub fn is_blocked(&self) -> bool {
+        self.pressure == Pressure::Announced
+    }
+
     /// Whether it is read beyond its window, because acks that would relieve the broker may lie behind its publishes.
     fn may_overdraw(&self, hub: &Hub) -> bool {
-        let (budget, is_blocked) = (&hub.seat.budget, self.pressure == Pressure::Announced && hub.leased);
+        let (budget, is_blocked) = (&hub.seat.budget, self.is_blocked() && hub.leased);
         let overdraft = budget.limit_bytes() / 2;
         is_blocked
             && self.holdings.channels > 0
@@ -122,6 +126,7 @@ impl Client {
             }
             (Pressure::Announced, false) => {
                 news = Some(AMQPMethod::Unblocked(Default::default()));
+                self.unblocked_at = hub.now;
                 Pressure::None
             }
             (unchanged, true) => unchanged,

@@ -3,7 +3,7 @@
 use std::collections::btree_map::Entry;
 use std::time::Duration;
 
-use warren_proto::flow::Flow;
+use warren_proto::flow::{FLOW_IDLE_LIMIT, Flow};
 use warren_proto::parcel::{Batch, Deferred, Parcel, Settled};
 use warren_proto::record::{Record, Records};
 use warren_proto::{Address, BatchSeq, CatalogIndex, Epoch, FlowId, PartitionId, Port, Timestamp, VhostId, earlier};
@@ -23,6 +23,9 @@ const REGROWTH: usize = 16;
 /// How long a detour waits for the answers to what has been sent. Then it begins without them, since they may be waiting
 /// for it in turn: a queue that is moving holds later batches until every earlier one is settled.
 const DETOUR_PATIENCE: Duration = Duration::from_secs(3);
+
+/// A batch may wait for one partition's disk for any time, and the others that took it must not forget that they did.
+const REMINDER_PERIOD: Duration = Duration::from_secs(FLOW_IDLE_LIMIT.as_secs() / 6);
 
 #[derive(Debug)]
 pub(crate) struct Publisher {
@@ -58,6 +61,8 @@ pub(crate) struct Publisher {
     review_at: Option<Timestamp>,
     /// The timer has fired, and it has not been checked yet whether the oldest batch is lost.
     may_abandon: bool,
+    /// When partitions were last told that it waits.
+    reminded_at: Timestamp,
 }
 
 impl Publisher {
@@ -81,6 +86,7 @@ impl Publisher {
             detour_by: None,
             review_at: None,
             may_abandon: false,
+            reminded_at: Timestamp::default(),
         }
     }
 
@@ -198,18 +204,28 @@ impl Publisher {
     /// When it next has something to do, unless news comes first.
     #[inline]
     pub fn due(&self, hub: &Hub) -> Option<Timestamp> {
-        if self.flow.is_settled() {
-            return None;
-        }
+        let remind_at = self.remind_at()?;
         let is_stuck = hub.network.routerless_since.or(hub.network.cut_off_since).is_some();
         let retry_at = (hub.now < self.retry_at).then_some(self.retry_at);
-        earlier(earlier(retry_at, self.review_at), earlier(self.detour_by, is_stuck.then(|| hub.now + MAX_RETRY_PAUSE)))
+        let others = [retry_at, self.review_at, self.detour_by, is_stuck.then(|| hub.now + MAX_RETRY_PAUSE)];
+        others.into_iter().fold(Some(remind_at), earlier)
     }
 
-    pub fn handle_timer(&mut self, now: Timestamp) {
+    #[inline]
+    fn remind_at(&self) -> Option<Timestamp> {
+        Some(self.flow.oldest_context()?.sealed_at.max(self.reminded_at) + REMINDER_PERIOD)
+    }
+
+    pub fn handle_timer(&mut self, hub: &mut Hub) {
         self.may_abandon = true;
-        if self.review_at.take_if(|at| *at <= now).is_some() {
+        if self.review_at.take_if(|at| *at <= hub.now).is_some() {
             self.flow.unpark();
+        }
+        if self.remind_at().is_some_and(|at| at <= hub.now) {
+            self.reminded_at = hub.now;
+            for partition in Vec::from_iter(hub.network.leaders.servers()) {
+                hub.send(partition, Parcel::FlowWaits(self.flow.id()));
+            }
         }
     }
 

@@ -54,11 +54,15 @@ impl Connection {
         if let Some(at) = client.hang_up_at {
             client.wake_by(hub, at);
         }
-        let paused = client.read_bytes(hub) == 0 || client.pulse.is_in_line;
+        // One that leaves its answers unread has paused itself, and shows that it lives by reading them.
+        let paused = (client.read_bytes(hub) == 0 && !client.is_congested()) || client.pulse.is_in_line;
         client.beat(hub, paused);
-        client.publisher.handle_timer(hub.now);
+        client.publisher.handle_timer(hub);
         self.take_verdicts(hub);
         self.with_each_channel(hub, |scope| scope.handle_timer(paused));
+        if self.client.has_stalled_upload() {
+            self.with_each_channel(hub, |scope| scope.refuse_stalled_message());
+        }
     }
 }
 
@@ -92,7 +96,7 @@ impl Client {
         }
         if pulse.next_tick <= hub.now {
             pulse.next_tick = hub.now + pulse.tick;
-            pulse.silent_ticks = if paused { 0 } else { pulse.silent_ticks + 1 };
+            pulse.silent_ticks += u8::from(!paused);
             if pulse.silent_ticks > MAX_SILENT_TICKS {
                 tracing::warn!(peer = %self.peer, "closing a connection: it missed its heartbeats");
                 return self.hang_up();

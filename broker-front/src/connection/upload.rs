@@ -6,11 +6,15 @@ use warren_proto::Timestamp;
 
 use super::client::Client;
 use crate::hub::Hub;
-use crate::limits::{LARGE_BODY_BYTES, READ_BYTES};
+use crate::limits::{LARGE_BODY_BYTES, MEMORY_PER_BUFFERS, READ_BYTES};
 use crate::passes::Pass;
 
 /// A client that sends less than [`READ_BYTES`] in this time loses its pass, and waits for another.
 const PASS_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Where memory has no room for another half of a message, a slow client keeps its pass for this many of those times
+/// in a row. Then its messages are refused.
+const MAX_SLOW_SPELLS: u8 = 5;
 
 /// How often a client that waits for a pass looks whether it still needs one.
 const PASS_RECHECK: Duration = Duration::from_millis(100);
@@ -26,11 +30,17 @@ pub(super) struct Upload {
     /// When its progress is next looked at, and what has come since the last look.
     due: Timestamp,
     pub heard_bytes: usize,
+    slow_spells: u8,
 }
 
 impl Client {
     pub(super) fn awaits_pass(&self, hub: &Hub) -> bool {
         self.upload.as_ref().is_some_and(|upload| !hub.passes[upload.line].is_valid(upload.pass))
+    }
+
+    /// Whether its half-received messages must make room for those of others.
+    pub(super) fn has_stalled_upload(&self) -> bool {
+        self.upload.as_ref().is_some_and(|upload| upload.slow_spells >= MAX_SLOW_SPELLS)
     }
 
     /// Asks for a pass if it needs one, and gives it back once its message no longer takes memory on its account.
@@ -45,14 +55,21 @@ impl Client {
         let (is_waiting, has_room, batches) =
             (self.awaits_pass(hub), self.window_room(hub) > 0, self.publisher.batches);
         let line = usize::from(self.holdings.is_consuming(hub.now));
+        let is_cramped = hub.seat.budget.used_bytes() > hub.config.memory_bytes / MEMORY_PER_BUFFERS;
         let is_over = |upload: &mut Box<Upload>| {
-            let mut is_slow = false;
-            if is_waiting || !has_room || upload.due <= hub.now {
+            let (is_read, mut is_slow) = (!is_waiting && has_room, false);
+            if !is_read || upload.due <= hub.now {
                 is_slow = std::mem::take(&mut upload.heard_bytes) < READ_BYTES;
+                let is_stalled = is_slow && is_cramped && is_read && !self.pulse.is_in_line;
+                upload.slow_spells = if is_stalled { upload.slow_spells.saturating_add(1) } else { 0 };
                 upload.due = hub.now + PASS_PATIENCE;
             }
             let is_whole = batches > upload.after_batch || self.half_received_bytes == 0;
-            if is_waiting { !is_wanted || line > upload.line } else { has_room && (is_whole || is_slow) }
+            if is_waiting {
+                !is_wanted || line > upload.line
+            } else {
+                has_room && (is_whole || (is_slow && !is_cramped))
+            }
         };
         if self.upload.as_mut().is_some_and(is_over) {
             self.end_upload(hub);
@@ -60,7 +77,8 @@ impl Client {
         if self.upload.is_none() && is_wanted && has_room {
             let pass = hub.passes[line].ask(self.id, self.half_received_bytes, &mut hub.effects);
             let due = hub.now + PASS_PATIENCE;
-            self.upload = Some(Box::new(Upload { pass, line, after_batch: batches, due, heard_bytes: 0 }));
+            self.upload =
+                Some(Box::new(Upload { pass, line, after_batch: batches, due, heard_bytes: 0, slow_spells: 0 }));
         }
         if self.upload.is_some() {
             self.wake_by(hub, hub.now + PASS_RECHECK);

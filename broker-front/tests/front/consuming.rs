@@ -45,7 +45,7 @@ fn credit_returns_only_as_the_socket_takes_deliveries_and_they_never_pause_readi
     rig.deliver(consumer, 0, large.clone());
     assert_eq!((rig.sent(), rig.is_paused()), (vec![], false));
     assert_eq!(rig.heard(), ["1 Deliver 1"]);
-    let raise = MAX_CREDIT_BYTES - FIRST_CREDIT_BYTES;
+    let raise = MAX_DISTANT_CREDIT_BYTES - FIRST_CREDIT_BYTES;
     assert_eq!(rig.commands(), [Command::Credit(consumer, (large.size() + raise) as u64)]);
 }
 

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use warren_front::Effect;
 use warren_front::limits::*;
-use warren_proto::ConsumerId;
-use warren_proto::parcel::{Command, Parcel};
+use warren_proto::flow::FLOW_IDLE_LIMIT;
+use warren_proto::parcel::{Command, Delivery, Parcel, Publish, Reply};
+use warren_proto::{ConsumerId, MessageId};
 
 use crate::rig::*;
 
@@ -55,7 +56,7 @@ fn spend(rig: &mut Rig, consumer: ConsumerId, credit: u64) -> u64 {
 
 #[test]
 fn credit_follows_the_budget_and_the_number_of_consumers_at_work() {
-    let (mut rig, most) = (Rig::new(), MAX_CREDIT_BYTES as u64);
+    let (mut rig, most) = (Rig::new(), MAX_DISTANT_CREDIT_BYTES as u64);
     let consumer = rig.consume("a");
     let others = rig.budget.charge(99 << 20);
     assert_eq!(spend(&mut rig, consumer, FIRST_CREDIT_BYTES as u64), most / 16);
@@ -67,9 +68,9 @@ fn credit_follows_the_budget_and_the_number_of_consumers_at_work() {
         let terms = rig.subscribed();
         spend(&mut rig, terms.consumer, terms.credit_bytes);
     }
-    assert_eq!(spend(&mut rig, consumer, most), most / 4);
+    assert_eq!(spend(&mut rig, consumer, most), most / 16);
     rig.wait(Duration::from_secs(2));
-    assert_eq!(spend(&mut rig, consumer, most / 4), most);
+    assert_eq!(spend(&mut rig, consumer, most / 16), most);
 }
 
 #[test]
@@ -210,6 +211,85 @@ fn a_large_message_that_stops_coming_or_whose_sender_leaves_holds_no_other_up() 
 }
 
 #[test]
+fn where_memory_is_running_out_a_large_message_that_stops_coming_is_refused_before_the_next_begins() {
+    let message = publish(1, "", &vec![0; DEFAULT_MESSAGE_BYTES]);
+    let (mut rig, first, _others) = with_two_uploads(&message);
+    let _halves = rig.budget.charge(MEMORY_BYTES / MEMORY_PER_BUFFERS);
+    for piece in message[1000..].chunks(READ_BYTES).take(9) {
+        rig.front.handle_input(first, piece);
+        rig.wait(Duration::from_secs(1));
+    }
+    rig.wait(Duration::from_secs(4));
+    assert!(rig.is_paused());
+    rig.wait(Duration::from_millis(1500));
+    assert!(!rig.is_paused());
+    rig.id = first;
+    assert!(rig.heard()[0].starts_with("1 PRECONDITION_FAILED - a large message is arriving too slowly"));
+}
+
+#[test]
+fn pauses_do_not_save_a_client_that_is_silent_whenever_it_is_read() {
+    let mut rig = Rig::with_heartbeat(2);
+    for is_in_line in [false, true].repeat(6) {
+        assert!(!rig.is_hung_up() || is_in_line);
+        rig.front.set_in_line(rig.id, is_in_line);
+        rig.wait(Duration::from_secs(1));
+    }
+    assert!(rig.is_hung_up());
+}
+
+#[test]
+fn a_client_with_a_large_answer_unread_lives_just_as_long_as_it_reads() {
+    let mut rig = Rig::with_heartbeat(1);
+    rig.call(1, method!(Basic, basic::Get, queue: "a".into()));
+    let (consumer, first, records) = (ConsumerId(0), MessageId(0), records(1, &vec![0; 2 * MAX_UNSENT_ANSWER_BYTES]));
+    let delivery = Delivery { consumer, first, redelivered: false, returns: 0, records };
+    rig.reply(Reply::Got { delivery, remaining: 0 });
+    for _ in 0..9 {
+        rig.front.handle_written(rig.id, 1000);
+        rig.wait(Duration::from_secs(2));
+    }
+    assert_eq!((rig.is_paused(), rig.is_hung_up()), (true, false));
+    rig.wait(Duration::from_secs(2));
+    assert!(rig.is_hung_up());
+}
+
+/// A worker holds a delivery, and its result has been waiting for disk space for hours.
+fn blocked_for_hours() -> (Rig, Vec<Publish>) {
+    let mut rig = Rig::new();
+    let consumer = rig.consume("a");
+    rig.deliver(consumer, 0, records(1, b"work"));
+    rig.write(&publish(2, "", b"result"));
+    let batches = rig.batches();
+    rig.give(Parcel::DiskFull(batches[0].stamp.flow, batches[0].stamp.batch));
+    rig.wait(3 * FLOW_IDLE_LIMIT);
+    assert_eq!(rig.heard(), ["1 Deliver 1", "0 Blocked: low on disk"]);
+    (rig, batches)
+}
+
+#[test]
+fn a_worker_that_was_blocked_has_its_whole_time_to_ack_afterwards() {
+    let (mut rig, batches) = blocked_for_hours();
+    rig.accept(&batches);
+    rig.wait(DEFAULT_CONSUMER_TIMEOUT - Duration::from_millis(1));
+    assert_eq!(rig.heard(), ["0 Unblocked"]);
+    rig.wait(Duration::from_millis(1));
+    assert!(rig.heard()[0].starts_with("1 PRECONDITION_FAILED - delivery acknowledgement on channel 1 timed out"));
+}
+
+#[test]
+fn partitions_are_reminded_of_a_flow_for_as_long_as_it_waits() {
+    let (mut rig, batches) = blocked_for_hours();
+    assert_eq!(rig.sent(), vec![Parcel::FlowWaits(batches[0].stamp.flow); 18]);
+    assert_eq!(rig.receivers, [PARTITION; 18]);
+    rig.accept(&batches);
+    rig.ack([1]);
+    rig.sent();
+    rig.wait(FLOW_IDLE_LIMIT);
+    assert_eq!(rig.sent(), []);
+}
+
+#[test]
 fn a_client_that_waits_for_its_turn_to_be_read_is_not_dropped_for_its_silence() {
     let mut rig = Rig::with_heartbeat(1);
     for is_in_line in [true, false] {
@@ -233,7 +313,7 @@ fn a_flood_of_changes_to_a_crowded_channels_prefetch_is_paced() {
 #[test]
 fn a_transaction_that_the_machine_has_no_memory_for_is_refused_unless_it_is_small() {
     let mut rig = Rig::new();
-    let _others = rig.budget.charge(MEMORY_BYTES / MEMORY_PER_TRANSACTIONS);
+    let _others = rig.budget.charge(MEMORY_BYTES / MEMORY_PER_BUFFERS);
     rig.call(1, method!(Tx, tx::Select));
     rig.write(&publish(1, "", &[0; BODY_BYTES]));
     assert_eq!(rig.heard(), ["1 SelectOk"]);

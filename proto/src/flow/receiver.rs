@@ -6,7 +6,7 @@ use crate::parcel::Stamp;
 use crate::{BatchSeq, Epoch};
 
 /// A receiver forgets a flow that has been silent this long, in case the news of its end was lost.
-/// A source must settle or give up on a batch well within it.
+/// A source that keeps a batch for long must send it again, or say that it [waits](crate::parcel::Parcel::FlowWaits).
 pub const FLOW_IDLE_LIMIT: Duration = Duration::from_secs(60 * 60);
 
 /// Notices a gap in what one receiver gets of a flow.

@@ -66,6 +66,8 @@ pub enum Parcel {
     Transfer(Envelope),
     /// From or to an observer: a question about a node's state, or a piece of its answer.
     Inquiry(Bytes),
+    /// Source to every partition: the flow has long been waiting and may still send again, so its mark must be kept.
+    FlowWaits(FlowId),
 }
 
 /// What queue nodes say to each other. Only they know what it means.
@@ -93,7 +95,8 @@ impl Parcel {
     pub fn lane(&self) -> Lane {
         match self {
             Self::Publish(_) | Self::Routed(_) | Self::Deliveries(_) | Self::Reply(..) | Self::Notice(..) => Lane::Data,
-            Self::Settled(_) | Self::EpochFailed(..) | Self::FlowEnded(_) | Self::Command(_) => Lane::Insight,
+            Self::Settled(_) | Self::EpochFailed(..) | Self::Command(_) => Lane::Insight,
+            Self::FlowEnded(_) | Self::FlowWaits(_) => Lane::Insight,
             Self::Relay(_) | Self::Cast(_) | Self::Leading { .. } | Self::Committed(_) => Lane::Data,
             Self::Deferred(_) | Self::DiskFull(..) | Self::Unwanted(_) | Self::WhoLeads | Self::Inquiry(_) => {
                 Lane::Insight

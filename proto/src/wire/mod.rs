@@ -22,7 +22,7 @@ pub use recall::Payloads;
 use crate::parcel::Lane;
 
 /// Goes up with every change to what a link carries. Nodes of different versions refuse each other.
-pub const PROTOCOL_VERSION: u32 = 2;
+pub const PROTOCOL_VERSION: u32 = 3;
 
 /// A part of the way of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -104,6 +104,7 @@ enums! {
         17: Inquiry(bytes),
         18: DiskFull(flow, batch),
         19: Cast(cast),
+        20: FlowWaits(flow),
     }
     Lane {
         0: Data,

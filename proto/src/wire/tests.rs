@@ -110,6 +110,7 @@ prop_compose! {
             Parcel::Settled(settled),
             Parcel::EpochFailed(flow, epoch),
             Parcel::FlowEnded(flow),
+            Parcel::FlowWaits(flow),
             Parcel::Deliveries(vec![delivery; ranges.len()]),
         ];
         parcels.extend(requests.into_iter().chain(commands).map(Parcel::Command));

@@ -235,6 +235,7 @@ impl<S: Store> Partition<S> {
         match parcel {
             Parcel::Routed(routed) => self.handle_routed(routed),
             Parcel::FlowEnded(flow) => self.forget_flow(flow),
+            Parcel::FlowWaits(flow) => self.keep_flow(flow),
             Parcel::Command(command) => self.handle_command(from, command),
             Parcel::Settled(settled) => self.handle_settled(from, settled),
             Parcel::EpochFailed(flow, epoch) => self.handle_epoch_failed(flow, epoch),

@@ -190,6 +190,19 @@ fn a_flow_is_forgotten_when_it_ends_or_stays_silent() {
 }
 
 #[test]
+fn a_flow_that_says_it_waits_is_known_again_after_hours() {
+    let mut rig = Rig::new(durable());
+    let batch = rig.batch(&plain(0..1), &[QUEUE]);
+    rig.route(batch.clone()).finish();
+    for _ in 0..9 {
+        rig.pass(FLOW_IDLE_LIMIT.as_millis() as u64 / 2).finish();
+        rig.give(FRONT, Parcel::FlowWaits(FLOW)).finish();
+    }
+    assert_eq!(rig.route(resent(&batch, None)).finish().verdicts(), [(1, vec![])]);
+    assert_eq!(rig.store().appends, 1);
+}
+
+#[test]
 fn a_stopped_partition_confirms_nothing_and_leaves_nobody_waiting() {
     let mut rig = Rig::new(durable());
     rig.subscribe(Subscription { prefetch: 1, ..terms(1) });

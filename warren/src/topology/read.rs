@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroU8;
 use std::path::Path;
+use std::time::Duration;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use warren_proto::flow::FLOW_IDLE_LIMIT;
 
 use super::mistakes::{Mistakes, Place};
 use super::placement::{Rule, choose};
@@ -15,6 +17,9 @@ use crate::{HostPort, Node, Period, Security, Tuning};
 
 /// The most nodes, and the most rules. Each is compared with every other, so more are refused.
 const MAX_TABLES: usize = 1024;
+
+/// A queue node that is cut off must still know a batch when it comes again.
+const MAX_WAIT_MINUTES: u64 = FLOW_IDLE_LIMIT.as_secs() / 60 / 2;
 
 /// What `[cluster]` sets for the nodes that do not.
 #[derive(Default)]
@@ -49,6 +54,9 @@ pub(super) fn topology(text: &str, folder: &Path) -> Result<Topology, Vec<String
         topology.name = table.text("name");
         topology.secret_file = table.path("secret_file", folder).unwrap_or_default();
         topology.queue_node_wait = table.value("queue_node_wait").map_or(QUEUE_NODE_WAIT, |Period(time)| time);
+        if topology.queue_node_wait > Duration::from_mins(MAX_WAIT_MINUTES) {
+            table.reject("queue_node_wait", format_args!("`queue_node_wait` may be at most \"{MAX_WAIT_MINUTES}m\""));
+        }
         defaults.security = security::shared(&mut table, folder);
         (defaults.tuning, replicas) = (tuning(&mut table, defaults.tuning), replica_count(&mut table));
         definitions = table.path("definitions", folder);

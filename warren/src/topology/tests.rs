@@ -154,6 +154,7 @@ fn each_mistake_is_one_line_that_says_where_it_is_and_what_to_do() {
             "[cluster]\nreplicas = 3",
             "line 2: 3 replicas need as many queue nodes, and there can be only 1",
         ),
+        ("[cluster]", "[cluster]\nqueue_node_wait = '31m'", "line 2: `queue_node_wait` may be at most \"30m\""),
         ("[cluster]", "[cluster]\nreplicas = 0", "line 2: `replicas` has the wrong kind of value"),
         (
             end,

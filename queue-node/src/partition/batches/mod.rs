@@ -110,6 +110,10 @@ impl<S: Store> Partition<S> {
         flow
     }
 
+    pub(super) fn keep_flow(&mut self, id: FlowId) {
+        self.inflows.flows.get_mut(&id).into_iter().for_each(|flow| flow.heard = self.cx.now);
+    }
+
     pub(super) fn check_idle_flow(&mut self, id: FlowId) {
         let Some(flow) = self.inflows.flows.get_mut(&id) else { return };
         flow.timer = if flow.waiting.is_empty() { flow.heard } else { self.cx.now } + FLOW_IDLE_LIMIT;
