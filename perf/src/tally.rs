@@ -92,7 +92,7 @@ impl Shared {
         Self { plan, phase: watch::Sender::new(Phase::Connecting), window, turns, epoch, tally: Mutex::new(tally) }
     }
 
-    /// Returns when a publisher may write again. Each consumer gets to read in between, even if no socket ever fills.
+    /// Returns when a publisher may write. Each consumer gets to read in between, even if no socket ever fills.
     ///
     /// Were every publisher to write once for each read, a crowd of them would starve the run's own consumers, and the
     /// backlog would be the generator's doing.

@@ -91,6 +91,7 @@ impl Publisher {
         let mut over =
             std::pin::pin!(async { drop(phase.wait_for(|phase| !matches!(phase, Phase::Publishing(_))).await) });
         let mut held_up = false;
+        shared.take_turns().await;
         while self.sent < self.quota {
             let now = Instant::now();
             let due = schedule.map_or(u64::MAX, |schedule| schedule.due_by(now) - self.sent);
