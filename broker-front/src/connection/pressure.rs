@@ -12,6 +12,9 @@ use crate::limits::{BATCH_OVERHEAD_BYTES, BLOCKED_AFTER, MAX_HANDSHAKE_FRAME_BYT
 /// A read is at least this large, however little of the window is left.
 const MIN_READ_BYTES: usize = 4096;
 
+/// The same while a quarter of the budget is free. Small reads would leave more flows unsettled, which keeps windows small.
+const ROOMY_READ_BYTES: usize = 64 * 1024;
+
 /// How long a client counts as a consumer after it has settled its last delivery. It may publish what came of it next.
 const CONSUMER_MEMORY: Duration = Duration::from_secs(1);
 
@@ -83,9 +86,11 @@ impl Client {
         {
             return 0;
         }
+        let budget = &hub.seat.budget;
         match self.window_room(hub) {
             0 if self.may_overdraw(hub) => READ_BYTES,
             0 => 0,
+            room if budget.used_bytes() < budget.limit_bytes() / 4 * 3 => room.clamp(ROOMY_READ_BYTES, READ_BYTES),
             room => room.clamp(MIN_READ_BYTES, READ_BYTES),
         }
     }

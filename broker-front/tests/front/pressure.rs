@@ -36,6 +36,15 @@ fn windows_shrink_while_the_budget_is_short_and_grow_again() {
 }
 
 #[test]
+fn the_last_of_a_window_is_read_in_a_large_piece_only_while_the_budget_has_room() {
+    let mut rig = Rig::new().past_first_flight();
+    rig.write(&publish(1, "", &vec![0; MAX_WINDOW_BYTES - 2000]));
+    assert_eq!(rig.front.needs(rig.id).read_bytes, 64 * 1024);
+    let _others = rig.budget.charge(rig.budget.limit_bytes() / 4 * 3);
+    assert_eq!(rig.front.needs(rig.id).read_bytes, 4096);
+}
+
+#[test]
 fn tiny_batches_fill_a_window_by_what_they_cost() {
     let mut rig = Rig::new().past_first_flight();
     let count = std::iter::from_fn(|| (!rig.is_paused()).then(|| rig.write(&publish(1, "", b"")))).count();
