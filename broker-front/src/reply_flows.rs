@@ -58,6 +58,10 @@ impl ReplyFlows {
         Some(Parcel::Settled(settled))
     }
 
+    pub fn keep(&mut self, flow: FlowId, now: Timestamp) {
+        self.flows.get_mut(&flow).into_iter().for_each(|flow| flow.heard_at = now);
+    }
+
     pub fn end(&mut self, flow: FlowId) {
         self.flows.remove(&flow);
     }

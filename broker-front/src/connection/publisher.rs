@@ -223,8 +223,10 @@ impl Publisher {
         }
         if self.remind_at().is_some_and(|at| at <= hub.now) {
             self.reminded_at = hub.now;
-            for partition in Vec::from_iter(hub.network.leaders.servers()) {
-                hub.send(partition, Parcel::FlowWaits(self.flow.id()));
+            // Fronts take direct replies.
+            let fronts = self.flow.receivers().iter().copied().filter(|to| matches!(to.port, Port::Front(_)));
+            for to in Vec::from_iter(hub.network.leaders.servers().chain(fronts)) {
+                hub.send(to, Parcel::FlowWaits(self.flow.id()));
             }
         }
     }

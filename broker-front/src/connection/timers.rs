@@ -54,9 +54,9 @@ impl Connection {
         if let Some(at) = client.hang_up_at {
             client.wake_by(hub, at);
         }
+        let paused = !client.can_be_heard(hub);
         // One that leaves its answers unread has paused itself, and shows that it lives by reading them.
-        let paused = (client.read_bytes(hub) == 0 && !client.is_congested()) || client.pulse.is_in_line;
-        client.beat(hub, paused);
+        client.beat(hub, paused && !client.is_congested());
         client.publisher.handle_timer(hub);
         self.take_verdicts(hub);
         self.with_each_channel(hub, |scope| scope.handle_timer(paused));
@@ -69,6 +69,10 @@ impl Connection {
 impl Client {
     pub fn set_in_line(&mut self, is_in_line: bool) {
         self.pulse.is_in_line = is_in_line;
+    }
+
+    pub(super) fn can_be_heard(&self, hub: &Hub) -> bool {
+        self.read_bytes(hub) > 0 && !self.pulse.is_in_line
     }
 
     /// Makes sure that the timer fires no later than `at`.

@@ -56,20 +56,18 @@ impl Client {
             (self.awaits_pass(hub), self.window_room(hub) > 0, self.publisher.batches);
         let line = usize::from(self.holdings.is_consuming(hub.now));
         let is_cramped = hub.seat.budget.used_bytes() > hub.config.memory_bytes / MEMORY_PER_BUFFERS;
+        let must_finish = is_cramped && self.can_be_heard(hub);
         let is_over = |upload: &mut Box<Upload>| {
-            let (is_read, mut is_slow) = (!is_waiting && has_room, false);
-            if !is_read || upload.due <= hub.now {
+            let mut is_slow = false;
+            if is_waiting || !has_room || upload.due <= hub.now {
                 is_slow = std::mem::take(&mut upload.heard_bytes) < READ_BYTES;
-                let is_stalled = is_slow && is_cramped && is_read && !self.pulse.is_in_line;
+                let is_stalled = is_slow && must_finish && has_room;
                 upload.slow_spells = if is_stalled { upload.slow_spells.saturating_add(1) } else { 0 };
                 upload.due = hub.now + PASS_PATIENCE;
             }
             let is_whole = batches > upload.after_batch || self.half_received_bytes == 0;
-            if is_waiting {
-                !is_wanted || line > upload.line
-            } else {
-                has_room && (is_whole || (is_slow && !is_cramped))
-            }
+            let yields = is_slow && !must_finish;
+            if is_waiting { !is_wanted || line > upload.line } else { has_room && (is_whole || yields) }
         };
         if self.upload.as_mut().is_some_and(is_over) {
             self.end_upload(hub);

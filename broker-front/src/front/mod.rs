@@ -184,6 +184,7 @@ impl Front {
             Parcel::Routed(routed) => self.handle_direct_replies(&routed),
             Parcel::Inquiry(bytes) => Inquiry::open(&bytes).iter().for_each(|it| self.handle_inquiry(from, it)),
             Parcel::FlowEnded(flow) => self.reply_flows.end(flow),
+            Parcel::FlowWaits(flow) => self.reply_flows.keep(flow, self.hub.now),
             // Another front asks whether a direct reply-to consumer is still here.
             Parcel::Command(Command::Request { id, queue, operation: Operation::Inspect, .. }) => {
                 let counts = self.hub.reply_consumers.get(&queue).map(|_| Reply::Counts { messages: 0, consumers: 1 });

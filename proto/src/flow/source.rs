@@ -254,6 +254,11 @@ impl<T> Flow<T> {
         true
     }
 
+    /// All that have answered for any of its batches.
+    pub fn receivers(&self) -> &[Address] {
+        &self.receivers
+    }
+
     /// Who must be told, besides the router, that the flow has ended.
     ///
     /// Nobody is, once an epoch has failed: a batch of that epoch may still be on its way, and only a receiver that
