@@ -11,7 +11,7 @@ use warren_runtime::Budget;
 
 use crate::crowd::Second;
 use crate::hub::{Effect, Place, Seat};
-use crate::limits::MIN_CREDIT_BYTES;
+use crate::limits::{MAX_CREDIT_BYTES, MIN_CREDIT_BYTES};
 
 /// The credit of one among so many consumers: an equal part of half of the budget, and less while that is short.
 pub(crate) fn credit_share(budget: &Budget, consumers: usize, most_bytes: usize) -> u64 {
@@ -151,7 +151,9 @@ impl Consumer {
         }
         let consumers = seat.crowd.count_consumer(&mut subscriber.counted, now);
         let written = std::mem::take(&mut subscriber.written_bytes);
-        let share = credit_share(&seat.budget, consumers, subscriber.most_credit_bytes);
+        // The kernel takes some for a client that never reads, so more than the usual credit has to be earned.
+        let earned = (subscriber.terms.credit_bytes + written).max(MAX_CREDIT_BYTES as u64);
+        let share = credit_share(&seat.budget, consumers, subscriber.most_credit_bytes).min(earned);
         let returned = (written + share).saturating_sub(subscriber.terms.credit_bytes);
         subscriber.terms.credit_bytes = subscriber.terms.credit_bytes + returned - written;
         (returned > 0).then_some(Effect::Send(self.partition, Parcel::Command(Command::Credit(self.id, returned))))

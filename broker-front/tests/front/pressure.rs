@@ -70,7 +70,8 @@ fn credit_follows_the_budget_and_the_number_of_consumers_at_work() {
     let others = rig.budget.charge(99 << 20);
     assert_eq!(spend(&mut rig, consumer, FIRST_CREDIT_BYTES as u64), most / 16);
     drop(others);
-    assert_eq!(spend(&mut rig, consumer, most / 16), most);
+    let grow = |rig: &mut Rig| (0..3).fold(most / 16, |credit, _| spend(rig, consumer, credit));
+    assert_eq!(grow(&mut rig), most);
 
     for _ in 1..128 {
         rig.call(1, method!(Basic, basic::Consume, queue: "b".into(), nowait: true));
@@ -79,7 +80,16 @@ fn credit_follows_the_budget_and_the_number_of_consumers_at_work() {
     }
     assert_eq!(spend(&mut rig, consumer, most), most / 16);
     rig.wait(Duration::from_secs(2));
-    assert_eq!(spend(&mut rig, consumer, most / 16), most);
+    assert_eq!(grow(&mut rig), most);
+}
+
+#[test]
+fn a_consumer_of_another_nodes_queue_earns_its_larger_credit_by_reading() {
+    let mut rig = Rig::new();
+    let consumer = rig.consume("a");
+    let credit = spend(&mut rig, consumer, FIRST_CREDIT_BYTES as u64);
+    assert_eq!(credit, MAX_CREDIT_BYTES as u64);
+    assert!(is_about(spend(&mut rig, consumer, credit) as usize, 2 * MAX_CREDIT_BYTES));
 }
 
 #[test]
