@@ -85,7 +85,7 @@ impl Leaders {
         self.partitions.keys().filter_map(|&partition| self.server(partition))
     }
 
-    /// Where a partition is served, with the term, which is zero for an unreplicated partition. Of rival claims the highest term wins.
+    /// Where a partition is served, and the term, which is zero if it is unreplicated. Of rival claims the highest wins.
     #[inline]
     pub fn tenure(&self, partition: PartitionId) -> Option<(Address, u64)> {
         let (term, node) = match self.partitions.get(&partition)? {

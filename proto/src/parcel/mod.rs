@@ -66,7 +66,7 @@ pub enum Parcel {
     Transfer(Envelope),
     /// From or to an observer: a question about a node's state, or a piece of its answer.
     Inquiry(Bytes),
-    /// Source to all that may have taken a batch: the flow has long been waiting and may still send again, so its mark must be kept.
+    /// Source to all that may have taken a batch: it has long been waiting and may send again, so keep its mark.
     FlowWaits(FlowId),
 }
 
