@@ -83,16 +83,23 @@ impl<T> Mailbox<T> {
         self.waiting_bytes.fetch_add(bytes.cast_unsigned(), Relaxed);
     }
 
+    /// Counts an item of this size as waiting, and says for how much.
+    #[inline]
+    pub(crate) fn count(&self, bytes: usize) -> usize {
+        let bytes = if bytes == 0 { 0 } else { bytes.max(self.least_bytes.load(Relaxed)) };
+        if bytes > 0 {
+            self.waiting_bytes.fetch_add(bytes, Relaxed);
+        }
+        bytes
+    }
+
     /// Adds an item. On the data lane it counts as `bytes` towards the bound.
     #[inline]
     pub fn push(&self, lane: Lane, bytes: usize, item: T) {
         match lane {
             Lane::Insight => self.insights.push(item),
             Lane::Data => {
-                let bytes = if bytes == 0 { 0 } else { bytes.max(self.least_bytes.load(Relaxed)) };
-                if bytes > 0 {
-                    self.waiting_bytes.fetch_add(bytes, Relaxed);
-                }
+                let bytes = self.count(bytes);
                 let is_timed = bytes >= TIMED_BYTES || PUSHES.replace(PUSHES.get() + 1).is_multiple_of(SAMPLE_PERIOD);
                 self.data.push((item, bytes, is_timed.then(Instant::now)));
             }

@@ -262,7 +262,7 @@ fn a_client_with_a_large_answer_unread_lives_just_as_long_as_it_reads() {
     let mut rig = Rig::with_heartbeat(1);
     rig.call(1, method!(Basic, basic::Get, queue: "a".into()));
     let (consumer, first, records) = (ConsumerId(0), MessageId(0), records(1, &vec![0; 2 * MAX_UNSENT_ANSWER_BYTES]));
-    let delivery = Delivery { consumer, first, redelivered: false, returns: 0, records };
+    let delivery = Delivery { consumer, queue: warren_proto::QueueId(1), first, redelivered: false, returns: 0, records };
     rig.reply(Reply::Got { delivery, remaining: 0 });
     for _ in 0..9 {
         rig.front.handle_written(rig.id, 1000);

@@ -339,7 +339,7 @@ impl Rig {
     }
 
     pub fn deliver(&mut self, consumer: ConsumerId, first: u64, records: Records) {
-        let delivery = Delivery { consumer, first: MessageId(first), redelivered: false, returns: 0, records };
+        let delivery = Delivery { consumer, queue: warren_proto::QueueId(1), first: MessageId(first), redelivered: false, returns: 0, records };
         self.give(Parcel::Deliveries(vec![delivery]));
     }
 }

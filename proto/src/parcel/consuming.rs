@@ -142,6 +142,8 @@ pub enum Outcome {
 pub struct Delivery {
     /// Who gets them.
     pub consumer: ConsumerId,
+    /// Whose they are.
+    pub queue: QueueId,
     /// The id of the first; the others follow it.
     pub first: MessageId,
     /// They may have been delivered before.

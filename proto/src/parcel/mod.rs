@@ -81,7 +81,8 @@ pub struct Envelope {
     pub lane: Lane,
 }
 
-/// Parcels between two stages keep their order within a lane. The insight lane is always emptied first.
+/// Parcels between two stages keep their order within a lane, but for data of different [strands](crate::wire::Strand).
+/// The insight lane is always emptied first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     /// Messages, and whatever must not overtake them.

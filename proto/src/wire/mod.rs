@@ -20,9 +20,10 @@ pub use frame::{Decoder, Encoder, FrameSize, Malformed};
 pub use recall::Payloads;
 
 use crate::parcel::Lane;
+use crate::{FlowId, QueueId};
 
 /// Goes up with every change to what a link carries. Nodes of different versions refuse each other.
-pub const PROTOCOL_VERSION: u32 = 3;
+pub const PROTOCOL_VERSION: u32 = 4;
 
 /// A part of the way of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +36,17 @@ pub enum Leg {
     Delivered,
     /// To a replica, or to the partition that its queue moves to.
     Copied,
+}
+
+/// Data that has to stay in order. A link may let that of one strand pass that of another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Strand {
+    /// A source's batches.
+    Flow(FlowId),
+    /// A queue's deliveries.
+    Queue(QueueId),
+    /// What replicas say to each other.
+    Replication,
 }
 
 /// All that a transport knows of what it carries. Encoding and decoding come from [`Field`].
@@ -52,6 +64,16 @@ pub trait Wire: Field + Send + 'static {
 
     /// Whether its sender copes with a full receiver.
     fn refusable(&self) -> bool;
+
+    /// Names the strands that it is part of, and says whether it has any. Otherwise it passes no data, and none passes it.
+    fn strands(&self, _each: impl FnMut(Strand)) -> bool {
+        false
+    }
+
+    /// If it is larger than `most_bytes`, takes out those of its strands that together are not.
+    fn split_off_light(&mut self, _most_bytes: usize) -> Option<Self> {
+        None
+    }
 
     /// For how many frames its messages may well be mentioned again, so that both ends should keep them.
     fn echo_frames(&self) -> u16 {

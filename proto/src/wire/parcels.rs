@@ -1,6 +1,8 @@
 //! The encoding of each parcel. Its fields are listed once, in their order on a link, for both directions.
 
-use super::{Decoder, Encoder, Field, Leg, Malformed, Wire};
+use foldhash::HashMap;
+
+use super::{Decoder, Encoder, Field, Leg, Malformed, Strand, Wire};
 use crate::parcel::*;
 use crate::record::Records;
 use crate::*;
@@ -79,7 +81,7 @@ structs! {
     Span { position, records, queues }
     Settled { flow, epoch, batch, share, refused, unrouted }
     Subscription { consumer, no_ack, exclusive, priority, prefetch, credit_bytes, metered, carrier, has_short_cut }
-    Delivery { consumer, first, redelivered, returns, records }
+    Delivery { consumer, queue, first, redelivered, returns, records }
 }
 
 enums! {
@@ -225,6 +227,27 @@ impl Wire for Parcel {
 
     fn refusable(&self) -> bool {
         matches!(self, Self::Publish(_) | Self::Routed(_) | Self::Relay(_))
+    }
+
+    fn strands(&self, mut each: impl FnMut(Strand)) -> bool {
+        match self {
+            Self::Publish(Publish { stamp, .. }) | Self::Routed(Routed { stamp, .. }) => each(Strand::Flow(stamp.flow)),
+            Self::Relay(relay) => each(Strand::Flow(relay.routed.stamp.flow)),
+            Self::Deliveries(all) => all.iter().for_each(|delivery| each(Strand::Queue(delivery.queue))),
+            Self::Replication(_) => each(Strand::Replication),
+            _ => return false,
+        }
+        true
+    }
+
+    fn split_off_light(&mut self, most_bytes: usize) -> Option<Self> {
+        let is_heavy = matches!(self, Self::Deliveries(all) if all.len() > 1) && self.size() > most_bytes;
+        let Self::Deliveries(all) = Some(self).filter(|_| is_heavy)? else { return None };
+        let mut sizes = HashMap::<_, usize>::default();
+        all.iter().for_each(|delivery| *sizes.entry(delivery.queue).or_default() += delivery.records.size());
+        sizes.retain(|_, bytes| *bytes <= most_bytes);
+        let is_light = !sizes.is_empty() && size_of::<Self>() + sizes.values().sum::<usize>() <= most_bytes;
+        is_light.then(|| Self::Deliveries(all.extract_if(.., |it| sizes.contains_key(&it.queue)).collect()))
     }
 
     fn echo_frames(&self) -> u16 {

@@ -57,7 +57,7 @@ prop_compose! {
         let runs = vec![(Timestamp(a), records.clone())];
         let envelope = Envelope { head: "head".into(), runs, lane: if yes { Lane::Data } else { Lane::Insight } };
         let settled = Settled { refused: ranges.clone(), unrouted: vec![1..2, 3..4], ..Settled::accepting(&stamp, Share(h)) };
-        let delivery = Delivery { consumer, first: MessageId(a), redelivered: yes, returns: small, records };
+        let delivery = Delivery { consumer, queue: QueueId(a), first: MessageId(a), redelivered: yes, returns: small, records };
         let subscription = Subscription {
             consumer,
             no_ack: yes,
@@ -234,4 +234,21 @@ fn a_link_lets_go_of_payloads_when_told_to_and_when_nothing_repeats() {
     assert!(first.is_unique());
     ends.0.note_idle();
     assert_eq!([(); 2].map(|()| ends.carry(vec![first.clone()], 9)), [first.len(), 0]);
+}
+
+#[test]
+fn the_deliveries_of_quiet_queues_are_split_off_from_a_floods() {
+    let parcel = |parts: &[(u64, usize)]| {
+        let delivery = |&(queue, bytes): &(u64, usize)| {
+            let (consumer, first, records) = (ConsumerId(0), MessageId(0), Records::new(vec![0; bytes].into(), 1));
+            Delivery { consumer, queue: QueueId(queue), first, redelivered: false, returns: 0, records }
+        };
+        Parcel::Deliveries(parts.iter().map(delivery).collect())
+    };
+    let mut mixed = parcel(&[(1, 5000), (2, 10), (1, 10), (3, 10)]);
+    assert_eq!(mixed.split_off_light(1000), Some(parcel(&[(2, 10), (3, 10)])));
+    assert_eq!(mixed, parcel(&[(1, 5000), (1, 10)]));
+    for parts in [[(1, 10), (2, 10)], [(1, 600), (2, 600)]] {
+        assert_eq!(parcel(&parts).split_off_light(1000), None);
+    }
 }

@@ -143,7 +143,8 @@ impl Queue {
             if records.size().saturating_sub(appetite.bytes) > FREE_OVERDRAFT_BYTES && cx.overdrafts.is_short() {
                 return Err(Stall::Crowded);
             }
-            let delivery = Delivery { consumer: appetite.consumer, first: head.start, redelivered, returns, records };
+            let (consumer, queue, first) = (appetite.consumer, self.id, head.start);
+            let delivery = Delivery { consumer, queue, first, redelivered, returns, records };
             let ids = ids_of(&delivery);
             self.pop(ids, &delivery.records);
             let (tally, is_get) = (self.tally(), !matches!(appetite.occasion, Occasion::Offer));

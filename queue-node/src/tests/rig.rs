@@ -96,7 +96,7 @@ pub struct Seen {
 }
 
 pub fn seen_in(delivery: &Delivery) -> Vec<Seen> {
-    let &Delivery { consumer: ConsumerId(consumer), first, redelivered, returns, ref records } = delivery;
+    let &Delivery { consumer: ConsumerId(consumer), first, redelivered, returns, ref records, .. } = delivery;
     let see = |(offset, number)| Seen { consumer, number, id: first.plus(offset), redelivered, returns };
     (0..).zip(numbers(records)).map(see).collect()
 }

@@ -13,9 +13,11 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use warren_proto::wire::FrameSize;
 use warren_runtime::{Balancer, Meter, Seldom, Shard, Stage};
 
 use crate::SecureStream;
+use crate::gauges::Tally;
 
 /// How often a link looks at its shard's load, at least and at most. Links draw their own times, so that the move of one
 /// shows before the next looks.
@@ -24,7 +26,7 @@ const PERIOD_MS: std::ops::Range<u64> = 500..1500;
 /// A link that is less than this part of its shard's work is not worth a move.
 const LEAST_PART: f32 = 0.1;
 
-/// A link's stream, and the shard that it is on. Only that shard's thread takes the lock.
+/// One of a link's streams, and the shard that it is on. Only that shard's thread takes the lock.
 #[derive(Clone)]
 pub(super) struct Seat(Arc<Mutex<(SecureStream, Shard)>>);
 
@@ -37,9 +39,12 @@ impl Seat {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Counts a frame's messages on the shard that it is on.
-    pub fn count(&self, messages: u64) {
-        self.lock().1.meter(Stage::Link).batch(messages);
+    /// Counts a frame for its peer, and its messages on the shard that it is on.
+    pub fn count(&self, tally: &Tally, messages: u64, frame: FrameSize) {
+        tally.add_frame(frame);
+        if messages > 0 {
+            self.lock().1.meter(Stage::Link).batch(messages);
+        }
     }
 
     /// Moves the socket to this thread's poller, so that the thread which had it is never woken for it.
@@ -58,24 +63,24 @@ enum Stay {
     Left(u16, Pump),
 }
 
-/// Runs the `pump` of a seat's stream to its end.
-pub(super) async fn carry(shard: &Shard, seat: Seat, pump: Pump) -> io::Result<()> {
+/// Runs the `pump` of these streams to its end.
+pub(super) async fn carry(shard: &Shard, seats: &[Seat], pump: Pump) -> io::Result<()> {
     let home = shard.place_connection();
     let next_shard = move |shard, work: Arc<Meter>| async move { choose(shard, home, &work).await };
-    roam(shard, seat, (home, pump), next_shard).await
+    roam(shard, seats, (home, pump), next_shard).await
 }
 
 /// `next_shard` is asked on each shard, with a meter of the link's work there, and completes when it is time to leave.
 async fn roam<F: Future<Output = u16> + 'static>(
     shard: &Shard,
-    seat: Seat,
+    seats: &[Seat],
     (mut place, mut pump): (u16, Pump),
     next_shard: impl Fn(Shard, Arc<Meter>) -> F + Copy + Send + 'static,
 ) -> io::Result<()> {
     loop {
-        let seat = seat.clone();
+        let seats = seats.to_vec();
         let stay = shard.run_on(place, move |shard| async move {
-            seat.adopt(&shard)?;
+            seats.iter().try_for_each(|seat| seat.adopt(&shard))?;
             let (work, stage) = (Arc::new(Meter::confined()), shard.meter(Stage::Link));
             let pumping = poll_fn(|context| stage.time(|| work.time(|| pump.as_mut().poll(context))));
             io::Result::Ok(tokio::select! {
@@ -182,6 +187,7 @@ mod tests {
                 }
             }
         };
-        tokio::join!(roam(shards.first(), seat, (0, pump), restless), peer).0.unwrap();
+        let seats = [seat];
+        tokio::join!(roam(shards.first(), &seats, (0, pump), restless), peer).0.unwrap();
     }
 }

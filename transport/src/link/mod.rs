@@ -1,9 +1,13 @@
-//! TCP links: one connection for each pair of nodes, dialled by whichever knows where the other is.
+//! TCP links: two connections for each pair of nodes, dialled by whichever knows where the other is.
 
+mod call;
 mod carrier;
 mod hello;
+mod order;
 mod peer;
 mod pump;
+mod receiving;
+mod sending;
 
 use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
@@ -18,8 +22,9 @@ use warren_proto::parcel::Parcel;
 use warren_proto::wire::Wire;
 use warren_runtime::{Phase, Shard};
 
+use self::call::{Calls, Half};
 use self::hello::Hello;
-use crate::{ClusterKey, SecureListener, SecureStream, Switchboard};
+use crate::{ClusterKey, SecureListener, Switchboard};
 
 /// Another node of the cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,13 +62,13 @@ impl<P: Wire> Mesh<P> {
         peers.borrow_and_update().iter().for_each(|peer| _ = keepers.of(&peer.name));
         loop {
             tokio::select! {
-                (mut stream, from) = listener.accept() => {
+                (stream, from) = listener.accept() => {
                     let hello = mesh.hello("");
-                    greetings.spawn_local(async move { (hello.exchange(&mut stream).await, stream, from) });
+                    greetings.spawn_local(async move { (Half::greet(hello, stream).await, from) });
                 }
-                Some(Ok((greeted, stream, from))) = greetings.join_next() => match greeted {
-                    // A call that finds another waiting is dropped, and made again if need be.
-                    Ok(name) => _ = keepers.of(&name).try_send(stream),
+                Some(Ok((greeted, from))) = greetings.join_next() => match greeted {
+                    // A call that finds others waiting is dropped, and made again if need be.
+                    Ok((name, half)) => _ = keepers.of(&name).try_send(half),
                     // The caller has been told enough to report the cause.
                     Err(error) => tracing::debug!("refused a node at {from}: {error}"),
                 },
@@ -86,16 +91,16 @@ struct Keepers<P> {
     mesh: Rc<Mesh<P>>,
     shard: Shard,
     tasks: JoinSet<()>,
-    callers: HashMap<String, mpsc::Sender<SecureStream>>,
+    callers: HashMap<String, mpsc::Sender<Half>>,
     /// The last link's serial. They share it, since a peer that comes back has a new task.
     serials: Rc<Cell<u64>>,
 }
 
 impl<P: Wire> Keepers<P> {
     /// Where a peer's calls go. Its task is started if need be.
-    fn of(&mut self, name: &str) -> &mpsc::Sender<SecureStream> {
+    fn of(&mut self, name: &str) -> &mpsc::Sender<Half> {
         if self.callers.get(name).is_none_or(mpsc::Sender::is_closed) {
-            let ((caller, calls), serials) = (mpsc::channel(1), self.serials.clone());
+            let ((caller, calls), serials) = (Calls::new(), self.serials.clone());
             self.tasks.spawn_local(peer::keep_linked(
                 self.mesh.clone(),
                 self.shard.clone(),

@@ -67,17 +67,28 @@ fn called_node() -> (Node, String) {
     (Node::start("b", &listener, "a", NOWHERE), address)
 }
 
-async fn call_as_a(address: &str) -> SecureStream {
+async fn call_as_a(address: &str) -> [SecureStream; 2] {
     call_as("a", address).await
 }
 
 /// The name must sort before `b`.
-async fn call_as(name: &str, address: &str) -> SecureStream {
-    let mut stream = key(1).connect(address).await.unwrap();
-    let hello = [&PROTOCOL_VERSION.to_be_bytes()[..], &[name.len() as u8], name.as_bytes(), b"\0\x01b\0"];
-    stream.write_all(&hello.concat()).await.unwrap();
-    stream.read_exact(&mut [0; 8]).await.unwrap();
-    stream
+async fn call_as(name: &str, address: &str) -> [SecureStream; 2] {
+    let [mut express, bulk] = call(name, "b", address).await;
+    express.write_u8(0).await.unwrap();
+    [express, bulk]
+}
+
+/// The express and the bulk connection of a call, to a node whose name has one letter.
+async fn call(from: &str, to: &str, address: &str) -> [SecureStream; 2] {
+    let (version, number) = (PROTOCOL_VERSION.to_be_bytes(), fastrand::u64(..).to_be_bytes());
+    let connect = async |track| {
+        let mut stream = key(1).connect(address).await.unwrap();
+        let words = [&version[..], &[from.len() as u8], from.as_bytes(), b"\0\x01", to.as_bytes(), &number, &[track]];
+        stream.write_all(&words.concat()).await.unwrap();
+        stream.read_exact(&mut [0; 8]).await.unwrap();
+        stream
+    };
+    tokio::join!(connect(0), connect(1)).into()
 }
 
 #[tokio::test]
@@ -124,6 +135,22 @@ async fn parcels_of_any_size_cross_in_order_both_ways_at_once() {
 }
 
 #[tokio::test]
+async fn an_insight_gets_through_while_the_peer_reads_no_heavy_data_and_that_fills_the_mailbox() {
+    let (mut b, address) = called_node();
+    let [mut express, _bulk] = call_as_a(&address).await;
+    b.expect(Event::Up, "a").await;
+    let heavy = data(vec![7; 1 << 20]);
+    let sent = (0..100).take_while(|_| b.outbox.send(FRONT, front_of("a"), heavy.clone()).is_ok()).count();
+    assert!(sent < 100, "what waits for the bulk connection has no bound");
+    b.outbox.send(FRONT, front_of("a"), Note::Insight(1)).unwrap();
+    let mut size = [0; FrameSize::BYTES];
+    while FrameSize::from_bytes(size) == FrameSize::default() {
+        express.read_exact(&mut size).await.unwrap();
+    }
+    assert_eq!(FrameSize::from_bytes(size).payload_bytes, 0);
+}
+
+#[tokio::test]
 async fn what_was_received_is_charged_to_the_budget() {
     let (a, mut b, _) = linked_pair().await;
     a.outbox.send(FRONT, front_of("b"), data(vec![7; 5000])).unwrap();
@@ -160,13 +187,11 @@ async fn a_running_node_links_to_a_peer_that_is_added_whichever_name_sorts_first
 async fn calls_that_cross_end_in_one_link() {
     let (listener, address) = listen();
     let mut a = Node::start("a", &listener, "b", NOWHERE);
-    let call = async || {
-        let mut stream = key(1).connect(&address).await.unwrap();
-        stream.write_all(&[&PROTOCOL_VERSION.to_be_bytes()[..], b"\x01b\0\x01a"].concat()).await.unwrap();
-        stream.read_exact(&mut [0; 8]).await.unwrap();
-        (stream.read_u8().await.is_ok(), stream)
+    let attempt = async || {
+        let mut streams = call("b", "a", &address).await;
+        (streams[0].read_u8().await.is_ok(), streams)
     };
-    let ((first, _one), (second, _other)) = tokio::join!(call(), call());
+    let ((first, _one), (second, _other)) = tokio::join!(attempt(), attempt());
     assert_ne!(first, second, "exactly one is picked");
     a.expect(Event::Up, "b").await;
     assert_eq!(a.inbox.try_recv(), None);
@@ -191,11 +216,17 @@ async fn a_new_connection_replaces_a_stale_one_and_a_silent_one_is_given_up() {
     let mut silent = call_as_a(&address).await;
     b.expect(Event::Down, "a").await;
     b.expect(Event::Up, "a").await;
-    assert!(stale.read_to_end(&mut Vec::new()).await.is_err());
+    assert!(stale[0].read_to_end(&mut Vec::new()).await.is_err());
 
     let mut keep_alive = [1; FrameSize::BYTES];
-    silent.read_exact(&mut keep_alive).await.unwrap();
-    assert_eq!(FrameSize::from_bytes(keep_alive), FrameSize::default());
+    for stream in &mut silent {
+        stream.read_exact(&mut keep_alive).await.unwrap();
+        assert_eq!(FrameSize::from_bytes(keep_alive), FrameSize::default());
+    }
+    // One silent connection is enough.
+    while silent[0].write_all(&keep_alive).await.is_ok() {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
     b.expect(Event::Down, "a").await;
 }
 
@@ -204,10 +235,11 @@ async fn a_bad_frame_ends_its_link_and_nothing_else() {
     let (mut b, address) = called_node();
     for (payload_bytes, head_bytes) in [(u64::MAX, 0), (0, 1)] {
         let size = FrameSize { payload_bytes, head_bytes, kept_payloads: 0 };
-        let mut stream = call_as_a(&address).await;
+        let [mut stream, mut bulk] = call_as_a(&address).await;
         stream.write_all(&[&size.to_bytes()[..], &[99]].concat()).await.unwrap();
         // It keeps talking, so silence cannot be why the link ends.
-        while stream.write_all(&FrameSize::default().to_bytes()).await.is_ok() {}
+        let keep_alive = FrameSize::default().to_bytes();
+        while stream.write_all(&keep_alive).await.and(bulk.write_all(&keep_alive).await).is_ok() {}
         b.expect(Event::Up, "a").await;
         b.expect(Event::Down, "a").await;
     }
