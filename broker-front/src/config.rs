@@ -24,8 +24,6 @@ pub struct Config {
     pub consumer_timeout: Duration,
     /// How long a client may take to open its connection.
     pub handshake_timeout: Duration,
-    /// The memory that the process may use. Open transactions, which cannot wait or go to disk, are kept well within it.
-    pub memory_bytes: usize,
     /// Moves every connection that is at work to the next shard, again and again. It is for trying moves out.
     pub is_restless: bool,
     /// For a node that is alone, has one shard, and serves only code in its own process.
@@ -41,7 +39,6 @@ impl Default for Config {
             max_message_bytes: DEFAULT_MESSAGE_BYTES,
             consumer_timeout: DEFAULT_CONSUMER_TIMEOUT,
             handshake_timeout: HANDSHAKE_TIMEOUT,
-            memory_bytes: usize::MAX,
             is_restless: false,
             short_cut: None,
         }

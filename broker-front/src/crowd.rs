@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use warren_proto::Timestamp;
+use warren_runtime::{Shard, Stage};
 
 /// The publishers, consumers and handshakes that a node has at work. Idle ones take no share of the budget.
 #[derive(Debug, Default)]
@@ -44,8 +45,10 @@ impl Crowd {
         self.flows.load(Relaxed)
     }
 
-    pub(crate) fn count_handshake(&self, change: isize) {
+    /// Counts a handshake in or out, here and as the depth of its shard's first stage.
+    pub(crate) fn count_handshake(&self, shard: &Shard, change: isize) {
         self.handshakes.fetch_add(change.cast_unsigned(), Relaxed);
+        shard.meter(Stage::Accept).add_depth(change as i64);
     }
 
     pub(crate) fn handshakes(&self) -> usize {

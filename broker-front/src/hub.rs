@@ -19,7 +19,7 @@ use crate::Config;
 use crate::census::Census;
 use crate::consumer::{Bond, Consumer};
 use crate::crowd::Crowd;
-use crate::limits::{MAX_MESSAGE_BYTES, MAX_WINDOW_BYTES, MIN_WINDOW_BYTES};
+use crate::limits::{MAX_MESSAGE_BYTES, MAX_WINDOW_BYTES, MEMORY_PER_BUFFERS, MIN_WINDOW_BYTES};
 use crate::network::Network;
 use crate::passes::Passes;
 use crate::permits::Permits;
@@ -65,6 +65,8 @@ pub struct Seat {
     pub shard: u16,
     /// How many shards share the budget.
     pub shards: u16,
+    /// The memory that the process may use.
+    pub memory_bytes: usize,
     /// The node's memory budget.
     pub budget: Budget,
     /// Counts the node's half-received messages and open transactions. Its own limit means nothing.
@@ -180,6 +182,11 @@ impl Hub {
         // It is asked several times for each batch, and a division is slow.
         let part = if flows.saturating_mul(MAX_WINDOW_BYTES) <= half { MAX_WINDOW_BYTES } else { half / flows };
         budget.ration(part).max(MIN_WINDOW_BYTES)
+    }
+
+    /// Whether memory has room for this much more of what can neither wait nor go to disk.
+    pub fn can_hold(&self, bytes: usize) -> bool {
+        self.seat.budget.used_bytes() + bytes <= self.seat.memory_bytes / MEMORY_PER_BUFFERS
     }
 
     /// Gives a consumer its id.

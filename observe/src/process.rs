@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use warren_catalog::Roles;
 use warren_proto::Timestamp;
 use warren_proto::wire::Leg;
-use warren_runtime::{Machine, Shard, Stage, StageCounts};
+use warren_runtime::{Shard, Stage, StageCounts};
 use warren_transport::{LinkReading, Service, Switchboard};
 
 use crate::inquiry::RoleReport;
@@ -24,7 +24,6 @@ pub(crate) struct Local {
     pub(crate) switchboard: Switchboard,
     pub(crate) roles: Roles,
     pub(crate) data: Option<PathBuf>,
-    pub(crate) machine: Machine,
     pub(crate) started_at: Timestamp,
     pub(crate) listeners: watch::Receiver<Vec<Listener>>,
     pub(crate) shovels: Shovels,
@@ -98,10 +97,10 @@ impl Local {
     fn process(&self) -> ProcessReport {
         ProcessReport {
             pid: std::process::id(),
-            cores: self.machine.cores as u32,
+            cores: self.shard.machine().cores as u32,
             cpu: Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default(),
             memory_bytes: warren_runtime::resident_bytes() as u64,
-            memory_limit_bytes: self.machine.memory_bytes as u64,
+            memory_limit_bytes: self.shard.machine().memory_bytes as u64,
             descriptors: open_descriptors(),
             descriptor_limit: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
         }

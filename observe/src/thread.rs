@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tokio::sync::{mpsc, watch};
 use warren_catalog::{Cursor, Node, Roles};
-use warren_runtime::{Machine, Shard, now};
+use warren_runtime::{Shard, now};
 use warren_transport::Switchboard;
 
 use crate::Observer;
@@ -45,9 +45,9 @@ impl ObserverThread {
         let own = Node { id: shard.node(), name, roles, session: shard.session(), live: true, ..Node::default() };
         let known = Known::new(own, cursor, is_asked);
         let ((calls, called), (announce, listeners)) = (mpsc::channel(MAX_QUESTIONS), watch::channel(Vec::new()));
-        let (shovels, machine) = (Shovels::default(), Machine::this());
+        let shovels = Shovels::default();
         let observer = Observer::new(shard.node(), known, calls, announce, shovels.clone());
-        let local = Local { shard, switchboard, roles, data, machine, started_at: now(), listeners, shovels };
+        let local = Local { shard, switchboard, roles, data, started_at: now(), listeners, shovels };
         let handle = observer.clone();
         let work = async move || {
             tokio::select! {

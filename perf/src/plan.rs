@@ -36,10 +36,15 @@ pub struct Plan {
 impl Plan {
     /// A new connection, which keeps only the stamp of each body.
     pub async fn connect(&self) -> Result<Connection, Error> {
+        self.connect_with(self.args.channels).await
+    }
+
+    /// The same with this many channels.
+    pub async fn connect_with(&self, channels: u16) -> Result<Connection, Error> {
         let (uri, timeout) = (&self.endpoint.uri, self.endpoint.timeout);
         let settings = Settings { uri, product: "warren perf", keep: Keep::Start(STAMP_BYTES), timeout };
         let mut broker = Connection::open(self.endpoint.dial().await?, settings).await?;
-        for number in self.channels().skip(1) {
+        for number in (CHANNEL..=channels).skip(1) {
             broker.call_on(number, AMQPClass::Channel(channel::AMQPMethod::Open(channel::Open {}))).await?;
         }
         Ok(broker)

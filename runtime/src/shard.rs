@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use warren_proto::{FlowId, NodeId, SessionId};
 
 use crate::load::{Load, ROOMY, fit_together, overflow};
-use crate::{Budget, DEFAULT_BUDGET_BYTES, Meter, Overflow, Preference, Shutdown, Stage};
+use crate::{Budget, DEFAULT_BUDGET_BYTES, Machine, Meter, Overflow, Preference, Shutdown, Stage};
 
 /// Tasks that may wait to be started on a shard. Past it, whoever spawns one waits.
 const MAX_WAITING_JOBS: usize = 256;
@@ -18,6 +18,8 @@ const MAX_WAITING_JOBS: usize = 256;
 pub struct Settings {
     /// The node that they belong to.
     pub node: NodeId,
+    /// What it runs on.
+    pub machine: Machine,
     /// How many there are.
     pub shards: NonZeroU16,
     /// Deal connections round-robin, rather than filling one shard after another.
@@ -31,10 +33,11 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// One shard, and the default budget. A [`crate::Machine`] says what suits it better.
+    /// One shard and the default budget, on a machine with one core and no end of memory.
     pub fn new(node: NodeId) -> Self {
+        let (machine, shards) = (Machine { cores: 1, memory_bytes: usize::MAX }, NonZeroU16::MIN);
         let (spread, preference, pin_cores) = Default::default();
-        Self { node, shards: NonZeroU16::MIN, spread, budget_bytes: DEFAULT_BUDGET_BYTES, preference, pin_cores }
+        Self { node, machine, shards, spread, budget_bytes: DEFAULT_BUDGET_BYTES, preference, pin_cores }
     }
 }
 
@@ -131,6 +134,11 @@ impl Shard {
     /// The node's id.
     pub fn node(&self) -> NodeId {
         self.node.settings.node
+    }
+
+    /// What the node runs on.
+    pub fn machine(&self) -> Machine {
+        self.node.settings.machine
     }
 
     /// This run of the node.

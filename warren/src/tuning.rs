@@ -87,7 +87,6 @@ impl Tuning {
         let defaults = warren_front::Config::default();
         warren_front::Config {
             routers,
-            memory_bytes: Machine::this().memory_bytes,
             max_message_bytes: self.max_message_size.map_or(defaults.max_message_bytes, |size| size.0),
             consumer_timeout: self.consumer_timeout.map_or(defaults.consumer_timeout, |period| period.0),
             handshake_timeout: self.handshake_timeout.map_or(defaults.handshake_timeout, |period| period.0),
@@ -100,6 +99,7 @@ impl Tuning {
         let shards = self.shards.unwrap_or(machine.shards().min(MAX_SHARDS));
         Settings {
             node,
+            machine,
             shards,
             spread: self.spread.unwrap_or_default(),
             budget_bytes: self.memory_budget.map_or(machine.budget_bytes(shards), |size| size.0),

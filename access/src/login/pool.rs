@@ -4,7 +4,7 @@ use std::thread;
 
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
-use warren_runtime::{Machine, Shard, Stage, unblock};
+use warren_runtime::{Shard, Stage, unblock};
 
 use super::LoginError;
 use crate::yield_to_shards;
@@ -45,7 +45,7 @@ impl Drop for Waiting<'_> {
 
 impl Pool {
     pub fn new(shard: Shard) -> Self {
-        let threads = (Machine::this().memory_bytes / MEMORY_BYTES_PER_THREAD).clamp(1, shard.count().into());
+        let threads = (shard.machine().memory_bytes / MEMORY_BYTES_PER_THREAD).clamp(1, shard.count().into());
         shard.meter(Stage::Login).set_bound(MAX_WAITING as u64);
         let [places, suspects_places, suspects_turn, threads] =
             [MAX_WAITING, MAX_WAITING_SUSPECTS, 1, threads].map(Semaphore::new);
@@ -83,5 +83,25 @@ impl Pool {
         // The threads of `unblock` also write logs, so none of them may lower its own priority.
         let done = unblock(|| thread::Builder::new().name("login".into()).spawn(work).ok()?.join().ok());
         done.await.ok().flatten().ok_or(LoginError::Busy)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::task::LocalSet;
+    use warren_proto::NodeId;
+    use warren_runtime::{Machine, Settings};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn there_is_a_thread_for_each_shard_as_far_as_memory_goes() {
+        let threads = |(shards, memory_mib): (u16, usize)| {
+            let (machine, shards) = (Machine { cores: 8, memory_bytes: memory_mib << 20 }, shards.try_into().unwrap());
+            let mut shards = Shard::all_on_this_thread(Settings { machine, shards, ..Settings::new(NodeId(1)) });
+            Pool::new(shards.swap_remove(0)).threads.available_permits()
+        };
+        let counts = async { [(8, 4096), (8, 1024), (8, 128), (1, 4096)].map(threads) };
+        assert_eq!(LocalSet::new().run_until(counts).await, [8, 4, 1, 1]);
     }
 }

@@ -9,7 +9,7 @@ use super::confirm::Mode;
 use super::unacked::Run;
 use super::waiting::{Awaiting, Step};
 use crate::fault::Fault;
-use crate::limits::{DEFAULT_MESSAGE_BYTES, MAX_UNCOMMITTED_BODIES, MEMORY_PER_BUFFERS, READ_BYTES};
+use crate::limits::{DEFAULT_MESSAGE_BYTES, MAX_UNCOMMITTED_BODIES, READ_BYTES};
 
 #[derive(Debug)]
 pub(super) struct Transaction {
@@ -51,10 +51,8 @@ impl Scope<'_> {
             )));
         }
         self.client.check_unfinished(self.hub, size)?;
-        let memory = self.hub.config.memory_bytes;
-        if self.client.uncommitted_bytes + size > READ_BYTES
-            && self.hub.seat.budget.used_bytes() + size > memory / MEMORY_PER_BUFFERS
-        {
+        if self.client.uncommitted_bytes + size > READ_BYTES && !self.hub.can_hold(size) {
+            let memory = self.hub.seat.memory_bytes;
             return Err(Fault::precondition(format_args!(
                 "the transaction is too large for what is left of this node's {memory} bytes of memory"
             )));

@@ -6,7 +6,7 @@ use warren_proto::Timestamp;
 
 use super::client::Client;
 use crate::hub::Hub;
-use crate::limits::{LARGE_BODY_BYTES, MEMORY_PER_BUFFERS, READ_BYTES};
+use crate::limits::{LARGE_BODY_BYTES, READ_BYTES};
 use crate::passes::Pass;
 
 /// A client that sends less than [`READ_BYTES`] in this time loses its pass, and waits for another.
@@ -33,6 +33,14 @@ pub(super) struct Upload {
     slow_spells: u8,
 }
 
+impl Upload {
+    /// Begins to count its progress anew.
+    fn begin_spell(&mut self, now: Timestamp, has_stalled: bool) {
+        self.slow_spells = if has_stalled { self.slow_spells.saturating_add(1) } else { 0 };
+        (self.due, self.heard_bytes) = (now + PASS_PATIENCE, 0);
+    }
+}
+
 impl Client {
     pub(super) fn awaits_pass(&self, hub: &Hub) -> bool {
         self.upload.as_ref().is_some_and(|upload| !hub.passes[upload.line].is_valid(upload.pass))
@@ -52,35 +60,42 @@ impl Client {
         let is_wanted = self.half_received_bytes > LARGE_BODY_BYTES.max(hub.window_bytes())
             && hub.seat.budget.is_short()
             && !self.is_ending();
-        let (is_waiting, has_room, batches) =
-            (self.awaits_pass(hub), self.window_room(hub) > 0, self.publisher.batches);
         let line = usize::from(self.holdings.is_consuming(hub.now));
-        let is_cramped = hub.seat.budget.used_bytes() > hub.config.memory_bytes / MEMORY_PER_BUFFERS;
-        let must_finish = is_cramped && self.can_be_heard(hub);
-        let is_over = |upload: &mut Box<Upload>| {
-            let mut is_slow = false;
-            if is_waiting || !has_room || upload.due <= hub.now {
-                is_slow = std::mem::take(&mut upload.heard_bytes) < READ_BYTES;
-                let is_stalled = is_slow && must_finish && has_room;
-                upload.slow_spells = if is_stalled { upload.slow_spells.saturating_add(1) } else { 0 };
-                upload.due = hub.now + PASS_PATIENCE;
+        let is_over = match &mut self.upload {
+            Some(upload) if !hub.passes[upload.line].is_valid(upload.pass) => {
+                upload.begin_spell(hub.now, false);
+                !is_wanted || line > upload.line
             }
-            let is_whole = batches > upload.after_batch || self.half_received_bytes == 0;
-            let yields = is_slow && !must_finish;
-            if is_waiting { !is_wanted || line > upload.line } else { has_room && (is_whole || yields) }
+            _ => self.has_had_its_turn(hub),
         };
-        if self.upload.as_mut().is_some_and(is_over) {
+        if is_over {
             self.end_upload(hub);
         }
-        if self.upload.is_none() && is_wanted && has_room {
+        if self.upload.is_none() && is_wanted && self.window_room(hub) > 0 {
             let pass = hub.passes[line].ask(self.id, self.half_received_bytes, &mut hub.effects);
-            let due = hub.now + PASS_PATIENCE;
-            self.upload =
-                Some(Box::new(Upload { pass, line, after_batch: batches, due, heard_bytes: 0, slow_spells: 0 }));
+            let (after_batch, due) = (self.publisher.batches, hub.now + PASS_PATIENCE);
+            self.upload = Some(Box::new(Upload { pass, line, after_batch, due, heard_bytes: 0, slow_spells: 0 }));
         }
         if self.upload.is_some() {
             self.wake_by(hub, hub.now + PASS_RECHECK);
         }
+    }
+
+    /// Whether the holder of a pass has had its message taken, or is so slow that it must let the next one go first.
+    fn has_had_its_turn(&mut self, hub: &Hub) -> bool {
+        let (has_room, must_finish) = (self.window_room(hub) > 0, !hub.can_hold(0) && self.can_be_heard(hub));
+        let Some(upload) = &mut self.upload else { return false };
+        if !has_room {
+            upload.begin_spell(hub.now, false);
+            return false;
+        }
+        let is_due = upload.due <= hub.now;
+        let is_slow = is_due && upload.heard_bytes < READ_BYTES;
+        if is_due {
+            upload.begin_spell(hub.now, is_slow && must_finish);
+        }
+        let is_whole = self.publisher.batches > upload.after_batch || self.half_received_bytes == 0;
+        is_whole || (is_slow && !must_finish)
     }
 
     pub(super) fn end_upload(&mut self, hub: &mut Hub) {

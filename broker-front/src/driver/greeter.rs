@@ -41,14 +41,14 @@ struct Greeting(Arc<Rules>);
 
 impl Greeting {
     fn begin(rules: Arc<Rules>) -> Self {
-        rules.count(1);
+        rules.crowd.count_handshake(&rules.shard, 1);
         Self(rules)
     }
 }
 
 impl Drop for Greeting {
     fn drop(&mut self) {
-        self.0.count(-1);
+        self.0.crowd.count_handshake(&self.0.shard, -1);
     }
 }
 
@@ -90,11 +90,6 @@ impl Greeter {
 }
 
 impl Rules {
-    fn count(&self, change: isize) {
-        self.crowd.count_handshake(change);
-        self.shard.meter(Stage::Accept).add_depth(change as i64);
-    }
-
     async fn receive(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<(Socket, Origin)> {
         let socket = tokio::net::TcpStream::from_std(socket)?;
         // A client that says nothing takes no other's place.

@@ -227,6 +227,7 @@ pub async fn run(
         node: shard.node(),
         shard: shard.index(),
         shards: shard.count(),
+        memory_bytes: shard.machine().memory_bytes,
         budget,
         unfinished,
         census: door.census,

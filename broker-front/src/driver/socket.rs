@@ -182,12 +182,10 @@ impl Task {
     #[inline]
     fn set_new(&mut self, driver: &Driver, is_new: bool) {
         if self.new_since.is_some() != is_new {
-            let (meter, change) = (driver.shard.meter(Stage::Accept), if is_new { 1 } else { -1 });
-            driver.crowd.count_handshake(change);
+            driver.crowd.count_handshake(&driver.shard, if is_new { 1 } else { -1 });
             driver.shard.expect(Awaited::Step);
-            meter.add_depth(change as i64);
             std::mem::replace(&mut self.new_since, is_new.then(Instant::now))
-                .inspect(|since| meter.waited(since.elapsed()));
+                .inspect(|since| driver.shard.meter(Stage::Accept).waited(since.elapsed()));
         }
     }
 

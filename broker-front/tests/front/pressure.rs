@@ -93,6 +93,15 @@ fn a_consumer_of_another_nodes_queue_earns_its_larger_credit_by_reading() {
 }
 
 #[test]
+fn a_consumer_of_its_own_nodes_queue_gets_no_more_than_the_usual_credit() {
+    let mut rig = Rig::new();
+    rig.move_partition_here();
+    let consumer = rig.consume("a");
+    let credit = (0..5).fold(FIRST_CREDIT_BYTES as u64, |credit, _| spend(&mut rig, consumer, credit));
+    assert_eq!(credit, MAX_CREDIT_BYTES as u64);
+}
+
+#[test]
 fn a_publisher_that_waits_for_disk_space_is_told_so_however_little_it_has_sent() {
     let mut rig = Rig::confirming();
     let other = rig.open_another();
@@ -262,7 +271,8 @@ fn a_client_with_a_large_answer_unread_lives_just_as_long_as_it_reads() {
     let mut rig = Rig::with_heartbeat(1);
     rig.call(1, method!(Basic, basic::Get, queue: "a".into()));
     let (consumer, first, records) = (ConsumerId(0), MessageId(0), records(1, &vec![0; 2 * MAX_UNSENT_ANSWER_BYTES]));
-    let delivery = Delivery { consumer, queue: warren_proto::QueueId(1), first, redelivered: false, returns: 0, records };
+    let delivery =
+        Delivery { consumer, queue: warren_proto::QueueId(1), first, redelivered: false, returns: 0, records };
     rig.reply(Reply::Got { delivery, remaining: 0 });
     for _ in 0..9 {
         rig.front.handle_written(rig.id, 1000);

@@ -29,6 +29,7 @@ pub struct Rig {
     pub receivers: Vec<Address>,
     pub unfinished: Budget,
     pub index: CatalogIndex,
+    partition: Address,
     seat: Seat,
     routers: Vec<NodeId>,
     flows: u64,
@@ -100,7 +101,7 @@ pub fn records(count: u32, body: &[u8]) -> Records {
 }
 
 fn linked_front(routers: Vec<NodeId>, seat: Seat, now: Timestamp) -> Front {
-    let mut front = Front::new(Config { routers, memory_bytes: MEMORY_BYTES, ..Config::default() }, seat, now);
+    let mut front = Front::new(Config { routers, ..Config::default() }, seat, now);
     front.handle_update(&definitions());
     front.handle_link(ROUTER, true);
     front.handle_link(PARTITION.node, true);
@@ -118,6 +119,7 @@ impl Rig {
         let (budget, now) = (Budget::new(32 << 20), Timestamp(1000));
         let seat = Seat {
             node: NodeId(1),
+            memory_bytes: MEMORY_BYTES,
             shard: 0,
             shards: 1,
             budget: budget.clone(),
@@ -139,6 +141,7 @@ impl Rig {
             receivers: Vec::new(),
             unfinished,
             index: CatalogIndex(1),
+            partition: PARTITION,
             seat,
             routers,
             flows: 1,
@@ -224,6 +227,14 @@ impl Rig {
         let batches = self.batches();
         self.accept(&batches);
         self
+    }
+
+    /// Has the queues' partition served by the front's own node.
+    pub fn move_partition_here(&mut self) {
+        self.partition.node = self.seat.node;
+        let node = Node { id: self.seat.node, name: "here".into(), live: true, ..Node::default() };
+        let partition = Partition::single(PartitionId(0), self.seat.node);
+        self.update(vec![Change::NodeSet(node.into()), Change::PartitionSet(partition.into())]);
     }
 
     pub fn update(&mut self, changes: Vec<Change>) {
@@ -313,7 +324,7 @@ impl Rig {
     }
 
     pub fn give(&mut self, parcel: Parcel) {
-        self.front.handle_parcel(PARTITION, parcel);
+        self.front.handle_parcel(self.partition, parcel);
     }
 
     pub fn accept(&mut self, batches: &[Publish]) {
@@ -339,7 +350,14 @@ impl Rig {
     }
 
     pub fn deliver(&mut self, consumer: ConsumerId, first: u64, records: Records) {
-        let delivery = Delivery { consumer, queue: warren_proto::QueueId(1), first: MessageId(first), redelivered: false, returns: 0, records };
+        let delivery = Delivery {
+            consumer,
+            queue: warren_proto::QueueId(1),
+            first: MessageId(first),
+            redelivered: false,
+            returns: 0,
+            records,
+        };
         self.give(Parcel::Deliveries(vec![delivery]));
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use amq_protocol::protocol::{AMQPClass, basic, channel};
+use amq_protocol::protocol::{AMQPClass, basic};
 use clap::value_parser;
 use tokio::task::JoinSet;
-use warren_client::{CHANNEL, Connection};
+use warren_client::Connection;
 
 use super::{join_all, report};
 use crate::args::{name, time};
@@ -58,10 +58,7 @@ impl Connections {
     }
 
     async fn open(self, plan: Arc<Plan>) -> Result<Connection, Error> {
-        let mut broker = plan.connect().await?;
-        for number in (CHANNEL..=self.channels).skip(1) {
-            broker.call_on(number, AMQPClass::Channel(channel::AMQPMethod::Open(channel::Open {}))).await?;
-        }
+        let mut broker = plan.connect_with(self.channels).await?;
         if let Some(queue) = self.consume {
             let consume = basic::Consume { queue: queue.into(), ..Default::default() };
             let consume = AMQPClass::Basic(basic::AMQPMethod::Consume(consume));

@@ -23,7 +23,7 @@ use warren_observe::inquiry::Inquiry;
 use warren_proto::parcel::{Command, Parcel};
 use warren_proto::wire::Wire;
 use warren_proto::{Address, CatalogIndex, Epoch, FlowId, PartitionId, Port, QueueId, Timestamp};
-use warren_runtime::{Budget, Machine, Phase, Seldom, Shard, Stage, now};
+use warren_runtime::{Budget, Phase, Seldom, Shard, Stage, now};
 use warren_store::StoreError;
 use warren_transport::{Event, Inbox, Outbox};
 
@@ -72,7 +72,7 @@ pub async fn run(
 ) -> Result<(), CloseError> {
     let stopping = shard.shutdown().reached(Phase::Stopping);
     let mut service = Service {
-        overdrafts: Budget::new(Machine::this().memory_bytes / MEMORY_PER_OVERDRAFTS / usize::from(shard.count())),
+        overdrafts: Budget::new(shard.machine().memory_bytes / MEMORY_PER_OVERDRAFTS / usize::from(shard.count())),
         shard: shard.clone(),
         inbox,
         outbox,
