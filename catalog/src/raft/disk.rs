@@ -51,7 +51,10 @@ impl Disk {
         let file = PatientFile::open(&path)?;
         let reserve = file.reserve.clone();
         let opened = gate.pass(|| {
-            let database = Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(file)?;
+            let mut builder = Database::builder();
+            // Without the check, only a file that was not closed cleanly has its checksums looked at.
+            let database =
+                builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).create_with_backend(file)?;
             let (id, salt) = identify(&database, &path, fresh_id)?;
             Ok::<_, Failure>((database, id, Journal::open(&path.with_extension("journal"), salt)?))
         });
@@ -68,10 +71,10 @@ impl Disk {
         self.id
     }
 
-    /// Makes the changes durable, all or none, with one sync.
+    /// Makes the changes durable, all or none.
     pub(super) fn write(&self, change: impl FnOnce(&WriteTransaction) -> Result<(), Failure>) -> io::Result<()> {
         let write = || {
-            let transaction = self.database.begin_write()?;
+            let transaction = begin_write(&self.database)?;
             change(&transaction)?;
             Ok::<_, Failure>(transaction.commit()?)
         };
@@ -124,9 +127,16 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// A commit in one phase that is damaged later would pass for a torn one, and be undone in silence.
+fn begin_write(database: &Database) -> Result<WriteTransaction, Failure> {
+    let mut transaction = database.begin_write()?;
+    transaction.set_two_phase_commit(true);
+    Ok(transaction)
+}
+
 /// Checks the format, or lays a new one out, and gives the member's id and the journal's salt.
 fn identify(database: &Database, path: &Path, fresh_id: u64) -> Result<(u64, u64), Failure> {
-    let transaction = database.begin_write()?;
+    let transaction = begin_write(database)?;
     let version = transaction.open_table(FACTS)?.get("version")?.map(|it| u32::decode(it.value())).transpose()?;
     if version == Some(PREVIOUS_FORMAT_VERSION) {
         set_fact(&transaction, "version", &FORMAT_VERSION)?;

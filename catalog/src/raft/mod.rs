@@ -2,6 +2,7 @@
 //!
 //! It must never know what it replicates. Commands and the rows of a checkpoint are opaque bytes.
 
+mod caution;
 mod disk;
 mod file;
 mod journal;
@@ -14,6 +15,7 @@ mod roster;
 use std::io;
 use std::sync::Arc;
 
+pub(crate) use caution::Caution;
 pub(crate) use disk::{Disk, RowKey, Rows};
 pub(crate) use machine::{Machine, Replica};
 pub(crate) use network::{Peers, member_service};
@@ -56,6 +58,11 @@ pub(crate) async fn start<M: Machine>(
         election_timeout_min: 700,
         election_timeout_max: 1000,
         enable_pre_vote: Some(true),
+        // A member that has others stands when its `Caution` allows.
+        enable_elect: peers.addresses.is_empty(),
+        enable_leader_restore: Some(peers.addresses.is_empty()),
+        // A follower that has been restored from a backup is sent what it has lost.
+        allow_log_reversion: Some(true),
         // A voter that is back is found before another can be restarted.
         backoff: Some("100ms ...250ms".into()),
         install_snapshot_timeout: 300_000,

@@ -15,11 +15,12 @@ use tonic::transport::Channel;
 use tonic::{Request, Response, Status, Streaming};
 use warren_transport::ClusterKey;
 
+use super::caution::last_of;
 use super::pb::append_reply::Result as Appended;
 use super::pb::member_client::MemberClient;
 use super::pb::member_server::{Member, MemberServer};
 use super::records::required;
-use super::{Machine, Raft, Rows, Types, pb};
+use super::{Caution, Machine, Raft, Rows, Types, pb};
 use crate::grpc::{Dialer, MAX_MESSAGE_BYTES};
 
 /// A snapshot travels in parts of about this size.
@@ -177,13 +178,15 @@ impl Iterator for Parts {
 }
 
 /// The service by which other members reach this one.
-pub(crate) fn member_service<M: Machine>(id: u64, raft: Raft<M>) -> MemberServer<Local<M>> {
-    MemberServer::new(Local { id, raft, ballot: Mutex::default() }).max_decoding_message_size(MAX_MESSAGE_BYTES)
+pub(crate) fn member_service<M: Machine>(id: u64, raft: Raft<M>, caution: Caution) -> MemberServer<Local<M>> {
+    MemberServer::new(Local { id, raft, caution, ballot: Mutex::default() })
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 pub(crate) struct Local<M: Machine> {
     id: u64,
     raft: Raft<M>,
+    caution: Caution,
     /// Candidates are answered in turn, so that a trial never overtakes the vote that would end their election.
     ballot: Mutex<()>,
 }
@@ -201,7 +204,9 @@ fn stopped(error: impl std::fmt::Display) -> Status {
 #[tonic::async_trait]
 impl<M: Machine> Member for Local<M> {
     async fn identify(&self, _: Request<pb::Nothing>) -> Result<Response<pb::Identity>, Status> {
-        Ok(Response::new(pb::Identity { id: self.id, initialized: self.raft.is_initialized().await.map_err(stopped)? }))
+        let initialized = self.raft.is_initialized().await.map_err(stopped)?;
+        let last = last_of(&self.raft).await.flatten().map(Into::into);
+        Ok(Response::new(pb::Identity { id: self.id, initialized, last }))
     }
 
     async fn append(&self, request: Request<pb::AppendRequest>) -> Result<Response<pb::AppendReply>, Status> {
@@ -229,6 +234,9 @@ impl<M: Machine> Member for Local<M> {
             last_log_id: last.map(Into::into),
             leadership_transfer_from: transfer_from.map(Into::into),
         };
+        if transfer_from.is_none() && !self.caution.may_support(&self.raft, request.last_log_id).await {
+            return Err(Status::failed_precondition("another voter has a longer log"));
+        }
         let _in_turn = self.ballot.lock().await;
         let reply = if trial { self.raft.pre_vote(request).await } else { self.raft.vote(request).await };
         let VoteResponse { vote, vote_granted: granted, last_log_id } = reply.map_err(stopped)?;

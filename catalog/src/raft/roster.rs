@@ -12,7 +12,7 @@ use super::disk::Failure;
 use super::{Machine, Peers, Raft, Types, pb};
 
 /// The pause before asking again for a voter that is not up yet.
-const ASK_EVERY: Duration = Duration::from_millis(100);
+pub(super) const ASK_EVERY: Duration = Duration::from_millis(100);
 
 /// A member of the group.
 #[derive(Clone, Debug, PartialEq, Eq)]

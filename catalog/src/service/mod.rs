@@ -277,7 +277,7 @@ impl Parts {
         let voting = async { Some(voter.as_ref()?.run(&votes).await) };
         let serving = async {
             let voter = voter.clone()?;
-            let routes = Routes::new(member_service(voter.member.id, voter.raft.clone()))
+            let routes = Routes::new(member_service(voter.member.id, voter.raft.clone(), voter.caution.clone()))
                 .add_service(catalog_service(voter.clerk.clone()));
             grpc::serve(listener?, routes).await.err()
         };

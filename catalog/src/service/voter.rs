@@ -38,6 +38,7 @@ pub(crate) struct Voter {
     pub(super) member: Member,
     pub(super) raft: Raft<Storage>,
     pub(super) clerk: Arc<Clerk>,
+    pub(super) caution: raft::Caution,
     peers: Peers,
     checkpoint_due: Arc<Notify>,
 }
@@ -95,7 +96,14 @@ impl Voter {
         }
         let member = Member { id, address, veteran: !seats.is_empty() };
         clerk.roster.send_replace(seats);
-        Ok(Arc::new(Self { member, raft, clerk, peers, checkpoint_due }))
+        Ok(Arc::new(Self {
+            member,
+            raft,
+            clerk,
+            caution: raft::Caution::new(id, peers.clone()),
+            peers,
+            checkpoint_due,
+        }))
     }
 
     /// Runs until Raft stops, which it does only when the disk fails, and says why.
@@ -106,7 +114,8 @@ impl Voter {
                 .ok()?;
             self.follow_elections().await
         };
-        let running = async { tokio::join!(duties, raft::report_roster(&self.raft, &self.clerk.roster, votes)) };
+        let roster = raft::report_roster(&self.raft, &self.clerk.roster, votes);
+        let running = async { tokio::join!(self.caution.let_stand(&self.raft), duties, roster) };
         tokio::select! {
             _ = running => {}
             () = self.checkpoint_early() => {}

@@ -47,6 +47,40 @@ async fn a_wiped_voter_is_rebuilt_from_a_snapshot_and_starts_no_cluster_of_its_o
 }
 
 #[tokio::test]
+async fn a_follower_that_is_restored_from_a_backup_catches_up_under_the_same_leader() {
+    let cluster = Cluster::of(3);
+    let mut voters = join_all((0..3).map(|number| cluster.voter(number).ready())).await;
+    let leader = cluster.leader().await;
+    let follower = (leader + 2) % 3;
+    voters.rotate_left(leader);
+    voters.pop();
+    let restore = cluster.back_up(follower);
+    let back = cluster.voter(follower).ready().await;
+    created(back.submit(queue("q")).await);
+    // With the third voter away, only what this one has synced is committed.
+    voters.pop();
+    created(back.submit(queue("synced")).await);
+    drop(back);
+    restore();
+    let mut restored = cluster.voter(follower).ready().await;
+    created(restored.submit(queue("later")).await);
+    assert!(restored.has_queue("q") && restored.has_queue("synced"));
+}
+
+#[tokio::test]
+async fn a_restored_voter_and_one_that_lags_do_not_outvote_the_one_that_has_everything() {
+    let cluster = Cluster::of(3);
+    drop(join_all((0..3).map(|number| cluster.voter(number).ready())).await);
+    let restore = cluster.back_up(0);
+    let voters = join_all([0, 1].map(|number| cluster.voter(number).ready())).await;
+    created(voters[0].submit(queue("q")).await);
+    drop(voters);
+    restore();
+    let mut voters = join_all([0, 2, 1].map(|number| cluster.voter(number).ready())).await;
+    assert!(voters[0].has_queue("q"));
+}
+
+#[tokio::test]
 async fn five_voters_serve_without_two_and_no_lease_lapses_with_a_leader() {
     let cluster = Cluster::of(5);
     let mut voters: Vec<_> = (0..5).map(|number| Some(cluster.voter(number))).collect();

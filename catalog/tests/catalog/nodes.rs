@@ -152,6 +152,14 @@ impl Cluster {
         std::fs::remove_dir_all(self.data.path().join(&self.voters[number].name)).expect("the voter's directory");
     }
 
+    /// Copies the files of a voter that is down, and gives what puts them back.
+    pub fn back_up(&self, number: usize) -> impl FnOnce() + use<> {
+        let files = std::fs::read_dir(self.data.path().join(&self.voters[number].name)).expect("the voter's directory");
+        let read = |path| (std::fs::read(&path).expect("it reads"), path);
+        let files = Vec::from_iter(files.flatten().map(|file| read(file.path())));
+        || files.into_iter().for_each(|(bytes, path)| std::fs::write(path, bytes).expect("it writes"))
+    }
+
     pub async fn node(&self, name: &str, roles: Roles) -> TestNode {
         TestNode::start(self.config(name, roles)).ready().await
     }

@@ -72,6 +72,31 @@ async fn a_catalog_that_has_lost_its_journal_does_not_start() {
 }
 
 #[tokio::test]
+async fn a_catalog_with_a_flipped_bit_does_not_start_however_it_was_stopped() {
+    const NAME: &str = "a queue whose name is easy to find";
+    for is_clean in [true, false] {
+        let (data, copy) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        let node = TestNode::start(whole_broker(data.path())).ready().await;
+        created(node.submit(queue(NAME)).await);
+        node.catalog.stop();
+        // This moves the entry from the journal to the database.
+        let running = TestNode::start(whole_broker(data.path())).ready().await;
+        if is_clean {
+            running.catalog.stop();
+        }
+        for name in ["catalog.journal", "catalog.redb"] {
+            let mut bytes = std::fs::read(data.path().join(name)).unwrap();
+            let places = bytes.windows(NAME.len()).enumerate().filter(|(_, window)| *window == NAME.as_bytes());
+            let places = Vec::from_iter(places.map(|(at, _)| at).filter(|_| name.ends_with("redb")));
+            places.into_iter().for_each(|at| bytes[at] ^= 1);
+            std::fs::write(copy.path().join(name), bytes).unwrap();
+        }
+        let error = Catalog::start(whole_broker(copy.path())).unwrap_err().to_string();
+        assert!(error.contains("catalog.redb") && error.contains("orrupt"), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn a_second_process_cannot_open_the_same_catalog() {
     let data = TempDir::new().unwrap();
     let _first = TestNode::start(whole_broker(data.path()));
