@@ -2,14 +2,25 @@
 
 use std::ops::Range;
 
-use warren_proto::MessageId;
 use warren_proto::parcel::DeathReason;
 use warren_proto::record::Records;
+use warren_proto::{IdRange, MessageId};
 use warren_store::{Run, Store};
 
 use super::{Mode, Queue};
 use crate::context::Context;
 use crate::rules::REFUSED;
+
+/// What [`Queue::accept_part`] has done with a span. A whole one is left to the caller, who keeps it once for all queues.
+pub enum Stored {
+    /// It must be stored under this id.
+    NotYet(MessageId),
+    /// It must be stored under these, and then be given to [`Queue::condemn_refused`].
+    Refused(IdRange),
+    InParts {
+        logged: bool,
+    },
+}
 
 impl Queue {
     /// Whether batches for it have to wait.
@@ -59,15 +70,15 @@ impl Queue {
 
     /// Takes and stores what fits of a span that [`Queue::accept`] would not take, as if it came message by message.
     ///
-    /// Adds the positions of the rest to `refused`, and says whether anything was logged.
+    /// Adds the positions of the rest to `refused`.
     pub fn accept_part<S: Store>(
         &mut self,
         (mut position, mut records): (u32, Records),
         doubtful: bool,
         refused: &mut Vec<Range<u32>>,
         cx: &mut Context<S>,
-    ) -> bool {
-        let mut logged = false;
+    ) -> Stored {
+        let (mut logged, whole) = (false, records.count());
         while records.first().is_some() {
             // Consumers may make room. A stall is met again at the flush.
             let _ = self.run(cx);
@@ -78,9 +89,13 @@ impl Queue {
             position = positions.end;
             if run.records.is_empty() {
                 break;
-            } else if fitting > 0
+            }
+            if fitting > 0
                 && let Some(first) = self.accept(&run.records, doubtful, cx)
             {
+                if count == whole {
+                    return Stored::NotYet(first);
+                }
                 logged |= cx.store.append(&run, &[(self.id, first)]);
                 continue;
             }
@@ -90,10 +105,17 @@ impl Queue {
                 let ids = self.ready.push(REFUSED, count.into());
                 self.ready.pop_from_lane(ids);
                 self.trail.iter_mut().for_each(|trail| trail.add(ids, run.records.size()));
+                if count == whole {
+                    return Stored::Refused(ids);
+                }
                 logged |= cx.store.append(&run, &[(self.id, ids.start)]);
-                self.kill(ids, DeathReason::MaxLength, cx);
+                self.condemn_refused(ids, cx);
             }
         }
-        logged
+        Stored::InParts { logged }
+    }
+
+    pub fn condemn_refused<S: Store>(&mut self, ids: IdRange, cx: &mut Context<S>) {
+        self.kill(ids, DeathReason::MaxLength, cx);
     }
 }

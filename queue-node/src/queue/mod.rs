@@ -27,6 +27,7 @@ use warren_proto::parcel::{DeathReason, Notice, Refusal};
 use warren_proto::{IdRange, IdSet, MessageId, QueueId, Timestamp, earlier};
 use warren_store::{RangeMap, Store};
 
+pub(crate) use self::arrivals::Stored;
 use self::condemned::{Condemned, mark_of_death};
 pub(crate) use self::condemned::{Letters, Shortfall};
 use self::consumers::Consumers;

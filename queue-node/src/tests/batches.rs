@@ -173,6 +173,15 @@ fn a_fan_out_is_stored_once_and_leaves_as_one_parcel_of_identical_slices() {
 }
 
 #[test]
+fn a_fan_out_that_full_queues_turn_into_dead_letters_is_stored_once_too() {
+    let rules = Rules { max_length: Some(0), overflow: Overflow::RejectPublishDlx, ..with_dead_letters() };
+    let queues = [1, 2, 3].map(QueueId);
+    let mut rig = Rig::with_queues(queues.map(|id| (id, rules.clone())).into());
+    let batch = rig.batch(&plain(0..9), &queues);
+    assert_eq!((rig.route(batch).finish().dead().len(), rig.store().appends), (27, 1));
+}
+
+#[test]
 fn a_flow_is_forgotten_when_it_ends_or_stays_silent() {
     let almost = FLOW_IDLE_LIMIT.as_millis() as u64 - 1;
     let mut rig = Rig::new(durable());

@@ -13,7 +13,7 @@ use warren_store::{Commit, Run, Store};
 
 use super::{Partition, Timer};
 use crate::outbound::Outbound;
-use crate::queue::Mode;
+use crate::queue::{Mode, Stored};
 
 /// What a partition knows of one flow.
 #[derive(Default)]
@@ -209,20 +209,31 @@ impl<S: Store> Partition<S> {
     /// Gives a span to those of its queues that still exist, and says whether anything was logged.
     fn take_span(&mut self, span: Span, queues: &[QueueId], doubtful: bool, refused: &mut Vec<Range<u32>>) -> bool {
         let (targets, cx) = (&mut self.inflows.targets, &mut self.cx);
-        let mut logged = false;
+        let (mut logged, mut dying) = (false, Vec::new());
         targets.clear();
         for &id in queues {
             let Some(entry) = self.roster.touch(id).filter(|it| !it.queue.is_deleted() && !it.queue.is_arriving())
             else {
                 continue;
             };
-            match entry.queue.accept(&span.records, doubtful, cx) {
-                Some(first) => targets.push((id, first)),
-                None => logged |= entry.queue.accept_part((span.position, span.records.clone()), doubtful, refused, cx),
+            let stored = match entry.queue.accept(&span.records, doubtful, cx) {
+                Some(first) => Stored::NotYet(first),
+                None => entry.queue.accept_part((span.position, span.records.clone()), doubtful, refused, cx),
+            };
+            match stored {
+                Stored::NotYet(first) => targets.push((id, first)),
+                Stored::Refused(ids) => {
+                    targets.push((id, ids.start));
+                    dying.push((id, ids));
+                }
+                Stored::InParts { logged: any } => logged |= any,
             }
         }
         if !targets.is_empty() {
             logged |= cx.store.append(&Run { records: span.records, at: cx.now }, targets);
+        }
+        for (id, ids) in dying {
+            self.roster.touch(id).into_iter().for_each(|entry| entry.queue.condemn_refused(ids, cx));
         }
         logged
     }
