@@ -1,6 +1,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use rustix::io::Errno;
+
 use crate::FORMAT_VERSION;
 
 pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;
@@ -44,6 +46,19 @@ pub struct Damage {
 }
 
 impl StoreError {
+    /// Whether the disk could not give back what it holds, as with a bad sector.
+    pub fn is_unreadable(&self) -> bool {
+        matches!(self, Self::Io { action: "read", source, .. } if Errno::from_io_error(source) == Some(Errno::IO))
+    }
+
+    /// The same error, but as damage at `offset` if it is [unreadable](Self::is_unreadable).
+    pub(crate) fn or_damage(self, offset: u64) -> Self {
+        match (self.is_unreadable(), self) {
+            (true, Self::Io { path, .. }) => Damage { path, offset, what: "the disk cannot read it" }.into(),
+            (_, other) => other,
+        }
+    }
+
     pub(crate) fn is_disk_full(&self) -> bool {
         self.is(io::ErrorKind::StorageFull) || self.is(io::ErrorKind::QuotaExceeded)
     }

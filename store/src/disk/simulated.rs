@@ -20,6 +20,8 @@ pub struct Faults {
     pub io_error: f64,
     /// The chance that a write fails, part-way, for lack of space.
     pub no_space: f64,
+    /// Bytes of the disk that show as free and cannot be written, as under a quota.
+    pub withheld_bytes: u64,
     /// Syncs of files whose name has this ending do nothing. A test that still passes proves nothing.
     pub skip_syncs_of: Option<&'static str>,
     /// Syncs of the folder do nothing.
@@ -49,6 +51,8 @@ struct Contents {
     cached: Vec<u8>,
     durable: Vec<u8>,
     unsynced: Vec<Change>,
+    /// No read of the byte at this offset succeeds until it is written again.
+    spoilt: Option<usize>,
 }
 
 enum Change {
@@ -70,6 +74,9 @@ impl Change {
 
 impl Contents {
     fn change(&mut self, change: Change) {
+        if let Change::Write(offset, bytes) = &change {
+            self.spoilt.take_if(|at| (*offset..offset + bytes.len()).contains(at));
+        }
         change.apply(&mut self.cached);
         self.unsynced.push(change);
     }
@@ -102,6 +109,10 @@ impl State {
 
     fn free_bytes(&self) -> u64 {
         self.total_bytes.saturating_sub(self.names.values().map(|&file| self.files[file].cached.len() as u64).sum())
+    }
+
+    fn writable_bytes(&self) -> u64 {
+        self.free_bytes().saturating_sub(self.faults.withheld_bytes)
     }
 
     fn powered(&mut self) -> io::Result<()> {
@@ -151,6 +162,12 @@ impl SimulatedDisk {
             file.settle_some(rng);
             file.cached.clone_from(&file.durable);
         }
+    }
+
+    /// Makes a bad sector of one byte of a file.
+    pub fn spoil(&self, name: &str, offset: u64) -> io::Result<()> {
+        let state = &mut *self.state();
+        state.find(name).map(|file| state.files[file].spoilt = Some(offset as usize))
     }
 
     /// The old name of every file that has been renamed.
@@ -237,12 +254,16 @@ impl DiskFile for SimulatedFile {
     fn read_at(&self, offset: u64, size: usize) -> io::Result<Vec<u8>> {
         let state = self.disk.call()?;
         let rest = state.files[self.file].cached.get(offset as usize..).unwrap_or_default();
-        Ok(rest[..size.min(rest.len())].to_vec())
+        let size = size.min(rest.len());
+        if state.files[self.file].spoilt.is_some_and(|at| (offset as usize..offset as usize + size).contains(&at)) {
+            return Err(rustix::io::Errno::IO.into());
+        }
+        Ok(rest[..size].to_vec())
     }
 
     fn write_at(&self, offset: u64, mut bytes: &[u8]) -> io::Result<()> {
         let (state, mut offset, size) = (&mut *self.disk.call()?, offset as usize, bytes.len());
-        let room = (state.files[self.file].cached.len() + state.free_bytes() as usize).saturating_sub(offset);
+        let room = (state.files[self.file].cached.len() + state.writable_bytes() as usize).saturating_sub(offset);
         let fits = if state.rng.f64() < state.faults.no_space { state.rng.usize(..=size).min(room) } else { room };
         bytes = &bytes[..size.min(fits)];
         while !bytes.is_empty() {
@@ -264,7 +285,11 @@ impl DiskFile for SimulatedFile {
     }
 
     fn allocate(&self, size: u64) -> io::Result<()> {
-        if self.disk.call()?.free_bytes() < size { Err(io::ErrorKind::StorageFull.into()) } else { self.truncate(size) }
+        if self.disk.call()?.writable_bytes() < size {
+            Err(io::ErrorKind::StorageFull.into())
+        } else {
+            self.truncate(size)
+        }
     }
 
     fn sync(&self) -> io::Result<()> {

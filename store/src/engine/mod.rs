@@ -25,7 +25,7 @@ use warren_proto::{FlowId, IdRange, MessageId, QueueId};
 use crate::disk::Folder;
 use crate::format::operation::Operation;
 use crate::inventory::{Inventory, Lane, Queue, Resident, Tier};
-use crate::sizes::Sizes;
+use crate::sizes::{MAX_ENTRY_BYTES, Sizes};
 use crate::work::{Done, Workers};
 use crate::{Claim, Commit, Run, Store, StoreError};
 
@@ -112,6 +112,7 @@ impl LogStore {
             Done::Compacted(compacted) => self.compacted(compacted),
             Done::Space(free_bytes) => self.measured(free_bytes),
             Done::Full => self.found_full(),
+            Done::Ballasted => self.upkeep.was_refused = false,
             Done::Tick => {
                 self.tick += 1;
                 self.tick_paging();
@@ -155,6 +156,9 @@ impl Store for LogStore {
         if any_logged {
             self.write_run(Tier::Logged, run, &logged);
             logged.clear();
+            if self.journal.log.gathered_bytes() >= MAX_ENTRY_BYTES {
+                self.finish_entry(Tier::Logged);
+            }
         }
         self.logged_targets = logged;
         any_logged

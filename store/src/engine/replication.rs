@@ -11,12 +11,13 @@ use crate::format::entry::{EntryKind, Position};
 use crate::format::operation::Operation;
 use crate::format::segment::RUN_PREFIX_BYTES;
 use crate::inventory::{Resident, Tier};
+use crate::sizes::MAX_ENTRY_BYTES;
 use crate::{Change, Commit, Ledger};
 use warren_proto::QueueId;
 
-/// An entry does not follow the last, or its operations and runs do not agree.
+/// An entry does not follow the last, is too large for a segment, or its operations and runs do not agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("entry {} of term {} is out of order or malformed", .0.index, .0.term)]
+#[error("entry {} of term {} is out of order, too large or malformed", .0.index, .0.term)]
 pub struct BadEntry(pub Position);
 
 impl LogStore {
@@ -42,7 +43,8 @@ impl LogStore {
             _ => None,
         };
         let runs = change.runs.iter().map(|run| (RUN_PREFIX_BYTES as usize + run.records.size(), run.records.count()));
-        if position.index != self.ledger().last().index + 1 || !operations.iter().filter_map(shape).eq(runs) {
+        let is_next = position.index == self.ledger().last().index + 1;
+        if !is_next || change.size() as u64 > 2 * MAX_ENTRY_BYTES || !operations.iter().filter_map(shape).eq(runs) {
             return Err(BadEntry(position));
         }
         self.inventory.expect_entry(position.index, &operations, &mut self.paging.held);

@@ -32,6 +32,8 @@ type Dead = (SegmentId, u64);
 pub struct Upkeep {
     pub free_bytes: u64,
     pub closing: bool,
+    /// A write has found no space since the ballast was last taken.
+    pub was_refused: bool,
     low: bool,
     has_ballast: bool,
     /// The last checkpoint that was started, its size, and the log's growth and the tick at that time.
@@ -137,6 +139,9 @@ impl LogStore {
 
     pub(super) fn measured(&mut self, free_bytes: u64) {
         let (upkeep, reserve, ballast) = (&mut self.upkeep, self.sizes.reserve_bytes, self.sizes.ballast_bytes());
+        let is_plenty = free_bytes > reserve + ballast;
+        // A quota does not show as a lack of free space, so plenty is believed only once the ballast is back.
+        let free_bytes = if is_plenty && upkeep.was_refused { 0 } else { free_bytes };
         upkeep.free_bytes = free_bytes;
         if !upkeep.low && free_bytes <= reserve {
             tracing::warn!(
@@ -147,7 +152,7 @@ impl LogStore {
             tracing::info!("the disk has room again");
         }
         upkeep.low = free_bytes <= if upkeep.low { 2 * reserve } else { reserve };
-        if !upkeep.has_ballast && free_bytes > reserve + ballast {
+        if !upkeep.has_ballast && is_plenty {
             upkeep.has_ballast = true;
             self.workers.submit(Job::Keep(Chore::Ballast(ballast)));
         }
@@ -155,7 +160,7 @@ impl LogStore {
     }
 
     pub(super) fn found_full(&mut self) {
-        self.upkeep.has_ballast = false;
+        (self.upkeep.has_ballast, self.upkeep.was_refused) = (false, true);
         self.measured(0);
     }
 

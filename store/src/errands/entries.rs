@@ -23,7 +23,7 @@ impl EntriesErrand {
     /// Gives at least one entry, and stops before `end` or after `size` bytes. All before `end` must be safe. It blocks.
     pub fn run(self, end: u64, size: usize, bookmark: &mut Bookmark) -> Result<Vec<(Position, Change)>> {
         let segment = *self.segment;
-        let scan = Scan { segment, file: self.folder.open(&segment.id.file_name(), Access::Read)? };
+        let scan = Scan::new(segment, self.folder.open(&segment.id.file_name(), Access::Read)?);
         let marked = bookmark.0.filter(|&(marked, next, _)| marked == segment && next <= self.start);
         let mut offset = marked.map_or(SEGMENT_HEADER_BYTES, |(.., offset)| offset);
         let (mut entries, mut next, mut bytes) = (Vec::new(), self.start, 0);

@@ -58,7 +58,7 @@ impl EntryHeader {
     /// The header that `bytes`, read at `offset`, starts with.
     pub fn decode(segment: Segment, offset: u32, bytes: &[u8]) -> Option<Self> {
         // The salt rules out nearly every offset at once, which makes searching for a header quick.
-        bytes.get(4..8).filter(|salt| *salt == segment.salt.to_le_bytes())?;
+        Self::salt_in(bytes).filter(|salt| *salt == segment.salt)?;
         let fields = segment.verify(FrameKind::Header, Place { offset, size: ENTRY_HEADER_BYTES }, bytes)?;
         let word = |at: usize| Some(u32::from_le_bytes(*fields.get(at..)?.first_chunk()?));
         let long = |at: usize| Some(u64::from_le_bytes(*fields.get(at..)?.first_chunk()?));
@@ -71,6 +71,11 @@ impl EntryHeader {
             closing_size: word(16)?,
             position: Position { term: long(20)?, index: long(28)? },
         })
+    }
+
+    /// Each header repeats its segment's salt.
+    pub fn salt_in(bytes: &[u8]) -> Option<u32> {
+        Some(u32::from_le_bytes(*bytes.get(4..)?.first_chunk()?))
     }
 
     pub fn data(&self) -> Place {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use rustix::io::Errno;
 use warren_proto::{IdSet, QueueId};
 
-use super::replay::Replay;
+use super::reindex::reindex;
+use super::replay::{Replay, Unreadable};
 use crate::disk::{Disk, Folder};
 use crate::error::{Damage, Result, StoreError};
 use crate::format::index;
@@ -40,9 +40,10 @@ pub struct Loss {
 impl Inspection {
     /// Reads a partition's folder, and changes nothing in it.
     pub fn of(disk: Arc<dyn Disk>) -> Result<Self> {
-        let mut replay = Replay::run(&Folder(disk))?;
+        let mut replay = Replay::run(&Folder(disk), Unreadable::IsDamage)?;
         let mut damage = std::mem::take(&mut replay.damage);
         damage.extend(replay.spare_checkpoint_damage.take());
+        reindex(&mut replay, &mut damage)?;
         let (mut losses, mut sound_messages) = (BTreeMap::<QueueId, IdSet>::new(), 0);
         for (queue, shelf) in replay.inventory.shelves() {
             let lost = unreadable(&replay, shelf, &mut damage)?;
@@ -109,14 +110,10 @@ fn unreadable(replay: &Replay, shelf: &Shelf, damage: &mut Vec<Damage>) -> Resul
     Ok(lost)
 }
 
-fn noting<T>(damage: &mut Vec<Damage>, offset: u32, outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
+pub(super) fn noting<T>(damage: &mut Vec<Damage>, offset: u32, outcome: Result<T>) -> Result<Option<T>> {
+    match outcome.map_err(|error| error.or_damage(offset.into())) {
         Err(StoreError::Damaged(found)) => {
             damage.push(found);
-            Ok(None)
-        }
-        Err(StoreError::Io { path, source, .. }) if Errno::from_io_error(&source) == Some(Errno::IO) => {
-            damage.push(Damage { path, offset: offset.into(), what: "the disk cannot read it" });
             Ok(None)
         }
         outcome => outcome.map(Some),

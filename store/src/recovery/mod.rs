@@ -3,12 +3,13 @@
 //! Each step leaves a folder that the same steps can open, so the power may fail here too.
 
 mod inspection;
+mod reindex;
 mod replay;
 mod scan;
 
 use fastrand::Rng;
 pub use inspection::{Inspection, Loss};
-use replay::Replay;
+use replay::{Replay, Unreadable};
 pub use scan::{Body, Found, Scan};
 use warren_proto::QueueId;
 
@@ -36,7 +37,7 @@ pub struct Recovered {
 }
 
 pub fn recover(folder: &Folder, rng: &mut Rng, weigh: &dyn Fn(QueueId) -> bool) -> Result<(Recovered, Contents)> {
-    let mut replay = Replay::run(folder)?;
+    let mut replay = Replay::run(folder, Unreadable::Fails)?;
     if let Some(damage) = replay.damage.drain(..).next() {
         return Err(damage.into());
     }

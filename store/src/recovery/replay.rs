@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use warren_proto::{MessageId, QueueId};
 
-use super::scan::{Body, Found, Scan, run_places};
+use super::scan::{Body, Found, PAGE_BYTES, Scan, run_places};
 use crate::Change;
 use crate::disk::{Access, File, Folder};
 use crate::error::{Damage, Result, StoreError};
@@ -19,8 +19,17 @@ use crate::work::SegmentReader;
 
 const FIRST_SEGMENT: u32 = 1;
 
+/// What becomes of a log that the disk cannot read in some place.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unreadable {
+    /// It may read at the next attempt.
+    Fails,
+    IsDamage,
+}
+
 pub struct Replay {
     pub folder: Folder,
+    unreadable: Unreadable,
     /// Each file's size.
     pub files: BTreeMap<String, u64>,
     pub inventory: Inventory,
@@ -41,9 +50,10 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn run(folder: &Folder) -> Result<Self> {
+    pub fn run(folder: &Folder, unreadable: Unreadable) -> Result<Self> {
         let mut replay = Self {
             folder: folder.clone(),
+            unreadable,
             files: BTreeMap::new(),
             inventory: Inventory::default(),
             head: Head::default(),
@@ -87,6 +97,7 @@ impl Replay {
     }
 
     fn read_checkpoint(&mut self) -> Result<bool> {
+        let mut unreadable = Vec::new();
         for (copy, name) in CHECKPOINT_FILES.into_iter().enumerate() {
             let read = match self.files.get(name) {
                 Some(&size) => checkpoint::read(&self.open(name)?, size),
@@ -98,10 +109,17 @@ impl Replay {
                 }
                 Ok(_) => {}
                 Err(StoreError::Damaged(damage)) => self.damage.push(damage),
+                Err(error) if error.is_unreadable() => unreadable.push(error),
                 Err(error) => return Err(error),
             }
         }
         let found = self.head.generation > 0;
+        for error in unreadable {
+            match if found || self.unreadable == Unreadable::IsDamage { error.or_damage(0) } else { error } {
+                StoreError::Damaged(damage) => self.damage.push(damage),
+                error => return Err(error),
+            }
+        }
         if found {
             self.spare_checkpoint_damage = self.damage.pop();
         } else if self.is_new() {
@@ -130,17 +148,32 @@ impl Replay {
     }
 
     fn scan(&mut self, id: SegmentId) -> Result<Scan> {
-        let file = self.open(&id.file_name())?;
-        let segment = match Segment::open(id, &file) {
+        let (file, salvages) = (self.open(&id.file_name())?, self.unreadable == Unreadable::IsDamage);
+        let header = Segment::open(id, &file).map_err(|error| if salvages { error.or_damage(0) } else { error });
+        let mut scan = Scan::new(Segment { id, salt: 0 }, file);
+        if salvages {
+            scan = scan.salvaging();
+        }
+        match header {
             Err(StoreError::Damaged(damage)) => {
                 self.damage.push(damage);
-                // Each entry's header repeats the salt.
-                let salt = file.read_at(u64::from(SEGMENT_HEADER_BYTES) + 4, 4)?;
-                Segment { id, salt: salt.try_into().map_or(0, u32::from_le_bytes) }
+                // A recycled file may end with entries of its earlier use, which are no later than the checkpoint.
+                let salt = scan.find_salt(|header| {
+                    header.offset == SEGMENT_HEADER_BYTES
+                        || self.is_in_checkpoint(id, header.offset)
+                        || header.position.index > self.head.position.index
+                })?;
+                self.lost_history |= salt.is_none();
+                scan.segment.salt = salt.unwrap_or_default();
             }
-            segment => segment?,
-        };
-        Ok(Scan { segment, file })
+            segment => scan.segment = segment?,
+        }
+        Ok(scan)
+    }
+
+    /// Whether the checkpoint was made when this segment was open, and had grown past `offset`.
+    fn is_in_checkpoint(&self, id: SegmentId, offset: u32) -> bool {
+        id == SegmentId::log(self.head.open_segment) && offset < self.head.open_size
     }
 
     fn replay_log(&mut self, first: u32) -> Result<()> {
@@ -208,8 +241,10 @@ impl Replay {
 
     /// Whether anything proves that an entry at `offset` was synced. If not, a bad one there is a torn tail.
     fn was_synced(&self, scan: &Scan, offset: u32) -> Result<bool> {
-        let checkpoint_is_later = scan.segment.id.number == self.head.open_segment && self.head.open_size > offset;
-        Ok(checkpoint_is_later || scan.search(offset, |header| header.synced > offset)?.is_some())
+        let is_vouched_for = || scan.search(offset, |header| header.synced > offset).map(|it| it.is_some());
+        // The proof may have been in a page that cannot be read.
+        let is_in_doubt = || scan.holes().last().is_some_and(|page| page + PAGE_BYTES > offset.into());
+        Ok(self.is_in_checkpoint(scan.segment.id, offset) || is_vouched_for()? || is_in_doubt())
     }
 
     /// Applies a commit. Of one that the checkpoint includes, only the places of its runs are news.

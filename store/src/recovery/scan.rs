@@ -1,5 +1,8 @@
 //! Reads a segment entry by entry, trusting nothing.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 
 use crate::Change;
@@ -13,9 +16,14 @@ use crate::format::segment::{FrameKind, Place, SEGMENT_HEADER_BYTES, Segment};
 /// The size of each read in a search for a header.
 const SEARCH_BYTES: u32 = 1024 * 1024;
 
+/// The least that a bad sector makes unreadable: a page of the kernel's cache.
+pub const PAGE_BYTES: u64 = 4096;
+
 pub struct Scan {
     pub segment: Segment,
     pub file: File,
+    /// If it steps over what the disk cannot read: the pages that it has taken as zeros.
+    holes: Option<RefCell<BTreeSet<u64>>>,
 }
 
 /// An entry whose header and closing frame are whole.
@@ -33,8 +41,41 @@ pub enum Body {
 }
 
 impl Scan {
+    pub fn new(segment: Segment, file: File) -> Self {
+        Self { segment, file, holes: None }
+    }
+
+    /// Has it step over what the disk cannot read.
+    pub fn salvaging(self) -> Self {
+        Self { holes: Some(RefCell::default()), ..self }
+    }
+
+    /// Where it has done so.
+    pub fn holes(&self) -> Vec<u64> {
+        self.holes.iter().flat_map(|holes| holes.borrow().clone()).collect()
+    }
+
+    fn read(&self, offset: u32, size: u32) -> Result<Vec<u8>> {
+        let (mut at, mut bytes) = (u64::from(offset), Vec::new());
+        let holes = match (self.file.read_at(at, size as usize), &self.holes) {
+            (Err(error), Some(holes)) if error.is_unreadable() => holes,
+            (read, _) => return read,
+        };
+        let end = self.file.size()?.min(at + u64::from(size));
+        while at < end {
+            let (page, size) = (at - at % PAGE_BYTES, (PAGE_BYTES - at % PAGE_BYTES).min(end - at));
+            match self.file.read_at(at, size as usize) {
+                Err(error) if error.is_unreadable() => _ = holes.borrow_mut().insert(page),
+                read => bytes.extend(read?),
+            }
+            at += size;
+            bytes.resize((at - u64::from(offset)) as usize, 0);
+        }
+        Ok(bytes)
+    }
+
     pub fn header(&self, offset: u32) -> Result<Option<EntryHeader>> {
-        Ok(EntryHeader::decode(self.segment, offset, &self.file.read_at(offset.into(), ENTRY_HEADER_BYTES as usize)?))
+        Ok(EntryHeader::decode(self.segment, offset, &self.read(offset, ENTRY_HEADER_BYTES)?))
     }
 
     pub fn entry(&self, offset: u32) -> Result<Option<Found>> {
@@ -42,7 +83,7 @@ impl Scan {
             return Ok(None);
         };
         let data = header.data();
-        let bytes = Bytes::from(self.file.read_at(data.offset.into(), (header.end() - data.offset) as usize)?);
+        let bytes = Bytes::from(self.read(data.offset, header.end() - data.offset)?);
         let from = |place: Place| bytes.slice(bytes.len().min(place.offset.saturating_sub(data.offset) as usize)..);
         let (closing, mut bad_frame) = (from(header.closing()), None);
         let Some(payload) = self.segment.verify(header.closing_kind(), header.closing(), &closing) else {
@@ -70,12 +111,24 @@ impl Scan {
     }
 
     /// The first header after `offset` that is `wanted`, wherever it is.
-    pub fn search(&self, mut offset: u32, wanted: impl Fn(&EntryHeader) -> bool) -> Result<Option<EntryHeader>> {
-        offset += 1;
+    pub fn search(&self, offset: u32, wanted: impl Fn(&EntryHeader) -> bool) -> Result<Option<EntryHeader>> {
+        self.find(offset + 1, |at, bytes| EntryHeader::decode(self.segment, at, bytes).filter(&wanted))
+    }
+
+    /// For a segment that has lost its own header: the salt of the first entry's header that is whole and `wanted`.
+    pub fn find_salt(&self, wanted: impl Fn(&EntryHeader) -> bool) -> Result<Option<u32>> {
+        self.find(SEGMENT_HEADER_BYTES, |at, bytes| {
+            let salt = EntryHeader::salt_in(bytes)?;
+            EntryHeader::decode(Segment { salt, ..self.segment }, at, bytes).filter(&wanted).map(|_| salt)
+        })
+    }
+
+    /// Shows `look` a header's worth of bytes at each offset, until it finds something.
+    fn find<T>(&self, mut offset: u32, look: impl Fn(u32, &[u8]) -> Option<T>) -> Result<Option<T>> {
         loop {
-            let bytes = self.file.read_at(offset.into(), (SEARCH_BYTES + ENTRY_HEADER_BYTES) as usize)?;
-            let windows = bytes.windows(ENTRY_HEADER_BYTES as usize).zip(offset..);
-            let found = windows.filter_map(|(bytes, at)| EntryHeader::decode(self.segment, at, bytes)).find(&wanted);
+            let bytes = self.read(offset, SEARCH_BYTES + ENTRY_HEADER_BYTES)?;
+            let found =
+                bytes.windows(ENTRY_HEADER_BYTES as usize).zip(offset..).find_map(|(bytes, at)| look(at, bytes));
             if found.is_some() || bytes.len() <= SEARCH_BYTES as usize {
                 return Ok(found);
             }

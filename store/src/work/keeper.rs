@@ -27,19 +27,26 @@ impl Keeper {
             Chore::Checkpoint(bytes) => match self.checkpoint(&bytes) {
                 Ok(()) => report(Done::Checkpointed(true)),
                 Err(error) if error.is_disk_full() => {
-                    self.folder.remove(BALLAST_FILE)?;
-                    report(Done::Full);
+                    self.give_up_ballast(report)?;
                     report(Done::Checkpointed(false));
                 }
                 Err(error) => return Err(error),
             },
             Chore::Ballast(size) => {
-                if let Err(error) = self.folder.open(BALLAST_FILE, Access::Write).and_then(|file| file.allocate(size)) {
-                    tracing::warn!("{error}; if the disk fills, acks may have to wait for space");
+                match self.folder.open(BALLAST_FILE, Access::Write).and_then(|file| file.allocate(size)) {
+                    Err(error) if error.is_disk_full() => return self.give_up_ballast(report),
+                    Err(error) => tracing::warn!("{error}; if the disk fills, acks may have to wait for space"),
+                    Ok(()) => {}
                 }
+                report(Done::Ballasted);
+                report(Done::Space(self.folder.space()?.free_bytes));
             }
         }
         Ok(())
+    }
+
+    fn give_up_ballast(&self, report: &mut dyn FnMut(Done)) -> Result<()> {
+        self.folder.remove(BALLAST_FILE).map(|()| report(Done::Full))
     }
 
     pub fn checkpoint(&mut self, bytes: &[u8]) -> Result<()> {

@@ -52,6 +52,8 @@ pub enum Done {
     Space(u64),
     /// A write found no space, and the ballast was given up for it.
     Full,
+    /// The disk has let the ballast be taken.
+    Ballasted,
     /// A second has passed.
     Tick,
     Failed(StoreError),

@@ -92,6 +92,66 @@ fn damage_to_the_very_last_commit_is_not_taken_for_a_torn_tail() {
     assert!(assert_honest(&disk, &name, &live));
 }
 
+/// A closed store whose messages are all in log segments, and the largest of those.
+fn logged() -> (SimulatedDisk, IdSet, (String, u64)) {
+    let mut rig = Rig::new(1 << 20, BUDGET_BYTES);
+    rig.fill(&[QUEUE], 0..COUNT, true);
+    let disk = rig.disk.clone();
+    rig.close(Vec::new()).unwrap();
+    let largest = files_ending(&disk, ".log").into_iter().max_by_key(|(_, size)| *size).unwrap();
+    (disk, [ids(0, COUNT)].into_iter().collect(), largest)
+}
+
+#[test]
+fn a_damaged_or_missing_footer_costs_no_message() {
+    for is_cut in [false, true] {
+        let (disk, live, (name, size)) = logged();
+        if is_cut {
+            disk.open(&name, Access::Write).unwrap().truncate(size - 40).unwrap();
+        } else {
+            flip(&disk, &name, size - 40);
+        }
+        assert!(assert_honest(&disk, &name, &live));
+        assert_eq!(read_all(&disk).unwrap(), live);
+    }
+}
+
+#[test]
+fn the_loss_of_the_open_segments_first_bytes_costs_only_what_was_there() {
+    let mut rig = Rig::new(4 << 20, BUDGET_BYTES);
+    rig.fill(&[QUEUE], 0..COUNT, true);
+    let (disk, (name, _)) = (rig.disk.clone(), files_ending(&rig.disk, ".log").remove(0));
+    disk.open(&name, Access::Write).unwrap().write_at(0, &[0; 512]).unwrap();
+    let inspection = inspect(&disk);
+    assert!(inspection.lost_history);
+    inspection.repair().unwrap();
+    assert_eq!(read_all(&disk).unwrap(), [ids(10, COUNT - 10)].into_iter().collect());
+}
+
+#[test]
+fn a_bad_sector_in_a_checkpoint_costs_nothing() {
+    let (disk, live) = filled();
+    disk.spoil("a.checkpoint", 5).unwrap();
+    assert_eq!(read_all(&disk).unwrap(), live);
+    assert!(inspect(&disk).is_sound());
+}
+
+#[test]
+fn a_bad_sector_in_the_open_segment_stops_the_partition_and_a_repair_keeps_the_rest() {
+    for offset in [0, 10_000] {
+        let mut rig = Rig::new(4 << 20, BUDGET_BYTES);
+        rig.fill(&[QUEUE], 0..COUNT, true);
+        let (disk, (name, _)) = (rig.disk.clone(), files_ending(&rig.disk, ".log").remove(0));
+        disk.spoil(&name, offset).unwrap();
+        assert!(read_all(&disk).unwrap_err().contains(&format!("cannot read {name}")));
+        let inspection = inspect(&disk);
+        assert!(!inspection.is_sound());
+        inspection.repair().unwrap();
+        let found = read_all(&disk).unwrap();
+        assert!(found.len() >= COUNT - 70 && found.contains(MessageId(COUNT - 1)), "{found:?}");
+    }
+}
+
 #[test]
 fn a_missing_or_shortened_segment_is_noticed() {
     let files = |disk: &SimulatedDisk| [files_ending(disk, ".log"), files_ending(disk, ".archive")].concat();

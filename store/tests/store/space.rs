@@ -2,7 +2,7 @@
 
 use warren_proto::record::Records;
 use warren_proto::{MessageId, QueueId};
-use warren_store::disk::{Access, Disk};
+use warren_store::disk::{Access, Disk, Faults};
 use warren_store::{Claim, Store};
 
 use crate::rig::{QUEUE, Rig, body, files_ending, ids};
@@ -116,6 +116,22 @@ fn a_low_disk_holds_publishers_back_until_it_is_drained() {
     assert!(rig.store.has_room(Claim::Publisher));
     rig.pass_seconds(28);
     assert!(rig.disk.used_bytes() < IDLE_BYTES);
+}
+
+#[test]
+fn a_quota_holds_publishers_back_until_it_is_drained() {
+    let (mut rig, mut count) = (Rig::new(DISK_BYTES, BUDGET_BYTES), 0);
+    rig.disk.set_faults(Faults { withheld_bytes: DISK_BYTES / 4 * 3, ..Faults::default() });
+    while rig.store.has_room(Claim::Publisher) {
+        rig.fill(&[QUEUE], count..count + 10, true);
+        rig.pass_seconds(1);
+        count += 10;
+    }
+    rig.pass_seconds(5);
+    assert!(rig.store.failure().is_none() && rig.store.is_full(Claim::Publisher));
+    rig.store.remove(QUEUE, ids(0, count));
+    rig.pass_seconds(3);
+    assert!(rig.store.has_room(Claim::Publisher));
 }
 
 #[test]
