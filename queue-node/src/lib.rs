@@ -25,4 +25,6 @@ mod tests;
 use partition::{Identity, Neighbours, Partition, refuse};
 pub use replica::{check_survivor, make_sole_replica};
 use rules::{DeadLetterRoute, Kind, Overflow, Rules};
-pub use service::{CLUSTER_FILE, CloseError, Volume, VolumeError, is_partition_folder, missing_partitions, run};
+pub use service::{
+    CLUSTER_FILE, CloseError, Volume, VolumeError, give_up_partition, is_partition_folder, missing_partitions, run,
+};

@@ -77,16 +77,26 @@ async fn damage_stops_one_partition_and_a_repair_loses_only_what_it_announced() 
 
 #[tokio::test]
 async fn a_partition_whose_folder_is_gone_is_not_taken_for_a_new_one() {
+    lose_partitions(|folder| fs::remove_dir_all(folder).unwrap(), "the whole folder is missing").await;
+}
+
+#[tokio::test]
+async fn nor_is_one_whose_folder_has_been_emptied() {
+    let empty = |folder: &Path| files_under(folder).iter().for_each(|file| fs::remove_file(file).unwrap());
+    lose_partitions(empty, "all of its files are missing").await;
+}
+
+async fn lose_partitions(lose: fn(&Path), complaint: &str) {
     let mut cluster = Cluster::start(Shape::single()).await;
     let client = cluster.client().await;
     client.queue("orders").await;
     client.fill("orders", 1).await;
     cluster.terminate("serve").await;
-    fs::remove_dir_all(data(&cluster).join("partitions")).unwrap();
+    lose(&data(&cluster).join("partitions"));
 
     cluster.launch_all().await;
     assert!(cluster.client().await.offer("", "orders", "refused").await.is_nack());
-    assert!(cluster.process("serve").stderr().contains("the whole folder is missing"));
+    assert!(cluster.process("serve").stderr().contains(complaint));
     cluster.terminate("serve").await;
     assert!(!storage(&cluster, &["check"]).await.0 && storage(&cluster, &["repair", "--yes"]).await.0);
     cluster.launch_all().await;

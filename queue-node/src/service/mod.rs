@@ -31,7 +31,7 @@ use self::host::Host;
 use self::neighbourhood::Neighbourhood;
 pub use self::ownership::CLUSTER_FILE;
 pub(crate) use self::volume::folder as partition_folder;
-pub use self::volume::{Volume, VolumeError, is_partition_folder, missing_partitions};
+pub use self::volume::{Volume, VolumeError, give_up_partition, is_partition_folder, missing_partitions};
 use crate::refuse;
 use crate::replica::refuse_call;
 

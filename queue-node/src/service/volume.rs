@@ -11,7 +11,7 @@ use warren_catalog::ClusterId;
 use warren_proto::{PartitionId, QueueId};
 use warren_runtime::{Budget, WriteGate, sync_name};
 use warren_store::disk::{Disk, RealDisk};
-use warren_store::{Contents, Damage, LogStore, StoreError};
+use warren_store::{Contents, Damage, LogStore, StoreError, is_scratch};
 
 use super::ownership::claim;
 
@@ -106,7 +106,7 @@ fn witness(data: &Path, partition: PartitionId) -> PathBuf {
     data.join(OPENED).join(partition.to_string())
 }
 
-/// The partitions that this data folder has had, and whose folders are gone.
+/// The partitions that this data folder has had, and whose folders are gone or empty.
 pub fn missing_partitions(data: &Path) -> io::Result<Vec<Damage>> {
     let witnesses = match fs::read_dir(data.join(OPENED)) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
@@ -117,9 +117,16 @@ pub fn missing_partitions(data: &Path) -> io::Result<Vec<Damage>> {
         let path = data.join(PARTITIONS).join(witness?.file_name());
         if !path.try_exists()? {
             missing.push(Damage { path, offset: 0, what: "the whole folder is missing" });
+        } else if fs::read_dir(&path)?.flatten().all(|file| file.file_name().to_str().is_some_and(is_scratch)) {
+            missing.push(Damage { path, offset: 0, what: "all of its files are missing" });
         }
     }
     Ok(missing)
+}
+
+/// Lets one of the [`missing_partitions`] start again, empty.
+pub fn give_up_partition(data: &Path, missing: &Path) -> io::Result<()> {
+    missing.file_name().map_or(Ok(()), |name| delete(&data.join(OPENED).join(name)))
 }
 
 /// Whether a name under `partitions` is that of a partition, and not of a copy that is incomplete or damaged.

@@ -68,7 +68,8 @@ pub(super) fn run(command: Command) -> Result<(), Error> {
                 refuse_if_any(count, "nothing was changed; add --yes to give up what is listed above")?;
             }
             for path in missing {
-                std::fs::create_dir(&path).context(format_args!("cannot make {}", path.display()))?;
+                warren_queue::give_up_partition(folder.path(), &path)
+                    .context(format_args!("cannot give up {}", path.display()))?;
                 say(&format!("{} starts again, empty", path.display()))?;
             }
             for (name, inspection) in repairable {
@@ -117,12 +118,12 @@ fn inspect(folder: &DataFolder) -> Result<Damaged, Error> {
     let definitions = definitions.unwrap_or_default();
     for damage in warren_queue::missing_partitions(folder.path()).context("cannot list the partitions")? {
         say(&format!(
-            "{} is missing\n  lost: every message of its queues, unless it is a replica",
+            "{} is missing or empty\n  lost: every message of its queues, unless it is a replica",
             damage.path.display()
         ))?;
         damaged.missing.push(damage.path);
     }
-    for path in partitions.iter().filter(|path| path.is_dir()) {
+    for path in partitions.iter().filter(|path| path.is_dir() && !damaged.missing.contains(path)) {
         let name = path.file_name().unwrap_or_default().display().to_string();
         let inspection = Inspection::of(Arc::new(RealDisk::new(path))).context(format_args!("partition {name}"))?;
         let defined = name.parse().ok().and_then(|id| definitions.partition(PartitionId(id)));
