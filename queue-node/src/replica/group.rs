@@ -116,7 +116,7 @@ impl Group {
             return Status::default();
         };
         let mut state = member.log.lock();
-        let is_fit = !state.is_suspect && self.phase.get() == Phase::Running;
+        let is_fit = !state.is_suspect() && self.phase.get() == Phase::Running;
         let Ok(store) = state.store() else { return Status::default() };
         let (ledger, low) = (store.ledger(), store.is_low(Claim::Publisher));
         let willing = is_fit && !low && self.index.get() >= ledger.catalog;

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Context;
+use std::time::Duration;
 
 use openraft::storage::IOFlushed;
 use openraft::type_config::TypeConfigExt;
-use rustix::io::Errno;
+use tokio::time::Instant;
 use warren_store::{Change, Claim, Commit, Ledger, LogStore, Position, Store, StoreError};
 
 use super::bell::Bell;
@@ -19,6 +20,9 @@ const RECENT_BYTES: usize = 4 * 1024 * 1024;
 
 /// What an entry in memory counts as besides its change.
 const ENTRY_OVERHEAD_BYTES: usize = 256;
+
+/// How long a replica leaves the lead to others after a snapshot of it has failed. The fault may have been the receiver's.
+const SUSPICION: Duration = Duration::from_secs(60);
 
 /// Why a replica cannot go on with its store.
 #[derive(Clone, Debug)]
@@ -32,10 +36,8 @@ impl From<&StoreError> for Trouble {
     fn from(error: &StoreError) -> Self {
         match error {
             StoreError::Damaged(damage) => Self { cause: damage.to_string(), is_damage: true },
-            StoreError::Io { source, .. } => {
-                Self { cause: error.to_string(), is_damage: Errno::from_io_error(source) == Some(Errno::IO) }
-            }
-            StoreError::NewerFormat { .. } => Self { cause: error.to_string(), is_damage: false },
+            // Writes may fail on every replica at once, and what was synced before is still there.
+            _ => Self { cause: error.to_string(), is_damage: error.is_unreadable() },
         }
     }
 }
@@ -70,8 +72,8 @@ pub(super) struct State {
     pub abandoned: u64,
     /// The least claim that every follower's disk has room for.
     pub least_claim: Claim,
-    /// A follower has found a snapshot of this store damaged.
-    pub is_suspect: bool,
+    /// When a snapshot of this store was last found damaged.
+    pub suspected_at: Option<Instant>,
     bell: Bell,
 }
 
@@ -93,7 +95,7 @@ impl Log {
             everywhere: 0,
             abandoned: 0,
             least_claim: Claim::Publisher,
-            is_suspect: false,
+            suspected_at: None,
             bell,
         })))
     }
@@ -117,6 +119,10 @@ impl State {
 
     pub fn ledger(&self) -> io::Result<&Ledger> {
         self.store.as_ref().map(LogStore::ledger).ok_or_else(stopped)
+    }
+
+    pub fn is_suspect(&self) -> bool {
+        self.suspected_at.is_some_and(|at| at.elapsed() < SUSPICION)
     }
 
     /// Ends all use of it.

@@ -124,7 +124,9 @@ impl Peer {
     }
 
     fn suspect(&self, cause: &dyn std::fmt::Display) {
-        if !std::mem::replace(&mut self.log.lock().is_suspect, true) {
+        let mut state = self.log.lock();
+        if !state.is_suspect() {
+            state.suspected_at = Some(tokio::time::Instant::now());
             tracing::warn!("a copy of this replica has failed, so another is asked to lead and send one: {cause}");
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use warren_proto::parcel::{Operation, Parcel};
-use warren_store::disk::{Access, Disk};
+use warren_store::disk::{Access, Disk, Faults};
 
 use super::group::*;
 use super::rig::terms;
@@ -203,6 +203,42 @@ async fn a_damaged_replica_is_set_aside_and_rebuilt() {
         group.start(C);
         assert_c_is_whole(group, 2000).await;
         assert!(group.volume(C).folders().aside.is_some());
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn replicas_whose_disks_all_fail_for_a_while_keep_their_folders() {
+    with_group(async |group| {
+        group.publish(0..100).await;
+        let disks = [A, B, C].map(|node| group.volume(node).folders().own.clone().unwrap());
+        disks.iter().for_each(|disk| disk.set_faults(Faults { io_error: 1., ..Faults::default() }));
+        group.pass(A_WHILE).await;
+        assert_eq!(group.leader, None);
+        disks.iter().for_each(|disk| disk.set_faults(Faults::default()));
+        assert!([A, B, C].into_iter().all(|node| group.volume(node).folders().aside.is_none()));
+        group.assert_holds(0..100).await;
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_is_cut_off_does_not_report_its_old_members_as_the_present_ones() {
+    with_group(async |group| {
+        group.start(D);
+        for other in [B, C, D] {
+            group.mute(A, other);
+            group.mute(other, A);
+        }
+        group.until(|group| group.leader.is_some_and(|leader| leader != A)).await;
+        group.change_plan(|plan| (plan.replicas, plan.joining, plan.leaving) = (vec![A, B, C, D], vec![D], vec![]));
+        group.until(|group| group.plan().is_settled()).await;
+        for node in [B, C] {
+            group.kill(node).await;
+        }
+        group.change_plan(|plan| (plan.replicas, plan.leaving) = (vec![A, B, C], vec![D]));
+        group.pass(A_WHILE).await;
+        assert!(!group.plan().is_settled() && group.volume(D).folders().own.is_some());
     })
     .await;
 }

@@ -12,7 +12,7 @@ use warren_store::{Claim, Commit};
 use super::{Scene, Steward};
 use crate::replica::group::{Phase, Succession};
 use crate::replica::roster::{Roster, Step};
-use crate::replica::types::ReplicaId;
+use crate::replica::types::{LEASE, ReplicaId};
 
 /// A leader that no majority has answered for this long ends its term, since its followers may still be hearing it.
 /// Ones that do not hear it elect another sooner, so this can be long enough for a machine that is merely overloaded.
@@ -126,7 +126,7 @@ impl Steward<'_> {
             tracing::warn!("this node hands partition {} over, because its disk has stalled", self.group.id);
             return best;
         }
-        if is_leaving || state.is_suspect {
+        if is_leaving || state.is_suspect() {
             return best;
         }
         // A new leader would have to start a snapshot over.
@@ -143,9 +143,11 @@ impl Steward<'_> {
             return;
         }
         let (id, raft) = (self.group.id, self.member.raft.clone());
+        // A leader that is cut off knows only what the members once were.
         let is_committed = || {
             let metrics = self.member.raft.server_metrics().borrow_watched().clone();
             metrics.membership_config == metrics.committed_membership_config
+                && self.member.quorum_age().is_some_and(|age| age < LEASE)
         };
         match step {
             Step::Change(change) => drop(self.changing.spawn_local(async move {
