@@ -205,7 +205,7 @@ fn stopped(error: impl std::fmt::Display) -> Status {
 impl<M: Machine> Member for Local<M> {
     async fn identify(&self, _: Request<pb::Nothing>) -> Result<Response<pb::Identity>, Status> {
         let initialized = self.raft.is_initialized().await.map_err(stopped)?;
-        let last = last_of(&self.raft).await.flatten().map(Into::into);
+        let last = last_of(&self.raft).await.map(Into::into);
         Ok(Response::new(pb::Identity { id: self.id, initialized, last }))
     }
 
@@ -234,7 +234,7 @@ impl<M: Machine> Member for Local<M> {
             last_log_id: last.map(Into::into),
             leadership_transfer_from: transfer_from.map(Into::into),
         };
-        if transfer_from.is_none() && !self.caution.may_support(&self.raft, request.last_log_id).await {
+        if transfer_from.is_none() && !self.caution.may_support(request.last_log_id).await {
             return Err(Status::failed_precondition("another voter has a longer log"));
         }
         let _in_turn = self.ballot.lock().await;

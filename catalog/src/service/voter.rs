@@ -96,14 +96,7 @@ impl Voter {
         }
         let member = Member { id, address, veteran: !seats.is_empty() };
         clerk.roster.send_replace(seats);
-        Ok(Arc::new(Self {
-            member,
-            raft,
-            clerk,
-            caution: raft::Caution::new(id, peers.clone()),
-            peers,
-            checkpoint_due,
-        }))
+        Ok(Arc::new(Self { member, raft, clerk, caution: raft::Caution::default(), peers, checkpoint_due }))
     }
 
     /// Runs until Raft stops, which it does only when the disk fails, and says why.
@@ -115,7 +108,8 @@ impl Voter {
             self.follow_elections().await
         };
         let roster = raft::report_roster(&self.raft, &self.clerk.roster, votes);
-        let running = async { tokio::join!(self.caution.let_stand(&self.raft), duties, roster) };
+        let caution = self.caution.run(&self.raft, self.member.id, &self.peers);
+        let running = async { tokio::join!(caution, duties, roster) };
         tokio::select! {
             _ = running => {}
             () = self.checkpoint_early() => {}
