@@ -215,7 +215,9 @@ impl LogStore {
             return None;
         }
         sparse.sort_unstable_by_key(|&(live, size, _)| live * 1024 / size);
-        let (most, mut total) = (self.upkeep.free_bytes.saturating_sub(self.sizes.ballast_bytes()), 0);
+        let (ballast, mut total) = (self.sizes.ballast_bytes(), 0);
+        // Once the ballast has been given up, its space may be all that there is, and only compaction frees more.
+        let most = self.upkeep.free_bytes.saturating_sub(ballast).max(u64::from(self.upkeep.was_refused) * ballast / 2);
         let fits = |&(live, ..): &(u64, u64, SegmentId)| {
             total += live;
             total < most && (total == live || total <= self.sizes.segment_bytes)

@@ -129,8 +129,9 @@ fn a_quota_holds_publishers_back_until_it_is_drained() {
     }
     rig.pass_seconds(5);
     assert!(rig.store.failure().is_none() && rig.store.is_full(Claim::Publisher));
-    rig.store.remove(QUEUE, ids(0, count));
-    rig.pass_seconds(3);
+    // Every segment keeps a few messages.
+    (0..count).step_by(100).for_each(|first| rig.store.remove(QUEUE, ids(first + 1, 99.min(count - first - 1))));
+    rig.pass_seconds(15);
     assert!(rig.store.has_room(Claim::Publisher));
 }
 
