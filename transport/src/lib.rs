@@ -17,7 +17,7 @@ mod switchboard;
 
 pub use gauges::{Crossed, LinkReading, LinkTotals};
 pub use line::Line;
-pub use link::{Mesh, Peer};
+pub use link::{Merger, Mesh, Peer, Sorter, Track};
 pub use loopback::unpace_loopback;
 pub use mailbox::{MAX_ROUTER_WAITING_BYTES, MAX_WAITING_BYTES, Mailbox, Receiver};
 pub use secure::{ClusterKey, KeyError, Reloaded, SecureListener, SecureStream};

@@ -65,7 +65,8 @@ pub trait Wire: Field + Send + 'static {
     /// Whether its sender copes with a full receiver.
     fn refusable(&self) -> bool;
 
-    /// Names the strands that it is part of, and says whether it has any. Otherwise it passes no data, and none passes it.
+    /// Names the strands that it is part of, and says whether its order ends with them. If not, it passes no data, and
+    /// none passes it.
     fn strands(&self, _each: impl FnMut(Strand)) -> bool {
         false
     }

@@ -235,6 +235,8 @@ impl Wire for Parcel {
             Self::Relay(relay) => each(Strand::Flow(relay.routed.stamp.flow)),
             Self::Deliveries(all) => all.iter().for_each(|delivery| each(Strand::Queue(delivery.queue))),
             Self::Replication(_) => each(Strand::Replication),
+            // It has to follow only what no data passes.
+            Self::Committed(_) => {}
             _ => return false,
         }
         true

@@ -160,7 +160,8 @@ impl NetTransferLeader<Types> for Peer {
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
         let (vote, last) = ((*request.from_leader()).into(), request.last_log_id().copied().into());
         let hand_over = HandOver { vote, last, successor: *request.to_node_id() };
-        self.call(Request::HandOver(hand_over), Lane::Insight).await.map_err(|_| unanswered())?;
+        // It follows the entries that it names, for which the successor would wait only a moment.
+        self.call(Request::HandOver(hand_over), Lane::Data).await.map_err(|_| unanswered())?;
         Ok(Ok(()))
     }
 }

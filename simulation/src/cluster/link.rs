@@ -1,5 +1,5 @@
-//! The links between two nodes, one after another. Like TCP, a link keeps order and loses only what is on its way when
-//! it breaks. Each end learns of that in its own time.
+//! The links between two nodes, one after another. Like TCP, each of a link's two connections keeps order and loses only
+//! what is on its way when it breaks. Each end learns of that in its own time.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -8,12 +8,13 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::future::join;
+use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use warren_proto::Port;
 use warren_proto::parcel::{Parcel, Settled, Share};
 use warren_proto::wire::{Decoder, Encoder, Field, Malformed};
-use warren_transport::{Line, MAX_WAITING_BYTES};
+use warren_transport::{Line, MAX_WAITING_BYTES, Merger, Sorter, Track};
 
 use super::{Cluster, Node, Run, Trouble};
 use crate::Sabotage;
@@ -22,6 +23,9 @@ use crate::record::{Case, count, digest, violation};
 
 /// An end gives up after hearing nothing for this long, as a real one does.
 const MAX_SILENCE: Duration = Duration::from_secs(4);
+
+/// How much longer than the express connection the bulk one may take, in milliseconds.
+const MAX_BULK_LAG_MS: u64 = 20;
 
 struct Frame {
     due: Instant,
@@ -34,6 +38,15 @@ struct End<'a> {
     own: &'a Node,
     peer: &'a Node,
     line: RefCell<Line>,
+    merger: RefCell<Merger<(Port, Port, Parcel)>>,
+    /// More has come on the express connection.
+    progress: Notify,
+}
+
+/// One direction of a link, by [`Track`]. It holds at most what is sent within one latency, or within [`MAX_SILENCE`] of a cut.
+fn direction() -> ([UnboundedSender<Frame>; 2], [UnboundedReceiver<Frame>; 2]) {
+    let (express, bulk) = (unbounded_channel(), unbounded_channel());
+    ([express.0, bulk.0], [express.1, bulk.1])
 }
 
 pub(super) async fn keep_linked(cluster: Rc<Cluster>, one: Rc<Node>, other: Rc<Node>) {
@@ -43,8 +56,7 @@ pub(super) async fn keep_linked(cluster: Rc<Cluster>, one: Rc<Node>, other: Rc<N
         let Some((one_run, other_run)) = one.run().zip(other.run()).filter(|_| cluster.can_talk(&one, &other)) else {
             continue;
         };
-        // These hold what is on its way: at most what is sent within one latency, or within `MAX_SILENCE` of a cut.
-        let (there, back) = (unbounded_channel(), unbounded_channel());
+        let (there, back) = (direction(), direction());
         let near = carry(&cluster, (&one, &one_run), &other, serial, (there.0, back.1));
         join(near, carry(&cluster, (&other, &other_run), &one, serial, (back.0, there.1))).await;
     }
@@ -56,11 +68,11 @@ async fn carry(
     (own, run): (&Node, &Run),
     peer: &Node,
     serial: u64,
-    (outgoing, mut incoming): (UnboundedSender<Frame>, UnboundedReceiver<Frame>),
+    (outgoing, [mut express, mut bulk]): ([UnboundedSender<Frame>; 2], [UnboundedReceiver<Frame>; 2]),
 ) {
     sleep(cluster.latency(peer, own)).await;
     let line = RefCell::new(Line::new(run.switchboard.clone(), peer.id(), serial));
-    let end = End { cluster, own, peer, line };
+    let end = End { cluster, own, peer, line, merger: RefCell::default(), progress: Notify::new() };
     tracing::trace!("{} is up at {}", peer.name, own.name);
     tokio::select! {
         biased;
@@ -69,10 +81,11 @@ async fn carry(
         () = end.notice_silence() => {}
         () = end.fill() => {}
         () = end.send(&outgoing) => {}
-        () = end.receive(run, &mut incoming) => {}
+        () = end.receive(run, Track::Express, &mut express) => {}
+        () = end.receive(run, Track::Bulk, &mut bulk) => {}
     }
     tracing::trace!("{} is down at {}", peer.name, own.name);
-    (0..incoming.len()).for_each(|_| count(Case::LostFrame));
+    (0..express.len() + bulk.len()).for_each(|_| count(Case::LostFrame));
 }
 
 impl End<'_> {
@@ -98,9 +111,10 @@ impl End<'_> {
         }
     }
 
-    async fn send(&self, outgoing: &UnboundedSender<Frame>) {
-        let Self { cluster, own, peer, line } = self;
-        let mut encoder = Encoder::default();
+    async fn send(&self, outgoing: &[UnboundedSender<Frame>; 2]) {
+        let Self { cluster, own, peer, line, .. } = self;
+        // No message here is large, so on some links any may count as heavy.
+        let (mut encoders, mut sorter, has_bulk) = (<[Encoder; 2]>::default(), Sorter::default(), one_in(2));
         loop {
             let mut refusals = Vec::new();
             let mut next = Some(poll_fn(|context| line.borrow_mut().poll_outgoing(context)).await);
@@ -115,9 +129,12 @@ impl End<'_> {
                             line.borrow().deliver(to, from, Parcel::Settled(verdict));
                         }
                         cluster.tap.borrow_mut().inspect(cluster, (own, from), (peer, to), &mut parcel);
-                        from.encode(&mut encoder);
-                        to.encode(&mut encoder);
-                        parcel.encode(&mut encoder);
+                        let (track, after) = sorter.place_as(&parcel, has_bulk && one_in(3));
+                        let encoder = &mut encoders[track as usize];
+                        after.encode(encoder);
+                        from.encode(encoder);
+                        to.encode(encoder);
+                        parcel.encode(encoder);
                     }
                 }
                 next = poll_fn(|context| match line.borrow_mut().poll_outgoing(context) {
@@ -126,10 +143,15 @@ impl End<'_> {
                 })
                 .await;
             }
-            let (payload, head) = (encoder.payload().concat(), encoder.head().to_vec());
-            encoder.clear();
-            digest((own.index, peer.index, &payload, &head));
-            _ = outgoing.send(Frame { due: Instant::now() + cluster.latency(own, peer), payload, head });
+            for ((encoder, outgoing), most_lag_ms) in encoders.iter_mut().zip(outgoing).zip([0, MAX_BULK_LAG_MS]) {
+                let (payload, head) = (encoder.payload().concat(), encoder.head().to_vec());
+                encoder.clear();
+                if !head.is_empty() {
+                    digest((own.index, peer.index, &payload, &head));
+                    let due = Instant::now() + cluster.latency(own, peer) + span(0, most_lag_ms);
+                    _ = outgoing.send(Frame { due, payload, head });
+                }
+            }
             if !refusals.is_empty() {
                 // The source is told as if by the receiver, and may send more until then.
                 sleep(span(0, 20)).await;
@@ -141,7 +163,7 @@ impl End<'_> {
     }
 
     /// Returns when it learns that the other end has gone.
-    async fn receive(&self, run: &Run, incoming: &mut UnboundedReceiver<Frame>) {
+    async fn receive(&self, run: &Run, track: Track, incoming: &mut UnboundedReceiver<Frame>) {
         let Self { cluster, own, peer, .. } = self;
         while let Some(Frame { due, payload, head }) = incoming.recv().await {
             if due > Instant::now() {
@@ -152,19 +174,34 @@ impl End<'_> {
                 count(Case::LostFrame);
                 break;
             }
-            if let Err(error) = self.deliver(Decoder::new(&run.budget.share(payload), &head)) {
-                violation("garbled", error);
+            match decode(Decoder::new(&run.budget.share(payload), &head)) {
+                Ok(parcels) => self.deliver(track, parcels).await,
+                Err(error) => violation("garbled", error),
             }
         }
         sleep(cluster.latency(peer, own)).await;
         cluster.until(|| cluster.passes(peer, own) && !peer.is_dark.get()).await;
     }
 
-    fn deliver(&self, mut frame: Decoder<'_>) -> Result<(), Malformed> {
-        while frame.remaining_bytes() > 0 {
-            let (from, to) = (Port::decode(&mut frame)?, Port::decode(&mut frame)?);
-            self.line.borrow().deliver(from, to, Parcel::decode(&mut frame)?);
+    async fn deliver(&self, track: Track, parcels: Parcels) {
+        for (after, next) in parcels {
+            while !self.merger.borrow().can_take(track, after) {
+                self.progress.notified().await;
+            }
+            let hand_over = |(from, to, parcel)| self.line.borrow().deliver(from, to, parcel);
+            self.merger.borrow_mut().take(track, after, next, hand_over);
         }
-        Ok(())
+        self.progress.notify_waiters();
     }
+}
+
+type Parcels = Vec<(u64, (Port, Port, Parcel))>;
+
+fn decode(mut frame: Decoder<'_>) -> Result<Parcels, Malformed> {
+    let mut parcels = Vec::new();
+    while frame.remaining_bytes() > 0 {
+        let (after, from, to) = (u64::decode(&mut frame)?, Port::decode(&mut frame)?, Port::decode(&mut frame)?);
+        parcels.push((after, (from, to, Parcel::decode(&mut frame)?)));
+    }
+    Ok(parcels)
 }

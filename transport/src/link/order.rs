@@ -17,7 +17,7 @@ const MAX_STRANDS: usize = 4096;
 
 /// One of a link's two connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Track {
+pub enum Track {
     /// Insights and light parcels.
     Express,
     /// Heavy parcels, of which the kernel may hold megabytes.
@@ -26,7 +26,7 @@ pub(super) enum Track {
 
 /// The sender's side.
 #[derive(Debug, Default)]
-pub(super) struct Sorter {
+pub struct Sorter {
     express: u64,
     bulk: u64,
     /// How many heavy parcels all light data waits for, and each strand's if that is more.
@@ -37,8 +37,13 @@ pub(super) struct Sorter {
 impl Sorter {
     /// The track of the next parcel, and how many parcels of the other one it follows.
     pub fn place(&mut self, parcel: &impl Wire) -> (Track, u64) {
+        self.place_as(parcel, parcel.size() > LIGHT_BYTES)
+    }
+
+    /// The same whatever its size, for a simulation.
+    pub fn place_as(&mut self, parcel: &impl Wire, is_heavy: bool) -> (Track, u64) {
         let is_data = parcel.lane() == Lane::Data;
-        if is_data && parcel.size() > LIGHT_BYTES {
+        if is_data && is_heavy {
             self.bulk += 1;
             self.tie(parcel, self.bulk);
             return (Track::Bulk, self.express);
@@ -66,18 +71,20 @@ impl Sorter {
 
 /// The receiver's side.
 #[derive(Debug)]
-pub(super) struct Merger<T> {
+pub struct Merger<T> {
     express: u64,
     bulk: u64,
     /// Light parcels that have come early, by the heavy one that they follow. Their senders' windows bound them.
     early: BTreeMap<u64, Vec<T>>,
 }
 
-impl<T> Merger<T> {
-    pub fn new() -> Self {
+impl<T> Default for Merger<T> {
+    fn default() -> Self {
         Self { express: 0, bulk: 0, early: BTreeMap::new() }
     }
+}
 
+impl<T> Merger<T> {
     /// Whether a parcel that has come can be taken now. A heavy one may have to wait for the express track.
     pub fn can_take(&self, track: Track, after: u64) -> bool {
         track == Track::Express || after <= self.express
@@ -121,7 +128,7 @@ mod tests {
             let (track, after) = sorter.place(parcel);
             tracks[track as usize].push_back((after, place));
         }
-        let (mut merger, mut arrived) = (Merger::new(), Vec::new());
+        let (mut merger, mut arrived) = (Merger::default(), Vec::new());
         for _ in 0..parcels.len() {
             let can_go =
                 |track: &Track| tracks[*track as usize].front().is_some_and(|it| merger.can_take(*track, it.0));
@@ -149,7 +156,7 @@ mod tests {
     #[test]
     fn a_light_parcel_passes_the_heavy_ones_of_other_strands_only() {
         let [heavy, own, other] = [(1, LIGHT_BYTES), (1, 9), (2, 9)].map(|(queue, bytes)| deliveries(&[queue], bytes));
-        let parcels = [heavy, own, other.clone(), Parcel::WhoLeads, Parcel::Committed(1), other];
+        let parcels = [heavy, own, other.clone(), Parcel::WhoLeads, Parcel::Leading { term: 1, serving: true }, other];
         assert_eq!(cross(&parcels, || Track::Express), [2, 3, 0, 1, 4, 5]);
         assert_eq!(cross(&parcels, || Track::Bulk), [0, 1, 2, 3, 4, 5]);
     }
@@ -159,7 +166,7 @@ mod tests {
         for seed in 0..300 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let parcel = |_| match rng.u8(..20) {
-                0 => Parcel::Committed(0),
+                0 => Parcel::Leading { term: 1, serving: true },
                 1 | 2 => Parcel::WhoLeads,
                 kind => {
                     deliveries(&[rng.u64(..6), rng.u64(..6)][..rng.usize(1..3)], [9, LIGHT_BYTES][kind as usize % 2])

@@ -19,7 +19,7 @@ use crate::{SecureStream, Switchboard};
 pub(super) const FRAME_BYTES: usize = 256 * 1024;
 
 /// How often an idle connection carries an empty frame.
-const KEEP_ALIVE: Duration = Duration::from_secs(1);
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 /// A link is given up when nothing has come on one of its connections for this many keep-alives.
 const MAX_SILENT_KEEP_ALIVES: u32 = 4;

@@ -14,7 +14,7 @@ use warren_runtime::Budget;
 
 use super::carrier::Seat;
 use super::order::{Merger, Track};
-use super::pump::{FRAME_BYTES, Turn};
+use super::pump::{FRAME_BYTES, KEEP_ALIVE, Turn};
 use crate::Switchboard;
 use crate::switchboard::{Link, Outgoing};
 
@@ -29,7 +29,7 @@ pub(super) async fn receive<P: Wire>(
     switchboard: &Switchboard<P>,
     budget: &Budget,
 ) -> io::Result<()> {
-    let junction = Junction { link, switchboard, budget, merger: Mutex::new(Merger::new()), progress: Notify::new() };
+    let junction = Junction { link, switchboard, budget, merger: Mutex::default(), progress: Notify::new() };
     let reader = |stream, track| Reader { stream, silence: &silences[track as usize], turn: Turn::default() };
     let read = |stream, track: Track| junction.read(reader(stream, track), track);
     tokio::try_join!(biased; read(express, Track::Express), read(bulk, Track::Bulk)).map(drop)
@@ -58,7 +58,9 @@ impl<P: Wire> Junction<'_, P> {
             let share = |joined| self.budget.share(joined);
             decode(Decoder::new(&payload, &head).after(&earlier, &share), &mut parcels).map_err(io::Error::other)?;
             while parcels.last().is_some_and(|(after, _)| !self.merger().can_take(track, *after)) {
-                self.progress.notified().await;
+                // The peer's keep-alives lie unread meanwhile, and the other connection shows whether it is there.
+                reader.silence.store(0, Relaxed);
+                _ = tokio::time::timeout(KEEP_ALIVE, self.progress.notified()).await;
             }
             reader.stream.count(&self.link.meters.received, self.deliver(track, parcels.drain(..)), size);
             earlier.keep(payload, size.kept_payloads);
