@@ -62,8 +62,11 @@ impl Run {
     async fn perform(mut self, signals: &mut Signals) -> Result<bool, Error> {
         cut_short(signals, self.connect()).await?;
         let stalled = self.watch(signals).await?;
-        self.publishers.abort_all();
+        if stalled {
+            self.publishers = JoinSet::new();
+        }
         let connections = cut_short(signals, self.stop_consumers(stalled)).await?;
+        cut_short(signals, self.close_publishers()).await?;
 
         let report = Report::new(&self.shared, self.start, self.drain, stalled);
         let text = if self.shared.plan.args.json { report.to_json() } else { report.to_string() };
@@ -131,13 +134,22 @@ impl Run {
                 return Ok(false);
             }
             let Some(expected) = expected_deliveries(plan, &tally.counts, self.drain) else { continue };
-            if self.publishers.is_empty() && tally.counts.received >= expected {
+            if self.publishers.len() == tally.waiting_publishers && tally.counts.received >= expected {
                 return Ok(false);
             }
             if tally.last_progress.elapsed() > plan.patience() {
                 return Ok(true);
             }
         }
+    }
+
+    async fn close_publishers(&mut self) -> Result<(), Error> {
+        let limit = self.shared.plan.args.timeout;
+        let silent = |_| warren_client::Error::Silent(limit);
+        while let Some(closed) = tokio::time::timeout(limit, self.publishers.join_next()).await.map_err(silent)? {
+            joined(closed)?;
+        }
+        Ok(())
     }
 
     /// A broker that has stalled may not answer, and then the report is worth more than a second complaint.

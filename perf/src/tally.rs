@@ -66,6 +66,8 @@ pub struct Tally {
     pub delivery: Latencies,
     /// To the confirm or the commit.
     pub confirm: Latencies,
+    /// Publishers that have finished, and close once the run is over.
+    pub waiting_publishers: usize,
     /// When a message last moved.
     pub last_progress: Instant,
 }
@@ -86,8 +88,8 @@ impl Shared {
         let window = plan.in_flight().map(|messages| Semaphore::new(deliveries(messages)));
         let epoch = Instant::now();
         let (delivery, confirm) = (Latencies::new(), Latencies::new());
-        let tally =
-            Tally { counts: Counts::default(), ledger: Ledger::default(), delivery, confirm, last_progress: epoch };
+        let (counts, ledger, waiting_publishers) = Default::default();
+        let tally = Tally { counts, ledger, delivery, confirm, waiting_publishers, last_progress: epoch };
         let turns = Semaphore::new(if plan.args.consumers > 0 { plan.args.consumers } else { u16::MAX }.into());
         Self { plan, phase: watch::Sender::new(Phase::Connecting), window, turns, epoch, tally: Mutex::new(tally) }
     }

@@ -75,6 +75,14 @@ impl Publisher {
             self.broker.transfer().await?;
             self.read()?;
         }
+        if shared.plan.args.consumers > 0 {
+            // A crowd that closed now would take time from the deliveries that are still being timed.
+            shared.tally().waiting_publishers += 1;
+            tokio::select! {
+                () = async { drop(phase.wait_for(|phase| *phase == Phase::Stopping).await) } => {}
+                error = self.broker.idle() => return Err(error.into()),
+            }
+        }
         // The close queues behind every publish that the broker has yet to read. The supervisor notices a real stall.
         self.broker.timeout = Duration::MAX;
         self.broker.close().await?;
