@@ -19,6 +19,7 @@ use crate::Config;
 use crate::census::Census;
 use crate::consumer::{Bond, Consumer};
 use crate::crowd::Crowd;
+use crate::flight::Flight;
 use crate::limits::{MAX_MESSAGE_BYTES, MAX_WINDOW_BYTES, MEMORY_PER_BUFFERS, MIN_WINDOW_BYTES};
 use crate::network::Network;
 use crate::passes::Passes;
@@ -111,6 +112,7 @@ pub(crate) struct Hub {
     pub passes: [Passes; 2],
     /// Memory set aside for bodies that have been announced. Past its limit, buffers grow only as bytes arrive.
     pub set_aside: Budget,
+    pub flight: Flight,
     pub network: Network,
     pub sieve: Sieve,
     pub tally: Tally,
@@ -147,6 +149,7 @@ impl Hub {
             requests: Registry::default(),
             reply_consumers: HashMap::default(),
             stamps: BTreeMap::new(),
+            flight: Flight::default(),
             network,
             sieve: Sieve::default(),
             tally: Tally::default(),

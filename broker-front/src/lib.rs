@@ -14,6 +14,7 @@ mod crowd;
 mod drain;
 mod driver;
 mod fault;
+mod flight;
 mod front;
 mod hub;
 pub mod limits;

@@ -44,6 +44,11 @@ pub const BLOCKED_AFTER: Duration = Duration::from_secs(2);
 pub const READ_BYTES: usize = 256 * KIB;
 /// Unsettled bytes of a publisher that is alone: enough to keep group commit busy. At its window, it is not read.
 pub const MAX_WINDOW_BYTES: usize = 4 * MIB;
+/// Transient messages that a shard may have sent in the last [`FLIGHT_TIME`] with no verdict. Then floods wait, if a
+/// quiet client publishes too and other threads need the shard's core.
+pub const MAX_FLIGHT_BYTES: usize = 256 * KIB;
+/// So a slow or distant node holds a shard's floods to no less than that much in this time.
+pub const FLIGHT_TIME: Duration = Duration::from_millis(8);
 /// The least window, however many publishers share half of the budget.
 pub const MIN_WINDOW_BYTES: usize = 4 * KIB;
 /// What a batch takes of a window besides its records: its entries at the front, the router and a partition.

@@ -20,12 +20,23 @@ pub(crate) struct Network {
     /// Since when some partition has been out of this front's reach though its node runs. A router may still reach it,
     /// and its verdicts are then lost.
     pub cut_off_since: Option<Timestamp>,
+    /// Some node is at another site than this one.
+    pub spans_sites: bool,
 }
 
 impl Network {
     pub fn new(own: NodeId) -> Self {
-        let (reviewed, routers, nearest, routerless_since, cut_off_since) = Default::default();
-        Self { own, leaders: Leaders::new(own), reviewed, routers, nearest, routerless_since, cut_off_since }
+        let (reviewed, routers, nearest, routerless_since, cut_off_since, spans_sites) = Default::default();
+        Self {
+            own,
+            leaders: Leaders::new(own),
+            reviewed,
+            routers,
+            nearest,
+            routerless_since,
+            cut_off_since,
+            spans_sites,
+        }
     }
 
     pub fn set_partition(&mut self, partition: &Partition) {
@@ -62,6 +73,8 @@ impl Network {
     /// Ranks the routers again, and says whether that changed anything. See [`crate::Config::routers`].
     pub fn review_routers(&mut self, listed: &[NodeId], definitions: &Definitions, now: Timestamp) -> bool {
         let site_of = |node| definitions.node(node).map(|node| &node.profile.site);
+        self.spans_sites =
+            definitions.nodes().any(|node| site_of(self.own).is_some_and(|own| *own != node.profile.site));
         let distance = |node| {
             let is_draining = definitions.node(node).is_some_and(|node| node.draining);
             (listed.is_empty() && site_of(node) != site_of(self.own), is_draining)

@@ -3,6 +3,7 @@
 mod balancer;
 mod budget;
 mod clock;
+mod contention;
 mod gate;
 mod load;
 mod locked_file;
@@ -19,6 +20,7 @@ mod threads;
 pub use balancer::Balancer;
 pub use budget::{Budget, Charge};
 pub use clock::{now, simulate_this_thread, unblock};
+pub use contention::Contention;
 pub use gate::WriteGate;
 pub use load::Overflow;
 pub use locked_file::LockedFile;

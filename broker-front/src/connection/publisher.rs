@@ -10,6 +10,7 @@ use warren_proto::{Address, BatchSeq, CatalogIndex, Epoch, FlowId, PartitionId, 
 
 use super::outages::Outages;
 use super::report::{Origin, Report, Run};
+use crate::flight::Flight;
 use crate::hub::Hub;
 use crate::limits::{FIRST_FLIGHT_BYTES, MAX_RETRY_PAUSE, MAX_WINDOW_BYTES, READ_BYTES, ROUTER_WAIT};
 use crate::permits::KeyRule;
@@ -63,6 +64,8 @@ pub(crate) struct Publisher {
     may_abandon: bool,
     /// When partitions were last told that it waits.
     reminded_at: Timestamp,
+    /// Until when it counts as a flood.
+    loud_until: Timestamp,
 }
 
 impl Publisher {
@@ -87,6 +90,7 @@ impl Publisher {
             review_at: None,
             may_abandon: false,
             reminded_at: Timestamp::default(),
+            loud_until: Timestamp::default(),
         }
     }
 
@@ -161,7 +165,10 @@ impl Publisher {
         hub.tally.of(self.vhost).published += u64::from(records.count());
         hub.tally.decode.batches += 1;
         hub.tally.decode.items += u64::from(records.count());
-        let origin = Origin { runs, catalog, serial: self.batches, sealed_at: hub.now, sifted: None, owed: Vec::new() };
+        let (serial, sealed_at, weight) = (self.batches, hub.now, Flight::weight(&records));
+        hub.flight.note_batch(sealed_at, records.size(), &mut self.loud_until);
+        hub.flight.depart(sealed_at, weight);
+        let origin = Origin { runs, catalog, serial, sealed_at, weight, sifted: None, owed: Vec::new() };
         self.flow.push(Batch { vhost: self.vhost, records, death: None }, catalog, origin);
     }
 
@@ -321,6 +328,7 @@ impl Publisher {
 
     /// Takes a batch that has left the flow out of the shard's counts.
     fn forget(&self, hub: &mut Hub, origin: &Origin) {
+        hub.flight.land(origin.sealed_at, origin.weight);
         origin.sifted.as_ref().inspect(|sifted| hub.tally.of(self.vhost).dropped += sifted.dropped);
         if let Entry::Occupied(mut stamps) = hub.stamps.entry(origin.catalog) {
             *stamps.get_mut() -= 1;

@@ -23,6 +23,8 @@ pub(crate) struct Origin {
     /// Tells it from the connection's other batches.
     pub(super) serial: u64,
     pub(super) sealed_at: Timestamp,
+    /// What it counts for in the shard's flight.
+    pub(super) weight: usize,
     pub(super) sifted: Option<Box<Sifted>>,
     /// Which messages were deferred when it was last reported on. Empty before that.
     pub(super) owed: Vec<bool>,

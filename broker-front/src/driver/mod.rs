@@ -31,7 +31,7 @@ use warren_access::{Logins, Origin};
 use warren_catalog::{Client, Cursor, HorizonPin, Report, Reporter};
 use warren_proto::parcel::Parcel;
 use warren_proto::{Port, Timestamp};
-use warren_runtime::{Awaited, Phase, Shard, Stage};
+use warren_runtime::{Awaited, Contention, Phase, Shard, Stage};
 use warren_transport::{Event, Inbox, Outbox};
 
 use crate::{Config, ConnectionId, Crowd, Effect, Front, Migrant, Seat, Undelivered};
@@ -183,6 +183,9 @@ fn poll_inbox(shared: &Shared, inbox: &mut Inbox, context: &mut Context<'_>) -> 
     }
     driver.flush(shared, None);
     driver.front.short_cut().inspect(|short_cut| short_cut.set_open(inbox.is_empty()));
+    if driver.front.flood_pause().is_none() {
+        driver.turns.resume_reading();
+    }
     if driver.cursor.poll_news(context).is_ready() {
         context.waker().wake_by_ref();
     }
@@ -191,12 +194,23 @@ fn poll_inbox(shared: &Shared, inbox: &mut Inbox, context: &mut Context<'_>) -> 
 
 /// Begins a lap whenever a socket waits for one, once all else that the shard has to do has had its turn.
 async fn usher(shared: Shared, shard: Shard) {
-    let mut began = shard.time_awake();
+    let (mut began, mut contention) = (shard.time_awake(), Contention::default());
     loop {
-        poll_fn(|context| shared.borrow_mut().turns.poll_waiting(context)).await;
+        poll_fn(|context| shared.borrow_mut().turns.poll_waiting(true, context)).await;
         tokio::task::yield_now().await;
+        let pause = || shared.borrow().front.flood_pause();
+        let mut may_read = true;
+        // With a core to itself it would gain nothing by waiting.
+        if let Some(time) = pause().filter(|_| contention.holds(&shard)) {
+            let waiting = poll_fn(|context| {
+                let may_read = pause().is_none();
+                shared.borrow_mut().turns.poll_waiting(may_read, context)
+            });
+            _ = tokio::time::timeout(time, waiting).await;
+            may_read = act(&shared, |front| front.flood_pause().is_none());
+        }
         let before = std::mem::replace(&mut began, shard.time_awake());
-        shared.borrow_mut().turns.begin_lap(began.saturating_sub(before));
+        shared.borrow_mut().turns.begin_lap(began.saturating_sub(before), may_read);
     }
 }
 

@@ -122,7 +122,7 @@ impl Turns {
     pub fn new(target: Duration) -> Self {
         let (lines, serial, laps_without_reading, usher) = Default::default();
         let mut turns = Self { lines, serial, target, read_bytes: READ_BYTES, laps_without_reading, usher };
-        turns.begin_lap(Duration::ZERO);
+        turns.begin_lap(Duration::ZERO, true);
         turns
     }
 
@@ -170,17 +170,23 @@ impl Turns {
         cost
     }
 
-    /// Ready when a socket waits for the next lap.
-    pub fn poll_waiting(&mut self, context: &Context<'_>) -> Poll<()> {
-        if self.lines.iter().all(|line| line.waiting.is_empty()) {
+    /// Ready when a socket waits for the next lap, other than to be read unless that `may_read`.
+    pub fn poll_waiting(&mut self, may_read: bool, context: &Context<'_>) -> Poll<()> {
+        let [reads, others @ ..] = &self.lines;
+        if others.iter().chain(may_read.then_some(reads)).all(|line| line.waiting.is_empty()) {
             self.usher = Some(context.waker().clone());
             return Poll::Pending;
         }
         Poll::Ready(())
     }
 
+    /// Has sockets that wait to be read looked at again.
+    pub fn resume_reading(&mut self) {
+        self.usher.take_if(|_| !self.lines[Work::Read as usize].waiting.is_empty()).into_iter().for_each(Waker::wake);
+    }
+
     /// Calls the next sockets. The shard was at work for `last_lap` since it did so before.
-    pub fn begin_lap(&mut self, last_lap: Duration) {
+    pub fn begin_lap(&mut self, last_lap: Duration, may_read: bool) {
         let [reads, writes, door] = &mut self.lines;
         if self.laps_without_reading == 0 && reads.room == 0 {
             let is_long = last_lap > self.target;
@@ -189,11 +195,11 @@ impl Turns {
         }
         writes.begin_lap(WRITE_BYTES_PER_MS * self.target.as_micros() as usize / 1000);
         door.begin_lap(DOOR_TURNS);
-        if writes.waiting.is_empty() || self.laps_without_reading == MAX_LAPS_WITHOUT_READING {
+        if may_read && (writes.waiting.is_empty() || self.laps_without_reading == MAX_LAPS_WITHOUT_READING) {
             self.laps_without_reading = 0;
             reads.begin_lap(self.read_bytes);
         } else {
-            self.laps_without_reading += 1;
+            self.laps_without_reading = MAX_LAPS_WITHOUT_READING.min(self.laps_without_reading + 1);
         }
     }
 }
@@ -225,7 +231,7 @@ mod tests {
         sockets.resize_with(count, Standing::default);
         for _ in 0..count {
             flood(&mut turns, Work::Read, &mut sockets);
-            turns.begin_lap(TARGET);
+            turns.begin_lap(TARGET, true);
         }
         (turns, sockets)
     }
@@ -239,7 +245,7 @@ mod tests {
                 let moved = flood(&mut turns, Work::Read, &mut sockets);
                 assert!((READ_BYTES / 2..=2 * READ_BYTES).contains(&moved.iter().sum()), "{count}: {moved:?}");
                 totals.iter_mut().zip(moved).for_each(|(total, bytes)| *total += bytes);
-                turns.begin_lap(TARGET);
+                turns.begin_lap(TARGET, true);
             }
             assert!(totals.iter().max().unwrap() / 2 < *totals.iter().min().unwrap(), "{totals:?}");
         }
@@ -254,9 +260,22 @@ mod tests {
             flood(&mut turns, Work::Read, &mut sockets);
             assert_eq!([Work::Read, Work::Write].map(|work| try_turn(&mut turns, work, 1000, &mut light)), [1000; 2]);
             assert_eq!(try_turn(&mut turns, Work::Read, 12_000, &mut moderate), 0);
-            turns.begin_lap(TARGET);
+            turns.begin_lap(TARGET, true);
             assert_eq!(try_turn(&mut turns, Work::Read, 12_000, &mut moderate), 12_000);
         }
+    }
+
+    #[test]
+    fn a_lap_that_may_not_read_still_reads_light_sockets_and_writes() {
+        let ((mut turns, mut floods), mut other) = (flooded(2), Standing::default());
+        flood(&mut turns, Work::Read, &mut floods);
+        assert!(turns.poll_waiting(false, &Context::from_waker(Waker::noop())).is_pending());
+        turns.begin_lap(TARGET, false);
+        assert_eq!(flood(&mut turns, Work::Read, &mut floods), [0, 0]);
+        assert_eq!(try_turn(&mut turns, Work::Read, 1000, &mut other), 1000);
+        assert_eq!(try_turn(&mut turns, Work::Write, WRITE_BYTES, &mut other), WRITE_BYTES);
+        turns.begin_lap(TARGET, true);
+        assert_ne!(flood(&mut turns, Work::Read, &mut floods), [0, 0]);
     }
 
     #[test]
@@ -265,7 +284,7 @@ mod tests {
         let mut settle_on = |ns_per_byte: usize| {
             let mut lap = |_| {
                 let bytes = flood(&mut turns, Work::Read, &mut sockets)[0];
-                turns.begin_lap(Duration::from_nanos((bytes * ns_per_byte) as u64));
+                turns.begin_lap(Duration::from_nanos((bytes * ns_per_byte) as u64), true);
                 bytes
             };
             (0..50).fold(0, |_, round| lap(round))
@@ -283,7 +302,7 @@ mod tests {
             let steps = flood(&mut turns, Work::Door, &mut storm).iter().sum::<usize>() / LIGHT_TURN_BYTES;
             assert_eq!(steps, DOOR_TURNS);
             read_laps += usize::from(flood(&mut turns, Work::Read, &mut readers)[0] > 0);
-            turns.begin_lap(TARGET);
+            turns.begin_lap(TARGET, true);
         }
         assert_eq!(read_laps, 10);
     }

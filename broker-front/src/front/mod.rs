@@ -88,6 +88,12 @@ impl Front {
         self.hub.stamps.first_key_value().map_or(self.hub.definitions.index(), |(&index, _)| index)
     }
 
+    /// For how long connections that have much to be read should wait, unless verdicts come first.
+    pub fn flood_pause(&self) -> Option<std::time::Duration> {
+        // The way to another site needs more in flight.
+        self.hub.flight.pause(self.hub.now).filter(|_| !self.hub.network.spans_sites)
+    }
+
     /// Whether it was last told that its lease holds.
     pub fn is_leased(&self) -> bool {
         self.hub.leased

@@ -22,6 +22,20 @@ fn is_about(bytes: usize, expected: usize) -> bool {
 }
 
 #[test]
+fn a_flood_makes_way_for_a_quiet_publisher_until_it_has_verdicts() {
+    let mut rig = Rig::new().past_first_flight();
+    rig.wait(Duration::from_secs(2));
+    (0..8).for_each(|_| rig.write(&publish(1, "", &[0; MAX_FLIGHT_BYTES / 8])));
+    assert_eq!(rig.front.flood_pause(), None);
+    let batches = rig.batches();
+    rig.open_another();
+    rig.write(&publish(1, "", b"quiet"));
+    assert_eq!(rig.front.flood_pause(), Some(FLIGHT_TIME));
+    rig.accept(&batches[..1]);
+    assert_eq!(rig.front.flood_pause(), None);
+}
+
+#[test]
 fn windows_shrink_while_the_budget_is_short_and_grow_again() {
     let mut rig = Rig::new().past_first_flight();
     for (charged, window) in

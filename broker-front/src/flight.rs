@@ -1,0 +1,101 @@
+//! What a shard has sent of late and has yet to hear of.
+//!
+//! A window is large enough for a slow disk or a distant node. Where nodes share their cores, a flood that fills it keeps
+//! each of them busy for whole time slices, and a quiet client waits for one at every hop. So there, while such a client
+//! publishes, floods are not read if much is in flight. Older batches wait for something else, and do not count.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use warren_proto::Timestamp;
+use warren_proto::record::{Flags, Records};
+
+use crate::limits::{FLIGHT_TIME, MAX_FLIGHT_BYTES, READ_BYTES};
+
+/// A publisher is quiet if it has sent no larger batch than this for [`QUIET_TIME`].
+const QUIET_BYTES: usize = 16 * 1024;
+
+/// Also how long floods go on making way for it.
+const QUIET_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(crate) struct Flight {
+    yields_until: Timestamp,
+    /// Bytes, by the millisecond in which they left. The oldest come first.
+    departures: VecDeque<(Timestamp, usize)>,
+}
+
+impl Flight {
+    /// What a batch counts for. Persistent messages wait for a sync, which is the cheaper the more of them there are.
+    pub fn weight(records: &Records) -> usize {
+        let is_persistent = records.first().is_some_and(|record| record.flags.has(Flags::PERSISTENT));
+        if is_persistent { 0 } else { records.size().min(READ_BYTES) }
+    }
+
+    /// Notes a batch of this size from a publisher that is a flood until `loud_until`, which it brings up to date.
+    pub fn note_batch(&mut self, now: Timestamp, bytes: usize, loud_until: &mut Timestamp) {
+        if bytes > QUIET_BYTES {
+            *loud_until = now + QUIET_TIME;
+        } else if now >= *loud_until {
+            self.yields_until = now + QUIET_TIME;
+        }
+    }
+
+    pub fn depart(&mut self, now: Timestamp, weight: usize) {
+        while self.departures.pop_front_if(|(at, _)| now.since(*at) >= FLIGHT_TIME).is_some() {}
+        match self.departures.back_mut() {
+            Some((at, bytes)) if *at == now => *bytes += weight,
+            _ => self.departures.push_back((now, weight)),
+        }
+    }
+
+    pub fn land(&mut self, departed: Timestamp, weight: usize) {
+        if let Some((_, bytes)) = self.departures.iter_mut().rfind(|(at, _)| *at == departed) {
+            *bytes = bytes.saturating_sub(weight);
+        }
+    }
+
+    /// For how long floods have to wait, unless answers come.
+    pub fn pause(&self, now: Timestamp) -> Option<Duration> {
+        if now >= self.yields_until {
+            return None;
+        }
+        let mut total = 0;
+        let (at, _) = self.departures.iter().rfind(|(_, bytes)| {
+            total += bytes;
+            total >= MAX_FLIGHT_BYTES
+        })?;
+        Some((*at + FLIGHT_TIME).since(now)).filter(|left| !left.is_zero())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn floods_wait_until_enough_has_been_answered_or_has_grown_old() {
+        let (mut flight, [first, second]) = (Flight::default(), [100, 102].map(Timestamp));
+        flight.note_batch(first, 1, &mut Timestamp(0));
+        flight.depart(first, MAX_FLIGHT_BYTES / 2);
+        assert_eq!(flight.pause(first), None);
+        flight.depart(second, MAX_FLIGHT_BYTES / 2);
+        assert_eq!(flight.pause(second), Some(FLIGHT_TIME - second.since(first)));
+        assert_eq!(flight.pause(first + FLIGHT_TIME), None);
+        flight.land(second, 1);
+        assert_eq!(flight.pause(second), None);
+    }
+
+    #[test]
+    fn they_make_way_only_for_a_quiet_publisher_that_is_at_work() {
+        let (mut flight, [mut flood, mut quiet]) = (Flight::default(), [Timestamp(0); 2]);
+        let mut waits_after = |ms, bytes, publisher: &mut Timestamp| {
+            flight.note_batch(Timestamp(ms), bytes, publisher);
+            flight.depart(Timestamp(ms), MAX_FLIGHT_BYTES);
+            flight.pause(Timestamp(ms)).is_some()
+        };
+        assert!(!waits_after(100, READ_BYTES, &mut flood) && !waits_after(200, 1, &mut flood));
+        assert!(waits_after(300, 1, &mut quiet) && waits_after(1200, READ_BYTES, &mut flood));
+        assert!(!waits_after(1300, READ_BYTES, &mut flood));
+    }
+}
