@@ -16,6 +16,8 @@ pub(super) enum Due {
     Deletion(QueueId),
     /// Serving a queue that this move has brought.
     Opening(QueueId, CatalogIndex),
+    /// Letting an arriving queue have messages again, after the deletion with this number.
+    Clearing(QueueId, u64),
 }
 
 #[derive(Default)]
@@ -50,6 +52,7 @@ impl<S: Store> Partition<S> {
                 Due::Barrier(front, number) => self.cx.out.send(front, Parcel::Committed(number)),
                 Due::Deletion(queue) => self.deletions.push(queue),
                 Due::Opening(queue, id) => self.open_arrival(queue, id),
+                Due::Clearing(queue, number) => self.note_cleared(queue, number),
             }
         }
     }

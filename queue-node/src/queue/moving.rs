@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use prost::Message;
 use warren_proto::parcel::Refusal;
-use warren_proto::{CatalogIndex, IdRange, IdSet, MessageId};
+use warren_proto::{CatalogIndex, IdRange, IdSet, MessageId, Timestamp};
 use warren_store::{QueueContents, Run, Store};
 
 use super::condemned::{cause_of_death, mark_of_death};
@@ -106,7 +106,13 @@ impl Queue {
         self.is_departing = switched.is_some();
         self.trail.take_if(|_| switched.is_none());
         if switched == Some(true) && self.mode != Mode::Leaving {
-            self.memo.get_or_insert_default().active = self.active_name();
+            let active = self.active_name();
+            let memo = self.memo.get_or_insert_default();
+            memo.active = active;
+            if cx.replicated {
+                // No replica can then lead without knowing of the switch, and take the queue for unused.
+                cx.store.set_memo(self.id, memo.encode_to_vec().into());
+            }
             self.mode = Mode::Leaving;
             self.refuse_requests(Refusal::NotLeader, cx);
         }
@@ -166,12 +172,20 @@ impl Queue {
         Some((facts, Handover { memo, body_bytes, turn, full: self.full, fronts }))
     }
 
-    /// Forgets all that it has, in the store too, and goes on in `mode`.
-    pub fn empty<S: Store>(&mut self, mode: Mode, cx: &mut Context<S>) {
+    /// Forgets all that it has, in the store too, and waits for a copy.
+    pub fn empty<S: Store>(&mut self, cx: &mut Context<S>) {
         self.dismiss(Refusal::NotLeader, cx);
         cx.store.delete(self.id);
         cx.store.create(self.id, self.rules.durable);
-        *self = Self { mode, ..Self::new(self.id, std::mem::take(&mut self.rules), cx.now) };
+        *self = Self { mode: Mode::Arriving, ..Self::new(self.id, std::mem::take(&mut self.rules), cx.now) };
+    }
+
+    /// Goes on empty, with ids that no consumer has from its last partition.
+    pub fn serve_without_source(&mut self, now: Timestamp) {
+        if self.is_arriving() {
+            self.mode = Mode::Serving;
+            self.renumber(now);
+        }
     }
 
     /// Says whether the source of its move has fallen silent.

@@ -87,6 +87,46 @@ fn a_source_that_falls_silent_after_the_switch_gets_the_queues_clients_refused_u
 }
 
 #[test]
+fn a_move_that_ends_without_its_source_stores_new_messages_only_once_the_old_ones_are_safely_deleted() {
+    let (_, mut target, held) = after_switch(durable());
+    let later = later_batch(&mut target, &plain(3..4));
+    assert_eq!(target.route(later).finish().0, []);
+    target.store().replicated = true;
+    target.pass(10).plan(None).flush();
+    assert_eq!(target.stored(), [0; 0]);
+    assert_eq!(target.finish().verdicts(), [(1, vec![])]);
+    let seen = target.subscribe(terms(2)).finish().seen();
+    assert!(matches!(seen[..], [Seen { number: 3, id, .. }] if id > held[0].id), "{seen:?}");
+}
+
+#[test]
+fn a_part_that_follows_its_offers_second_acceptance_at_once_is_not_stored_with_the_deletion() {
+    let mut source = Rig::new(durable());
+    source.publish(&plain(0..3)).finish();
+    let (mut target, _) = source.start_move(true);
+    let stale = source.finish().0;
+    let mut source = source.crash();
+    let offer = source.pass(100).finish().0;
+    let give = |rig: &mut Rig, from, parcels: &[Parcel]| parcels.iter().for_each(|it| _ = rig.give(from, it.clone()));
+    give(&mut target, HERE, &offer);
+    give(&mut source, THERE, &target.finish().0);
+    give(&mut target, HERE, &[stale, offer, source.finish().0].concat());
+    assert_eq!(target.stored(), [0; 0]);
+    while source.exchange(&mut target) {}
+    assert_eq!(target.stored(), [0, 1, 2]);
+}
+
+#[test]
+fn a_replicated_source_logs_that_it_is_leaving() {
+    let mut source = Rig::replicated(durable());
+    source.command(Command::Reattached(INDEX)).finish();
+    let (_, plan) = source.start_move(false);
+    source.finish();
+    source.plan(Some(Move { switched: Some(AFTER), ..plan })).flush();
+    assert!(source.store().is_behind());
+}
+
+#[test]
 fn an_auto_delete_queue_outlives_its_consumers_at_the_source_and_goes_at_the_target() {
     let (mut source, mut target, _) = after_switch(Rules { auto_delete: true, ..durable() });
     source.command(Command::Release(ConsumerId(1)));

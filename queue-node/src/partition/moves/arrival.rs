@@ -12,7 +12,7 @@ use crate::context::ConsumerKey;
 use crate::partition::Partition;
 use crate::partition::dues::Due;
 use crate::partition::gathering::Cause;
-use crate::queue::{Fact, Mode, Topic};
+use crate::queue::{Fact, Topic};
 
 /// How long the clients of an arriving queue wait for a source that has fallen silent: enough for it to restart. Then
 /// they are refused until it is back, so that the rest of their traffic moves again.
@@ -22,6 +22,8 @@ pub(super) struct Arrival {
     id: CatalogIndex,
     heard_at: Timestamp,
     stage: Stage,
+    /// The number of the last deletion of its messages, until that is safe. The store takes no new ones before then.
+    clearing: Option<u64>,
 }
 
 enum Stage {
@@ -34,6 +36,8 @@ enum Stage {
     },
     /// It is served here, and the catalog has been asked to end the move.
     Open,
+    /// The move has ended without it, and what had come is being deleted.
+    Abandoned,
 }
 
 struct Draft {
@@ -70,9 +74,14 @@ impl<S: Store> Partition<S> {
         let known = self.moves.arrivals.get(&id).map(|arrival| arrival.id);
         let Some(entry) = self.roster.touch(id).filter(|_| known != plan.map(|plan| plan.id)) else { return };
         let Some(plan) = plan else {
-            // An earlier run had it all, since the catalog has ended the move. So it was not durable.
-            if self.moves.arrivals.remove(&id).is_some() && entry.queue.is_arriving() {
-                entry.queue.empty(Mode::Serving, &mut self.cx);
+            // Its source has been given up, or an earlier run had it all and it was not durable.
+            match self.moves.arrivals.get_mut(&id).filter(|_| entry.queue.is_arriving()) {
+                Some(Arrival { stage: Stage::Abandoned, .. }) => {}
+                Some(arrival) => {
+                    arrival.stage = Stage::Abandoned;
+                    self.clear_arrival(id);
+                }
+                None => _ = self.moves.arrivals.remove(&id),
             }
             return;
         };
@@ -80,11 +89,32 @@ impl<S: Store> Partition<S> {
             self.moves.requests.push(Request::FinishMove { queue: id, id: plan.id });
             Stage::Open
         } else {
-            entry.queue.empty(Mode::Arriving, &mut self.cx);
+            entry.queue.empty(&mut self.cx);
             Stage::Awaited
         };
         self.moves.departures.remove(&id);
-        self.moves.arrivals.insert(id, Arrival { id: plan.id, heard_at: self.cx.now, stage });
+        self.moves.arrivals.insert(id, Arrival { id: plan.id, heard_at: self.cx.now, stage, clearing: None });
+    }
+
+    fn clear_arrival(&mut self, id: QueueId) {
+        let Some((arrival, entry)) = self.moves.arrivals.get_mut(&id).zip(self.roster.touch(id)) else { return };
+        entry.queue.empty(&mut self.cx);
+        self.moves.attempts += 1;
+        arrival.clearing = Some(self.moves.attempts);
+        self.dues.push(Due::Clearing(id, self.moves.attempts));
+    }
+
+    /// That deletion of a queue's messages is safe.
+    pub(in crate::partition) fn note_cleared(&mut self, id: QueueId, number: u64) {
+        let Some(arrival) = self.moves.arrivals.get_mut(&id).filter(|it| it.clearing == Some(number)) else { return };
+        arrival.clearing = None;
+        if let Stage::Copying(copy) = &arrival.stage {
+            self.cx.out.send(copy.source, Head::new(Verb::Taken, copy.attempt, 0).parcel(Vec::new()));
+        } else if self.moves.arrivals.remove(&id).is_some()
+            && let Some(entry) = self.roster.touch(id)
+        {
+            entry.queue.serve_without_source(self.cx.now);
+        }
     }
 
     pub(super) fn hear_from_source(&mut self, source: Address, mut head: Head, runs: Vec<(Timestamp, Records)>) {
@@ -94,19 +124,22 @@ impl<S: Store> Partition<S> {
         arrival.heard_at = cx.now;
         entry.queue.set_stranded(false);
         let current = match &mut arrival.stage {
-            Stage::Complete { .. } | Stage::Open => return,
+            Stage::Complete { .. } | Stage::Open | Stage::Abandoned => return,
             Stage::Copying(copy) if copy.attempt == attempt => Some(copy),
             Stage::Copying(_) | Stage::Awaited => None,
         };
         match (head.verb(), current) {
             (Verb::Offer, None) => {
-                // The source sends nothing before the answer, so the store has committed this by then.
-                entry.queue.empty(Mode::Arriving, cx);
                 let (live, facts) = Default::default();
-                let copy = Draft { attempt, source, parts: 0, acknowledged: 0, owes_answer: true, live, facts };
+                let copy = Draft { attempt, source, parts: 0, acknowledged: 0, owes_answer: false, live, facts };
                 arrival.stage = Stage::Copying(copy);
+                self.clear_arrival(id);
             }
-            (Verb::Offer, Some(copy)) => copy.owes_answer = true,
+            (Verb::Offer, Some(copy)) => copy.owes_answer |= arrival.clearing.is_none(),
+            // It follows an earlier answer to the same offer, and another offer has come between.
+            (_, Some(_)) if arrival.clearing.is_some() => {
+                cx.out.send(source, Head::new(Verb::Lost, attempt, 0).parcel(Vec::new()));
+            }
             (Verb::Probe, Some(copy)) if head.count == copy.parts => copy.owes_answer = true,
             (Verb::Part, Some(copy)) if head.count == copy.parts + 1 => {
                 copy.take(id, &head, runs, &mut cx.store);
