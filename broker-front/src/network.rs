@@ -73,8 +73,9 @@ impl Network {
     /// Ranks the routers again, and says whether that changed anything. See [`crate::Config::routers`].
     pub fn review_routers(&mut self, listed: &[NodeId], definitions: &Definitions, now: Timestamp) -> bool {
         let site_of = |node| definitions.node(node).map(|node| &node.profile.site);
-        self.spans_sites =
-            definitions.nodes().any(|node| site_of(self.own).is_some_and(|own| *own != node.profile.site));
+        self.spans_sites = definitions
+            .nodes()
+            .any(|node| !node.profile.is_peer && site_of(self.own).is_some_and(|own| *own != node.profile.site));
         let distance = |node| {
             let is_draining = definitions.node(node).is_some_and(|node| node.draining);
             (listed.is_empty() && site_of(node) != site_of(self.own), is_draining)

@@ -5,6 +5,7 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::Shard;
+use crate::rest::WATCHED;
 
 /// The least time over which a shard is looked at.
 const PERIOD: Duration = Duration::from_millis(20);
@@ -35,7 +36,7 @@ impl Contention {
         let uptime = shard.uptime();
         if uptime >= self.last.uptime + PERIOD && !shard.is_guest() {
             let running = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default();
-            self.note(Reading { uptime, awake: shard.time_awake(), running });
+            self.note(Reading { uptime, awake: shard.time_awake() + WATCHED.get(), running });
         }
         uptime < self.until
     }

@@ -84,6 +84,9 @@ pub enum Awaited {
 thread_local! {
     /// What this thread's shard has been told to expect, and its uptime then.
     static EXPECTED: Cell<(Awaited, Duration)> = const { Cell::new((Awaited::Traffic, Duration::ZERO)) };
+
+    /// How long it has kept watch in all, which takes its core and does not count as being awake.
+    pub(crate) static WATCHED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
 impl Shard {
@@ -192,6 +195,7 @@ impl Rest {
             self.watch.notified().await;
             let (turns, mut now) = (self.shard.turns(), self.shard.uptime());
             let is_eager = self.shard.preference() == Preference::Latency;
+            let began = now;
             let until = now + if is_eager { LONG_WATCH } else { self.mood().awaited.patience() };
             while now < until {
                 tokio::task::yield_now().await;
@@ -201,6 +205,7 @@ impl Rest {
                 now = self.shard.uptime();
             }
             self.shard.set_awake(true, now);
+            WATCHED.set(WATCHED.get() + (now - began));
             let mut mood = self.mood();
             mood.state = if now < until { State::Working } else { State::Tired };
             mood.habit().note(now < until);

@@ -101,7 +101,7 @@ def trial(neighbour: Neighbour) -> Trial:
 
 def main() -> None:
     parser = parser_with_split(__doc__)
-    parser.add_argument("--seconds", type=float, default=5, help="beside each endless neighbour; default: %(default)s")
+    parser.add_argument("--seconds", type=float, default=15, help="beside each endless neighbour; default: %(default)s")
     run_trials(parser, {name: trial(neighbour) for name, neighbour in NEIGHBOURS.items()})
 
 

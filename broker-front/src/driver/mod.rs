@@ -18,6 +18,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use balance::{Arrival, Usage};
 use entrance::Socket;
@@ -34,6 +35,7 @@ use warren_proto::{Port, Timestamp};
 use warren_runtime::{Awaited, Contention, Phase, Shard, Stage};
 use warren_transport::{Event, Inbox, Outbox};
 
+use crate::limits::FLIGHT_TIME;
 use crate::{Config, ConnectionId, Crowd, Effect, Front, Migrant, Seat, Undelivered};
 
 /// What a shard's tasks share. None of them holds it across an await.
@@ -195,19 +197,24 @@ fn poll_inbox(shared: &Shared, inbox: &mut Inbox, context: &mut Context<'_>) -> 
 /// Begins a lap whenever a socket waits for one, once all else that the shard has to do has had its turn.
 async fn usher(shared: Shared, shard: Shard) {
     let (mut began, mut contention) = (shard.time_awake(), Contention::default());
+    // Light sockets alone can keep much in flight, so floods have a lap by this time in any case.
+    let mut floods_due = Duration::ZERO;
     loop {
         poll_fn(|context| shared.borrow_mut().turns.poll_waiting(true, context)).await;
         tokio::task::yield_now().await;
         let pause = || shared.borrow().front.flood_pause();
         let mut may_read = true;
         // With a core to itself it would gain nothing by waiting.
-        if let Some(time) = pause().filter(|_| contention.holds(&shard)) {
+        if let Some(time) = pause().filter(|_| shard.uptime() < floods_due && contention.holds(&shard)) {
             let waiting = poll_fn(|context| {
                 let may_read = pause().is_none();
                 shared.borrow_mut().turns.poll_waiting(may_read, context)
             });
-            _ = tokio::time::timeout(time, waiting).await;
+            _ = tokio::time::timeout(time.min(floods_due.saturating_sub(shard.uptime())), waiting).await;
             may_read = act(&shared, |front| front.flood_pause().is_none());
+        }
+        if may_read {
+            floods_due = shard.uptime() + FLIGHT_TIME;
         }
         let before = std::mem::replace(&mut began, shard.time_awake());
         shared.borrow_mut().turns.begin_lap(began.saturating_sub(before), may_read);

@@ -19,6 +19,9 @@ const LIGHT_BYTES: usize = 8 * 1024;
 /// What such a socket may move in a turn that others wait for.
 const LIGHT_TURN_BYTES: usize = 16 * 1024;
 
+/// While floods make way, a socket whose turns have cost no more than this is still read.
+const MODERATE_BYTES: usize = LIGHT_TURN_BYTES + TURN_BYTES;
+
 /// The least that a lap reads, however long that takes.
 const MIN_LAP_BYTES: usize = 32 * 1024;
 
@@ -94,9 +97,19 @@ struct Line {
 
 impl Line {
     fn begin_lap(&mut self, room: usize) {
-        (self.room, self.called) = (room, 0);
+        self.room = room;
+        self.call(room, usize::MAX);
+    }
+
+    fn is_next_within(&self, most_cost: usize) -> bool {
+        self.waiting.first_key_value().is_some_and(|(_, (_, cost))| *cost <= most_cost)
+    }
+
+    fn call(&mut self, room: usize, most_cost: usize) {
+        self.called = 0;
         let mut expected = 0;
         while expected < room
+            && self.is_next_within(most_cost)
             && let Some((_, (waker, cost))) = self.waiting.pop_first()
         {
             (expected, self.called) = (expected + cost, self.called + 1);
@@ -170,10 +183,11 @@ impl Turns {
         cost
     }
 
-    /// Ready when a socket waits for the next lap, other than to be read unless that `may_read`.
+    /// Ready when a socket waits for the next lap, other than a flood unless that `may_read`.
     pub fn poll_waiting(&mut self, may_read: bool, context: &Context<'_>) -> Poll<()> {
         let [reads, others @ ..] = &self.lines;
-        if others.iter().chain(may_read.then_some(reads)).all(|line| line.waiting.is_empty()) {
+        let most_cost = if may_read { usize::MAX } else { MODERATE_BYTES };
+        if !reads.is_next_within(most_cost) && others.iter().all(|line| line.waiting.is_empty()) {
             self.usher = Some(context.waker().clone());
             return Poll::Pending;
         }
@@ -195,11 +209,13 @@ impl Turns {
         }
         writes.begin_lap(WRITE_BYTES_PER_MS * self.target.as_micros() as usize / 1000);
         door.begin_lap(DOOR_TURNS);
-        if may_read && (writes.waiting.is_empty() || self.laps_without_reading == MAX_LAPS_WITHOUT_READING) {
+        if !may_read {
+            reads.call(self.read_bytes, MODERATE_BYTES);
+        } else if writes.waiting.is_empty() || self.laps_without_reading == MAX_LAPS_WITHOUT_READING {
             self.laps_without_reading = 0;
             reads.begin_lap(self.read_bytes);
         } else {
-            self.laps_without_reading = MAX_LAPS_WITHOUT_READING.min(self.laps_without_reading + 1);
+            self.laps_without_reading += 1;
         }
     }
 }
@@ -266,12 +282,15 @@ mod tests {
     }
 
     #[test]
-    fn a_lap_that_may_not_read_still_reads_light_sockets_and_writes() {
+    fn a_lap_without_floods_still_reads_the_others_and_writes() {
         let ((mut turns, mut floods), mut other) = (flooded(2), Standing::default());
         flood(&mut turns, Work::Read, &mut floods);
         assert!(turns.poll_waiting(false, &Context::from_waker(Waker::noop())).is_pending());
+        let mut moderate = Standing { weight: MODERATE_BYTES, ..Standing::default() };
+        assert_eq!(try_turn(&mut turns, Work::Read, 12_000, &mut moderate), 0);
         turns.begin_lap(TARGET, false);
         assert_eq!(flood(&mut turns, Work::Read, &mut floods), [0, 0]);
+        assert_eq!(try_turn(&mut turns, Work::Read, 12_000, &mut moderate), 12_000);
         assert_eq!(try_turn(&mut turns, Work::Read, 1000, &mut other), 1000);
         assert_eq!(try_turn(&mut turns, Work::Write, WRITE_BYTES, &mut other), WRITE_BYTES);
         turns.begin_lap(TARGET, true);
