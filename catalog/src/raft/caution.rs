@@ -35,7 +35,7 @@ impl Caution {
     pub(crate) async fn run<M: Machine>(&self, raft: &Raft<M>, id: u64, peers: &Peers) {
         let (started, seats) = (Instant::now(), seats(raft).await.unwrap_or_default());
         let mut asking = FuturesUnordered::from_iter(seats.iter().filter(|it| it.id != id).map(|it| ask(peers, it)));
-        let (mut longest, mut has_stood) = (None, peers.addresses.is_empty());
+        let (mut longest, mut has_stood) = (None, peers.key.is_none());
         while started.elapsed() < CAUTION {
             let is_called = asking.is_empty() || started.elapsed() >= ROLL_CALL;
             if is_called {

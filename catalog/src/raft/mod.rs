@@ -58,9 +58,9 @@ pub(crate) async fn start<M: Machine>(
         election_timeout_min: 700,
         election_timeout_max: 1000,
         enable_pre_vote: Some(true),
-        // A member that has others stands when its `Caution` allows.
-        enable_elect: peers.addresses.is_empty(),
-        enable_leader_restore: Some(peers.addresses.is_empty()),
+        // A member that may have others stands when its `Caution` allows.
+        enable_elect: peers.key.is_none(),
+        enable_leader_restore: Some(peers.key.is_none()),
         // A follower that has been restored from a backup is sent what it has lost.
         allow_log_reversion: Some(true),
         // A voter that is back is found before another can be restarted.
