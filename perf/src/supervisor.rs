@@ -66,11 +66,11 @@ impl Run {
             self.publishers = JoinSet::new();
         }
         let connections = cut_short(signals, self.stop_consumers(stalled)).await?;
-        cut_short(signals, self.close_publishers()).await?;
 
         let report = Report::new(&self.shared, self.start, self.drain, stalled);
         let text = if self.shared.plan.args.json { report.to_json() } else { report.to_string() };
         writeln!(std::io::stdout(), "{text}").map_err(Error::System)?;
+        cut_short(signals, self.close_publishers()).await?;
 
         let hold = self.shared.plan.args.hold.unwrap_or_default();
         let mut closing =
