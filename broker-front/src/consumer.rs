@@ -6,7 +6,7 @@ use bytes::Bytes;
 use warren_amqp::DeliverPrefix;
 use warren_catalog::Queue;
 use warren_proto::parcel::{Command, Outcome, Parcel, Subscription};
-use warren_proto::{Address, ConsumerId, IdRange, Timestamp};
+use warren_proto::{Address, CatalogIndex, ConsumerId, IdRange, Timestamp};
 use warren_runtime::Budget;
 
 use crate::crowd::Second;
@@ -40,6 +40,8 @@ pub(crate) struct Consumer {
     /// Settled messages that its partition has yet to be told of, and what became of them.
     settled: Vec<IdRange>,
     outcome: Outcome,
+    /// The view at the last of them.
+    settled_at: CatalogIndex,
 }
 
 /// What a consumer's partition knows of it.
@@ -111,6 +113,7 @@ impl Consumer {
             retired,
             settled,
             outcome,
+            settled_at: CatalogIndex(0),
         }
     }
 
@@ -119,9 +122,9 @@ impl Consumer {
     }
 
     /// Adds to the settlement that is being gathered. One with another outcome is given back to be sent first.
-    pub fn settle(&mut self, ids: IdRange, outcome: Outcome) -> Option<Effect> {
+    pub fn settle(&mut self, ids: IdRange, outcome: Outcome, catalog: CatalogIndex) -> Option<Effect> {
         let earlier = if outcome == self.outcome { None } else { self.take_settlement() };
-        self.outcome = outcome;
+        (self.outcome, self.settled_at) = (outcome, catalog);
         self.held -= ids.len();
         match self.settled.last_mut() {
             Some(last) if last.end == ids.start => last.end = ids.end,
@@ -133,7 +136,8 @@ impl Consumer {
     pub fn take_settlement(&mut self) -> Option<Effect> {
         self.has_settlement().then(|| {
             let ids = std::mem::take(&mut self.settled);
-            let command = Command::Settle { consumer: self.id, outcome: self.outcome, ids };
+            let catalog = if self.outcome == Outcome::Ack { CatalogIndex(0) } else { self.settled_at };
+            let command = Command::Settle { consumer: self.id, outcome: self.outcome, ids, catalog };
             Effect::Send(self.partition, Parcel::Command(command))
         })
     }

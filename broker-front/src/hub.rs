@@ -257,7 +257,7 @@ impl Hub {
         if !consumer.has_settlement() {
             self.settling.push(id);
         }
-        self.effects.extend(consumer.settle(ids, outcome));
+        self.effects.extend(consumer.settle(ids, outcome, self.definitions.index()));
         // Whatever a consumer does not claim from a new server is requeued there anyway.
         if consumer.may_shift && outcome != Outcome::Requeue {
             let settlement = Settlement { queue: consumer.queue.id, consumer: id, outcome, ids };

@@ -13,7 +13,7 @@ use crate::rig::*;
 
 fn acked(consumer: ConsumerId, ranges: &[(u64, u64)]) -> Command {
     let ids = ranges.iter().map(|&(first, count)| IdRange::new(MessageId(first), count)).collect();
-    Command::Settle { consumer, outcome: Outcome::Ack, ids }
+    Command::Settle { consumer, outcome: Outcome::Ack, ids, catalog: warren_proto::CatalogIndex(0) }
 }
 
 #[test]

@@ -79,7 +79,10 @@ fn a_consumer_moves_with_its_tags_and_its_unwritten_deliveries() {
     assert_eq!(rig.heard(), ["2 GetEmpty", "1 Deliver 1", "1 Deliver 2", "1 Deliver 3"]);
     rig.ack([1, 2, 3]);
     let ids = vec![IdRange::new(MessageId(10), 3)];
-    assert_eq!(rig.commands(), [Command::Settle { consumer, outcome: Outcome::Ack, ids }]);
+    assert_eq!(
+        rig.commands(),
+        [Command::Settle { consumer, outcome: Outcome::Ack, ids, catalog: warren_proto::CatalogIndex(0) }]
+    );
 }
 
 #[test]

@@ -27,6 +27,8 @@ pub enum Command {
         outcome: Outcome,
         /// Which.
         ids: Vec<IdRange>,
+        /// The partition catches up to this index first, so that it knows where dead letters go. Zero for an ack.
+        catalog: CatalogIndex,
     },
     /// This many bytes of records have left for the client, so as many more may be sent.
     Credit(ConsumerId, u64),

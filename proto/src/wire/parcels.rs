@@ -127,7 +127,7 @@ enums! {
     }
     Command {
         0: Request { id, catalog, queue, operation },
-        1: Settle { consumer, outcome, ids },
+        1: Settle { consumer, outcome, ids, catalog },
         2: Credit(consumer, bytes),
         3: Meter(consumer, metered),
         4: Grant(consumer, count),

@@ -82,7 +82,7 @@ prop_compose! {
         ]
         .map(|operation| Command::Request { id: RequestId(a), catalog: CatalogIndex(b), queue: QueueId(c), operation });
         let commands = [
-            Command::Settle { consumer, outcome, ids: vec![IdRange::new(MessageId(a), b)] },
+            Command::Settle { consumer, outcome, ids: vec![IdRange::new(MessageId(a), b)], catalog: CatalogIndex(b) },
             Command::Credit(consumer, a),
             Command::Meter(consumer, yes),
             Command::Grant(consumer, small),

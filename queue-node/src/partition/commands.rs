@@ -24,7 +24,7 @@ impl<S: Store> Partition<S> {
             Command::Request { id, catalog, queue, operation } => {
                 self.request(Asker { front, request: id }, catalog, queue, operation);
             }
-            Command::Settle { consumer, outcome, ids } => {
+            Command::Settle { consumer, outcome, ids, .. } => {
                 self.with_consumer(key(consumer), |queue, slot, cx| queue.settle(slot, outcome, &ids, cx));
             }
             Command::Credit(id, bytes) => {
@@ -60,7 +60,7 @@ impl<S: Store> Partition<S> {
         if let Operation::Reattach(claim) = operation {
             let Reattachment { consumer, acked, rejected, .. } = *claim;
             for (outcome, ids) in [(Outcome::Ack, acked), (Outcome::Reject, rejected)] {
-                self.obey_or_park(asker.front, Command::Settle { consumer, outcome, ids });
+                self.obey_or_park(asker.front, Command::Settle { consumer, outcome, ids, catalog: CatalogIndex(0) });
             }
         }
     }

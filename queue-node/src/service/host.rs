@@ -190,6 +190,16 @@ impl Host {
         if self.replica.is_some() {
             return self.advance_replica(round);
         }
+        if let State::Read(opened) = &self.state
+            && let known = opened.0.ledger().catalog
+            && known > round.index
+        {
+            return self.stop(&format_args!(
+                "its messages were stored when the catalog had come to change {known}, and this catalog ends at {}, as \
+                 after a restore; restore a newer one, or start with an empty data folder",
+                round.index
+            ));
+        }
         self.state = match (std::mem::replace(&mut self.state, State::Stopped), round.data) {
             (State::Announced, None) => {
                 self.start(Backing::Memory(MemoryStore::new(round.shard.budget().clone())), Contents::default(), round)
@@ -204,6 +214,9 @@ impl Host {
             (State::Read(opened), _) => self.start(Backing::Local(opened.0), opened.1, round),
             (state, _) => state,
         };
+        if let Some(Backing::Local(store)) = self.running().map(Partition::store) {
+            store.set_catalog(round.index);
+        }
     }
 
     fn advance_replica(&mut self, round: &Round<'_>) {

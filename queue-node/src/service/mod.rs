@@ -253,7 +253,7 @@ impl Service {
     fn is_ready_for(&self, id: PartitionId, parcel: &Parcel) -> bool {
         let needed = match parcel {
             Parcel::Routed(routed) => routed.stamp.catalog,
-            Parcel::Command(Command::Request { catalog, .. }) => *catalog,
+            Parcel::Command(Command::Request { catalog, .. } | Command::Settle { catalog, .. }) => *catalog,
             _ => CatalogIndex(0),
         };
         self.index >= Some(needed) && !self.hosts.get(&id).is_some_and(Host::is_opening)

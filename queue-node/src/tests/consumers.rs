@@ -156,7 +156,11 @@ fn a_consumer_that_resumes_from_another_shard_keeps_its_messages_and_stays_the_a
     let resume = Parcel::Command(Command::Request { id: RequestId(0), catalog: INDEX, queue: QUEUE, operation });
     let sent = rig.give(shard, resume.clone()).give(shard, resume).finish();
     assert_eq!((sent.replies(), sent.numbers_for(7)), (vec![Ok(Reply::Done), Err(Refusal::Unavailable)], vec![1]));
-    rig.give(shard, Parcel::Command(Command::Settle { consumer, outcome: Outcome::Ack, ids: ids_of(&held) })).finish();
+    rig.give(
+        shard,
+        Parcel::Command(Command::Settle { consumer, outcome: Outcome::Ack, ids: ids_of(&held), catalog: INDEX }),
+    )
+    .finish();
     assert_eq!(rig.stored(), [1]);
 }
 

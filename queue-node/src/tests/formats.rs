@@ -29,7 +29,15 @@ async fn write_what_the_fixture_holds(group: &mut Group) {
     group.request(Operation::Subscribe(Subscription { prefetch: 2, ..terms(9) })).await;
     group.pass(Duration::from_secs(7)).await;
     let ids = ids_of(&group.heard.seen()[..1]);
-    group.send(A, Parcel::Command(Command::Settle { consumer: ConsumerId(9), outcome: Outcome::Ack, ids }));
+    group.send(
+        A,
+        Parcel::Command(Command::Settle {
+            consumer: ConsumerId(9),
+            outcome: Outcome::Ack,
+            ids,
+            catalog: super::rig::INDEX,
+        }),
+    );
     group.publish(5..8).await;
     group.pass(Duration::from_millis(100)).await;
 }

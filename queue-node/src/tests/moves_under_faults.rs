@@ -230,7 +230,7 @@ impl World {
         consumer.barriers += 1;
         consumer.uncommitted.push((consumer.barriers, seen));
         let (barrier, consumer) = (consumer.barriers, ConsumerId(consumer.id));
-        self.command(Command::Settle { consumer, outcome: Outcome::Ack, ids: ids_of(&[seen]) });
+        self.command(Command::Settle { consumer, outcome: Outcome::Ack, ids: ids_of(&[seen]), catalog: INDEX });
         self.command(Command::Barrier(barrier));
     }
 

@@ -343,7 +343,12 @@ impl Rig {
     }
 
     pub fn settle(&mut self, outcome: Outcome, seen: &[Seen]) -> &mut Self {
-        self.command(Command::Settle { consumer: ConsumerId(seen[0].consumer), outcome, ids: ids_of(seen) })
+        self.command(Command::Settle {
+            consumer: ConsumerId(seen[0].consumer),
+            outcome,
+            ids: ids_of(seen),
+            catalog: INDEX,
+        })
     }
 
     pub fn reattach(&mut self, claim: Reattachment) -> &mut Self {

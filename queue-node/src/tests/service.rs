@@ -184,6 +184,49 @@ async fn a_partition_that_cannot_open_refuses_while_the_others_go_on() {
 }
 
 #[tokio::test]
+async fn a_rejection_waits_for_the_definitions_that_its_front_knew() {
+    in_folder(async |data| {
+        let mut node = Node::start(data);
+        node.snapshot(INDEX, &[1, 2]);
+        node.publish(1, &plain(0..1));
+        node.next().await;
+        let (consumer, catalog) = (ConsumerId(1), CatalogIndex(INDEX.0 + 1));
+        node.request(1, Operation::Get { holder: consumer, no_ack: false });
+        let [Ok(Reply::Got { delivery, .. })] = &node.next().await.replies()[..] else { panic!("no message") };
+        let ids = ids_of(&seen_in(delivery));
+        node.send(1, Parcel::Command(Command::Settle { consumer, outcome: Outcome::Reject, ids, catalog }));
+        node.request(1, Operation::Inspect);
+        node.send(2, Parcel::Command(Command::Grant(ConsumerId(2), 1)));
+        assert_eq!(node.next().await.notices(), [(2, Notice::Granted { unused: 1 })]);
+        node.feed.publish(Arc::new(Update::new(catalog, Vec::new())));
+        assert_eq!(node.next().await.replies(), [Ok(Reply::Counts { messages: 0, consumers: 0 })]);
+        node.stop().await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_older_copy_of_the_catalog_cannot_delete_the_stored_queues() {
+    in_folder(async |data| {
+        let later = CatalogIndex(INDEX.0 + 1);
+        let mut node = Node::start(data);
+        node.snapshot(later, &[1]);
+        node.publish(1, &plain(0..2));
+        node.next().await;
+        node.stop().await;
+        let whole = Ok(Reply::Counts { messages: 2, consumers: 0 });
+        for (index, queues, reply) in [(INDEX, &[][..], Err(Refusal::Unavailable)), (later, &[1], whole)] {
+            let mut node = Node::start(data);
+            node.snapshot(index, queues);
+            node.request(1, Operation::Inspect);
+            assert_eq!(node.next().await.replies(), [reply]);
+            node.stop().await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn another_catalog_cannot_delete_the_stored_queues() {
     in_folder(async |data| {
         let mut node = Node::start(data);

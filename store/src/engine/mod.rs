@@ -20,7 +20,7 @@ pub use replication::BadEntry;
 use upkeep::Upkeep;
 use warren_proto::flow::Mark;
 use warren_proto::record::Flags;
-use warren_proto::{FlowId, IdRange, MessageId, QueueId};
+use warren_proto::{CatalogIndex, FlowId, IdRange, MessageId, QueueId};
 
 use crate::disk::Folder;
 use crate::format::operation::Operation;
@@ -49,6 +49,8 @@ pub struct LogStore {
     tick: u32,
     /// Reused by each append.
     logged_targets: Vec<(QueueId, MessageId)>,
+    /// See [`LogStore::set_catalog`].
+    catalog: CatalogIndex,
     failure: Option<StoreError>,
 }
 
@@ -66,6 +68,12 @@ impl LogStore {
     /// The queues whose reads are worth trying again. Do so before the next commit, which may drop what was loaded.
     pub fn take_loaded(&mut self) -> Vec<QueueId> {
         std::mem::take(&mut self.paging.loaded)
+    }
+
+    /// For an unreplicated store: the index of the definitions by which it is given messages. It is logged with them, and
+    /// comes back as [`crate::Ledger::catalog`].
+    pub fn set_catalog(&mut self, index: CatalogIndex) {
+        self.catalog = index;
     }
 
     /// Why the store has stopped, if it has. Nothing becomes safe after that.
@@ -156,6 +164,10 @@ impl Store for LogStore {
         if any_logged {
             self.write_run(Tier::Logged, run, &logged);
             logged.clear();
+            if self.inventory.ledger.catalog < self.catalog {
+                self.inventory.ledger.catalog = self.catalog;
+                self.journal.log(&Operation::Catalog(self.catalog));
+            }
             if self.journal.log.gathered_bytes() >= MAX_ENTRY_BYTES {
                 self.finish_entry(Tier::Logged);
             }

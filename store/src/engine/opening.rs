@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use warren_proto::QueueId;
+use warren_proto::{CatalogIndex, QueueId};
 use warren_runtime::Budget;
 
 use super::{Journal, LogStore, Paging, Upkeep};
@@ -60,6 +60,7 @@ impl LogStore {
             rng,
             tick: 1,
             logged_targets: Vec::new(),
+            catalog: CatalogIndex(0),
             failure: None,
         };
         store.measured(free_bytes);
