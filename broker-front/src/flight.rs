@@ -1,8 +1,8 @@
 //! What a shard has sent of late and has yet to hear of.
 //!
-//! A window is large enough for a slow disk or a distant node. Where nodes share their cores, a flood that fills it keeps
-//! each of them busy for whole time slices, and a quiet client waits for one at every hop. So there, while such a client
-//! publishes, floods are not read if much is in flight. Older batches wait for something else, and do not count.
+//! A window is large enough for a slow disk or a distant node. Where nodes share their cores, a flood that fills it
+//! keeps each of them busy for whole time slices, and a quiet client waits for one at every hop. So there, while such a
+//! client publishes, floods are not read if much is in flight. Older batches wait for something else, and do not count.
 
 use std::collections::VecDeque;
 use std::time::Duration;

@@ -14,8 +14,8 @@ pub const MAX_INDEX_BYTES: usize = 32 * 1024;
 /// A segment is sealed early when its indexes, which are in memory until then, reach this size.
 pub const MAX_OPEN_INDEX_BYTES: usize = 4 * 1024 * 1024;
 
-/// An entry is ended early at this size, since offsets have only 32 bits. Only a batch that thousands of queues each take
-/// another part of comes near it.
+/// An entry is ended early at this size, since offsets have only 32 bits. Only a batch that thousands of queues each
+/// take another part of comes near it.
 pub const MAX_ENTRY_BYTES: u64 = 1024 * MIB;
 
 /// What a run in memory is charged besides its records: its entry, and the work of spilling it.

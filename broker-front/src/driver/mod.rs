@@ -9,6 +9,7 @@ mod login;
 mod native;
 mod socket;
 mod turns;
+mod usher;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -18,7 +19,6 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use balance::{Arrival, Usage};
 use entrance::Socket;
@@ -32,10 +32,9 @@ use warren_access::{Logins, Origin};
 use warren_catalog::{Client, Cursor, HorizonPin, Report, Reporter};
 use warren_proto::parcel::Parcel;
 use warren_proto::{Port, Timestamp};
-use warren_runtime::{Awaited, Contention, Phase, Shard, Stage};
+use warren_runtime::{Awaited, Phase, Shard, Stage};
 use warren_transport::{Event, Inbox, Outbox};
 
-use crate::limits::FLIGHT_TIME;
 use crate::{Config, ConnectionId, Crowd, Effect, Front, Migrant, Seat, Undelivered};
 
 /// What a shard's tasks share. None of them holds it across an await.
@@ -194,33 +193,6 @@ fn poll_inbox(shared: &Shared, inbox: &mut Inbox, context: &mut Context<'_>) -> 
     Poll::Pending
 }
 
-/// Begins a lap whenever a socket waits for one, once all else that the shard has to do has had its turn.
-async fn usher(shared: Shared, shard: Shard) {
-    let (mut began, mut contention) = (shard.time_awake(), Contention::default());
-    // Light sockets alone can keep much in flight, so floods have a lap by this time in any case.
-    let mut floods_due = Duration::ZERO;
-    loop {
-        poll_fn(|context| shared.borrow_mut().turns.poll_waiting(true, context)).await;
-        tokio::task::yield_now().await;
-        let pause = || shared.borrow().front.flood_pause();
-        let mut may_read = true;
-        // With a core to itself it would gain nothing by waiting.
-        if let Some(time) = pause().filter(|_| shard.uptime() < floods_due && contention.holds(&shard)) {
-            let waiting = poll_fn(|context| {
-                let may_read = pause().is_none();
-                shared.borrow_mut().turns.poll_waiting(may_read, context)
-            });
-            _ = tokio::time::timeout(time.min(floods_due.saturating_sub(shard.uptime())), waiting).await;
-            may_read = act(&shared, |front| front.flood_pause().is_none());
-        }
-        if may_read {
-            floods_due = shard.uptime() + FLIGHT_TIME;
-        }
-        let before = std::mem::replace(&mut began, shard.time_awake());
-        shared.borrow_mut().turns.begin_lap(began.saturating_sub(before), may_read);
-    }
-}
-
 fn admit(shared: &Shared, shard: &Shard, socket: Socket, mut origin: Origin) -> io::Result<()> {
     if let Socket::Tcp(socket) = &socket {
         origin.local = Some(socket.local_addr()?);
@@ -286,7 +258,7 @@ pub async fn run(
         let shard = shard.clone();
         poll_fn(move |context| shard.meter(Stage::Deliver).time(|| poll_inbox(&shared, &mut inbox, context)))
     });
-    let usher_task = spawn_local(usher(shared.clone(), shard.clone()));
+    let usher_task = spawn_local(usher::run(shared.clone(), shard.clone()));
     let balance_task =
         (shard.count() > 1).then(|| spawn_local(balance::run(shared.clone(), shard.clone(), is_restless)));
 

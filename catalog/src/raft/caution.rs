@@ -1,5 +1,6 @@
-//! Raft trusts a voter to remember what it has synced. One that was restored from a backup does not, and together with a
-//! follower that lags it would outvote the member that has everything. So a member that has just started looks around.
+//! Raft trusts a voter to remember what it has synced. One that was restored from a backup does not, and together with
+//! a follower that lags it would outvote the member that has everything. So a member that has just started looks
+//! around.
 
 use std::time::Duration;
 

@@ -11,7 +11,8 @@ use super::{Mode, Queue};
 use crate::context::Context;
 use crate::rules::REFUSED;
 
-/// What [`Queue::accept_part`] has done with a span. A whole one is left to the caller, who keeps it once for all queues.
+/// What [`Queue::accept_part`] has done with a span. A whole one is left to the caller, who keeps it once for all
+/// queues.
 pub enum Stored {
     /// It must be stored under this id.
     NotYet(MessageId),

@@ -21,7 +21,8 @@ const RECENT_BYTES: usize = 4 * 1024 * 1024;
 /// What an entry in memory counts as besides its change.
 const ENTRY_OVERHEAD_BYTES: usize = 256;
 
-/// How long a replica leaves the lead to others after a snapshot of it has failed. The fault may have been the receiver's.
+/// How long a replica leaves the lead to others after a snapshot of it has failed. The fault may have been the
+/// receiver's.
 const SUSPICION: Duration = Duration::from_secs(60);
 
 /// Why a replica cannot go on with its store.

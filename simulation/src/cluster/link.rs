@@ -1,5 +1,5 @@
-//! The links between two nodes, one after another. Like TCP, each of a link's two connections keeps order and loses only
-//! what is on its way when it breaks. Each end learns of that in its own time.
+//! The links between two nodes, one after another. Like TCP, each of a link's two connections keeps order and loses
+//! only what is on its way when it breaks. Each end learns of that in its own time.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -43,7 +43,8 @@ struct End<'a> {
     progress: Notify,
 }
 
-/// One direction of a link, by [`Track`]. It holds at most what is sent within one latency, or within [`MAX_SILENCE`] of a cut.
+/// One direction of a link, by [`Track`]. It holds at most what is sent within one latency, or within [`MAX_SILENCE`]
+/// of a cut.
 fn direction() -> ([UnboundedSender<Frame>; 2], [UnboundedReceiver<Frame>; 2]) {
     let (express, bulk) = (unbounded_channel(), unbounded_channel());
     ([express.0, bulk.0], [express.1, bulk.1])

@@ -70,8 +70,8 @@ impl LogStore {
         std::mem::take(&mut self.paging.loaded)
     }
 
-    /// For an unreplicated store: the index of the definitions by which it is given messages. It is logged with them, and
-    /// comes back as [`crate::Ledger::catalog`].
+    /// For an unreplicated store: the index of the definitions by which it is given messages. It is logged with them,
+    /// and comes back as [`crate::Ledger::catalog`].
     pub fn set_catalog(&mut self, index: CatalogIndex) {
         self.catalog = index;
     }

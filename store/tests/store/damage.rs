@@ -97,8 +97,8 @@ fn logged() -> (SimulatedDisk, IdSet, (String, u64)) {
     let mut rig = Rig::new(1 << 20, BUDGET_BYTES);
     rig.fill(&[QUEUE], 0..COUNT, true);
     let disk = rig.disk.clone();
-    rig.close(Vec::new()).unwrap();
-    let largest = files_ending(&disk, ".log").into_iter().max_by_key(|(_, size)| *size).unwrap();
+    rig.close(Vec::new()).expect("it closes");
+    let largest = files_ending(&disk, ".log").into_iter().max_by_key(|(_, size)| *size).expect("a segment");
     (disk, [ids(0, COUNT)].into_iter().collect(), largest)
 }
 

@@ -21,7 +21,8 @@ use crate::switchboard::{Link, Outgoing};
 /// How long a link waits before it looks again whether a swamped router has caught up.
 const SWAMPED_PAUSE: Duration = Duration::from_millis(1);
 
-/// Ends when the peer has closed both connections. It waits for no service that waits for anything, so a link always drains.
+/// Ends when the peer has closed both connections. It waits for no service that waits for anything, so a link always
+/// drains.
 pub(super) async fn receive<P: Wire>(
     [express, bulk]: [Seat; 2],
     silences: &[AtomicU32; 2],

@@ -83,12 +83,8 @@ impl<P: Wire> Writer<'_, P> {
                         (Track::Express, after) => self.add(after, &Outgoing { from, to, parcel }),
                         (Track::Bulk, after) => {
                             let (counted_bytes, since) = (self.link.mailbox.count(postage(&parcel).1), Instant::now());
-                            _ = heavies.send(Heavy {
-                                outgoing: Outgoing { from, to, parcel },
-                                after,
-                                counted_bytes,
-                                since,
-                            });
+                            let outgoing = Outgoing { from, to, parcel };
+                            _ = heavies.send(Heavy { outgoing, after, counted_bytes, since });
                         }
                     }
                 }
