@@ -17,12 +17,12 @@ mod switchboard;
 
 pub use gauges::{Crossed, LinkReading, LinkTotals};
 pub use line::Line;
-pub use link::{Merger, Mesh, Peer, Sorter, Track};
+pub use link::{Merger, Mesh, Peer, Placed, Sorter, Track};
 pub use loopback::unpace_loopback;
 pub use mailbox::{MAX_ROUTER_WAITING_BYTES, MAX_WAITING_BYTES, Mailbox, Receiver};
 pub use secure::{ClusterKey, KeyError, Reloaded, SecureListener, SecureStream};
 pub use service::{Event, Inbox, Outbox, SendError};
-pub use switchboard::{Service, Switchboard, shard_of};
+pub use switchboard::{Outgoing, Service, Switchboard, shard_of};
 
 #[cfg(test)]
 mod tests;

@@ -53,10 +53,13 @@ pub(crate) enum Mail<P> {
 }
 
 /// What waits in a link's mailbox.
-pub(crate) struct Outgoing<P> {
-    pub(crate) from: Port,
-    pub(crate) to: Port,
-    pub(crate) parcel: P,
+pub struct Outgoing<P> {
+    /// The service that sends it.
+    pub from: Port,
+    /// The one that it is for, on the peer.
+    pub to: Port,
+    /// What is sent.
+    pub parcel: P,
 }
 
 /// One connection to a peer, as services see it. The next connection to that peer is another link.

@@ -11,10 +11,9 @@ use futures_util::future::join;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use warren_proto::Port;
 use warren_proto::parcel::{Parcel, Settled, Share};
-use warren_proto::wire::{Decoder, Encoder, Field, Malformed};
-use warren_transport::{Line, MAX_WAITING_BYTES, Merger, Sorter, Track};
+use warren_proto::wire::{Decoder, Encoder};
+use warren_transport::{Line, MAX_WAITING_BYTES, Merger, Outgoing, Placed, Sorter, Track};
 
 use super::{Cluster, Node, Run, Trouble};
 use crate::Sabotage;
@@ -38,7 +37,7 @@ struct End<'a> {
     own: &'a Node,
     peer: &'a Node,
     line: RefCell<Line>,
-    merger: RefCell<Merger<(Port, Port, Parcel)>>,
+    merger: RefCell<Merger<Outgoing<Parcel>>>,
     /// More has come on the express connection.
     progress: Notify,
 }
@@ -131,11 +130,7 @@ impl End<'_> {
                         }
                         cluster.tap.borrow_mut().inspect(cluster, (own, from), (peer, to), &mut parcel);
                         let (track, after) = sorter.place_as(&parcel, has_bulk && one_in(3));
-                        let encoder = &mut encoders[track as usize];
-                        after.encode(encoder);
-                        from.encode(encoder);
-                        to.encode(encoder);
-                        parcel.encode(encoder);
+                        Placed { after, outgoing: Outgoing { from, to, parcel } }.encode(&mut encoders[track as usize]);
                     }
                 }
                 next = poll_fn(|context| match line.borrow_mut().poll_outgoing(context) {
@@ -175,8 +170,9 @@ impl End<'_> {
                 count(Case::LostFrame);
                 break;
             }
-            match decode(Decoder::new(&run.budget.share(payload), &head)) {
-                Ok(parcels) => self.deliver(track, parcels).await,
+            let mut parcels = Vec::new();
+            match Placed::decode_all(Decoder::new(&run.budget.share(payload), &head), &mut parcels) {
+                Ok(()) => self.deliver(track, parcels).await,
                 Err(error) => violation("garbled", error),
             }
         }
@@ -184,25 +180,14 @@ impl End<'_> {
         cluster.until(|| cluster.passes(peer, own) && !peer.is_dark.get()).await;
     }
 
-    async fn deliver(&self, track: Track, parcels: Parcels) {
-        for (after, next) in parcels {
+    async fn deliver(&self, track: Track, parcels: Vec<Placed<Parcel>>) {
+        for Placed { after, outgoing } in parcels {
             while !self.merger.borrow().can_take(track, after) {
                 self.progress.notified().await;
             }
-            let hand_over = |(from, to, parcel)| self.line.borrow().deliver(from, to, parcel);
-            self.merger.borrow_mut().take(track, after, next, hand_over);
+            let hand_over = |Outgoing { from, to, parcel }| self.line.borrow().deliver(from, to, parcel);
+            self.merger.borrow_mut().take(track, after, outgoing, hand_over);
         }
         self.progress.notify_waiters();
     }
-}
-
-type Parcels = Vec<(u64, (Port, Port, Parcel))>;
-
-fn decode(mut frame: Decoder<'_>) -> Result<Parcels, Malformed> {
-    let mut parcels = Vec::new();
-    while frame.remaining_bytes() > 0 {
-        let (after, from, to) = (u64::decode(&mut frame)?, Port::decode(&mut frame)?, Port::decode(&mut frame)?);
-        parcels.push((after, (from, to, Parcel::decode(&mut frame)?)));
-    }
-    Ok(parcels)
 }

@@ -24,7 +24,7 @@ use warren_runtime::{Phase, Shard};
 
 use self::call::{Calls, Half};
 use self::hello::Hello;
-pub use self::order::{Merger, Sorter, Track};
+pub use self::order::{Merger, Placed, Sorter, Track};
 use crate::{ClusterKey, SecureListener, Switchboard};
 
 /// Another node of the cluster.

@@ -6,8 +6,11 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use warren_proto::Port;
 use warren_proto::parcel::Lane;
-use warren_proto::wire::{Strand, Wire};
+use warren_proto::wire::{Decoder, Encoder, Field, Malformed, Strand, Wire};
+
+use crate::Outgoing;
 
 /// A parcel of the data lane that is larger than this is heavy.
 pub(super) const LIGHT_BYTES: usize = 16 * 1024;
@@ -22,6 +25,34 @@ pub enum Track {
     Express,
     /// Heavy parcels, of which the kernel may hold megabytes.
     Bulk,
+}
+
+/// A parcel as a frame carries it.
+pub struct Placed<P> {
+    /// How many parcels of the other connection it follows.
+    pub after: u64,
+    /// The parcel, and its ports.
+    pub outgoing: Outgoing<P>,
+}
+
+impl<P: Wire> Placed<P> {
+    /// Adds it to a frame.
+    pub fn encode(&self, frame: &mut Encoder) {
+        let Outgoing { from, to, parcel } = &self.outgoing;
+        self.after.encode(frame);
+        from.encode(frame);
+        to.encode(frame);
+        parcel.encode(frame);
+    }
+
+    /// Appends all that a frame carries to `parcels`.
+    pub fn decode_all(mut frame: Decoder<'_>, parcels: &mut Vec<Self>) -> Result<(), Malformed> {
+        while frame.remaining_bytes() > 0 {
+            let (after, from, to) = (u64::decode(&mut frame)?, Port::decode(&mut frame)?, Port::decode(&mut frame)?);
+            parcels.push(Self { after, outgoing: Outgoing { from, to, parcel: P::decode(&mut frame)? } });
+        }
+        Ok(())
+    }
 }
 
 /// The sender's side.

@@ -8,12 +8,11 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 use tokio::io::AsyncReadExt;
 use tokio::sync::Notify;
-use warren_proto::Port;
-use warren_proto::wire::{Decoder, Field, FrameSize, Malformed, Payloads, Wire};
+use warren_proto::wire::{Decoder, FrameSize, Payloads, Wire};
 use warren_runtime::Budget;
 
 use super::carrier::Seat;
-use super::order::{Merger, Track};
+use super::order::{Merger, Placed, Track};
 use super::pump::{FRAME_BYTES, KEEP_ALIVE, Turn};
 use crate::Switchboard;
 use crate::switchboard::{Link, Outgoing};
@@ -57,8 +56,9 @@ impl<P: Wire> Junction<'_, P> {
             reader.read(&mut head, size.head_bytes).await?;
             let payload = if payload.is_empty() { Bytes::new() } else { self.budget.share(payload) };
             let share = |joined| self.budget.share(joined);
-            decode(Decoder::new(&payload, &head).after(&earlier, &share), &mut parcels).map_err(io::Error::other)?;
-            while parcels.last().is_some_and(|(after, _)| !self.merger().can_take(track, *after)) {
+            let frame = Decoder::new(&payload, &head).after(&earlier, &share);
+            Placed::decode_all(frame, &mut parcels).map_err(io::Error::other)?;
+            while parcels.last().is_some_and(|last| !self.merger().can_take(track, last.after)) {
                 // The peer's keep-alives lie unread meanwhile, and the other connection shows whether it is there.
                 reader.silence.store(0, Relaxed);
                 _ = tokio::time::timeout(KEEP_ALIVE, self.progress.notified()).await;
@@ -78,9 +78,9 @@ impl<P: Wire> Junction<'_, P> {
     }
 
     /// Takes a frame's parcels, and says how many messages they carry.
-    fn deliver(&self, track: Track, parcels: impl Iterator<Item = (u64, Outgoing<P>)>) -> u64 {
+    fn deliver(&self, track: Track, parcels: impl Iterator<Item = Placed<P>>) -> u64 {
         let (mut merger, mut messages) = (self.merger(), 0);
-        for (after, next) in parcels {
+        for Placed { after, outgoing: next } in parcels {
             messages += self.link.meters.received.add_parcel(&next.parcel);
             merger.take(track, after, next, |it| self.switchboard.deliver(self.link, it.from, it.to, it.parcel));
         }
@@ -89,14 +89,6 @@ impl<P: Wire> Junction<'_, P> {
         }
         messages
     }
-}
-
-fn decode<P: Wire>(mut frame: Decoder<'_>, parcels: &mut Vec<(u64, Outgoing<P>)>) -> Result<(), Malformed> {
-    while frame.remaining_bytes() > 0 {
-        let (after, from, to) = (u64::decode(&mut frame)?, Port::decode(&mut frame)?, Port::decode(&mut frame)?);
-        parcels.push((after, Outgoing { from, to, parcel: P::decode(&mut frame)? }));
-    }
-    Ok(())
 }
 
 /// The receiving half of one connection.

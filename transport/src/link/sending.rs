@@ -7,27 +7,25 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::Poll;
 
 use tokio::io::AsyncWriteExt;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 use warren_proto::parcel::Lane;
-use warren_proto::wire::{Encoder, Field, FrameSize, Wire};
+use warren_proto::wire::{Encoder, FrameSize, Wire};
 use warren_runtime::{Phase, Seldom, Shard};
 
 use super::carrier::Seat;
-use super::order::{LIGHT_BYTES, Sorter, Track};
+use super::order::{LIGHT_BYTES, Placed, Sorter, Track};
 use super::pump::{FRAME_BYTES, Turn, keep_alives};
-use crate::mailbox::Receiver;
+use crate::mailbox::{Mailbox, Receiver};
 use crate::switchboard::{Link, Outgoing, postage};
 
 /// How many buffers are offered to TLS in one call, which takes time in proportion to them however few it accepts.
 const MAX_BUFFERS_PER_WRITE: usize = 1024;
 
-/// A parcel that waits for the bulk connection. It still counts towards the mailbox's bound, which so bounds these too.
-struct Heavy<P> {
-    outgoing: Outgoing<P>,
-    after: u64,
-    counted_bytes: usize,
-    since: Instant,
+/// What waits for the bulk connection.
+enum Heavy<P> {
+    /// With what it still counts for in the link's own mailbox, whose bound so holds for both.
+    Parcel(Placed<P>, usize),
+    End,
 }
 
 /// Ends when the node has stopped and all that waited has been written.
@@ -37,12 +35,12 @@ pub(super) async fn send<P: Wire>(
     only_routes: bool,
     shard: &Shard,
 ) -> io::Result<()> {
-    let (stalled, (heavy, heavies)) = (AtomicUsize::new(0), unbounded_channel());
+    let (stalled, heavies) = (AtomicUsize::new(0), Mailbox::new(usize::MAX, link.meters.outbound.clone()));
     let [express, bulk] = seats.map(|stream| {
         let (frame, messages, was_idle, turn) = Default::default();
         Writer { stream, link, shard, stalled: only_routes.then_some(&stalled), frame, messages, was_idle, turn }
     });
-    tokio::try_join!(biased; express.send_express(heavy), bulk.send_bulk(heavies)).map(drop)
+    tokio::try_join!(biased; express.send_express(&heavies), bulk.send_bulk(Receiver::new(heavies.clone()))).map(drop)
 }
 
 /// The sending half of one connection.
@@ -60,7 +58,7 @@ struct Writer<'a, P> {
 
 impl<P: Wire> Writer<'_, P> {
     /// Empties the mailbox, and passes on what is heavy.
-    async fn send_express(mut self, heavies: UnboundedSender<Heavy<P>>) -> io::Result<()> {
+    async fn send_express(mut self, heavies: &Mailbox<Heavy<P>>) -> io::Result<()> {
         let (mut waiting, mut sorter) = (Receiver::new(self.link.mailbox.clone()), Sorter::default());
         let (mut ticks, mut stopped) =
             (keep_alives(), pin!(Seldom::new(self.shard.shutdown().reached(Phase::Stopped))));
@@ -70,7 +68,10 @@ impl<P: Wire> Writer<'_, P> {
                 // First, or it would have no turn while only heavy parcels keep coming.
                 _ = poll_fn(|context| ticks.poll_tick(context)) => None,
                 first = poll_fn(|context| waiting.poll_pop(context)) => Some(first),
-                () = &mut stopped => return self.stream.shutdown().await,
+                () = &mut stopped => {
+                    heavies.push(Lane::Data, 0, Heavy::End);
+                    return self.stream.shutdown().await;
+                }
             };
             // The application may be about to answer the message that this answers. Then one write carries both.
             if self.shard.is_guest() && next.as_ref().is_some_and(|first| first.parcel.lane() == Lane::Insight) {
@@ -79,42 +80,41 @@ impl<P: Wire> Writer<'_, P> {
             let is_tick = next.is_none();
             while let Some(Outgoing { from, to, mut parcel }) = next {
                 for parcel in parcel.split_off_light(LIGHT_BYTES).into_iter().chain([parcel]) {
-                    match sorter.place(&parcel) {
-                        (Track::Express, after) => self.add(after, &Outgoing { from, to, parcel }),
-                        (Track::Bulk, after) => {
-                            let (counted_bytes, since) = (self.link.mailbox.count(postage(&parcel).1), Instant::now());
-                            let outgoing = Outgoing { from, to, parcel };
-                            _ = heavies.send(Heavy { outgoing, after, counted_bytes, since });
+                    let (track, after) = sorter.place(&parcel);
+                    let placed = Placed { after, outgoing: Outgoing { from, to, parcel } };
+                    match track {
+                        Track::Express => self.add(&placed),
+                        Track::Bulk => {
+                            let bytes = self.link.mailbox.count(postage(&placed.outgoing.parcel).1);
+                            heavies.push(Lane::Data, bytes, Heavy::Parcel(placed, bytes));
                         }
                     }
                 }
                 next = self.has_room().then(|| waiting.pop()).flatten();
             }
-            if is_tick || self.frame.size() != FrameSize::default() {
-                self.flush(is_tick).await?;
-            }
+            self.flush(is_tick).await?;
         }
     }
 
-    async fn send_bulk(mut self, mut heavies: UnboundedReceiver<Heavy<P>>) -> io::Result<()> {
+    async fn send_bulk(mut self, mut heavies: Receiver<Heavy<P>>) -> io::Result<()> {
         let mut ticks = keep_alives();
         loop {
             let mut next = tokio::select! {
                 biased;
-                first = heavies.recv() => match first {
-                    None => return self.stream.shutdown().await,
-                    first => first,
-                },
+                first = poll_fn(|context| heavies.poll_pop(context)) => Some(first),
                 _ = poll_fn(|context| ticks.poll_tick(context)) => None,
             };
             let is_tick = next.is_none();
-            while let Some(Heavy { outgoing, after, counted_bytes, since }) = next {
+            while let Some(Heavy::Parcel(placed, counted_bytes)) = next {
                 self.link.mailbox.add_waiting(-counted_bytes.cast_signed());
-                self.link.meters.outbound.waited(since.elapsed());
-                self.add(after, &outgoing);
-                next = self.has_room().then(|| heavies.try_recv().ok()).flatten();
+                self.add(&placed);
+                next = self.has_room().then(|| heavies.pop()).flatten();
             }
+            let is_end = next.is_some();
             self.flush(is_tick).await?;
+            if is_end {
+                return self.stream.shutdown().await;
+            }
         }
     }
 
@@ -122,19 +122,19 @@ impl<P: Wire> Writer<'_, P> {
         self.frame.size().total().is_some_and(|bytes| bytes < FRAME_BYTES)
     }
 
-    fn add(&mut self, after: u64, Outgoing { from, to, parcel }: &Outgoing<P>) {
+    fn add(&mut self, placed: &Placed<P>) {
+        let parcel = &placed.outgoing.parcel;
         self.messages += self.link.meters.sent.add_parcel(parcel);
         self.frame.expect_echo(parcel.echo_frames());
-        after.encode(&mut self.frame);
-        from.encode(&mut self.frame);
-        to.encode(&mut self.frame);
-        parcel.encode(&mut self.frame);
+        placed.encode(&mut self.frame);
     }
 
-    /// Ends the frame, which is empty if it `is_tick`, and writes it.
+    /// Ends the frame, which is empty if it `is_tick`, and writes it. Otherwise an empty one is not sent.
     async fn flush(&mut self, is_tick: bool) -> io::Result<()> {
         if is_tick {
             self.frame.note_idle();
+        } else if self.frame.size() == FrameSize::default() {
+            return Ok(());
         }
         // What is remembered keeps whole buffers alive, of which it may be small slices.
         if (is_tick && self.was_idle) || self.shard.budget().is_short() {
