@@ -55,7 +55,9 @@ impl Volume for PathBuf {
         weigh: &dyn Fn(QueueId) -> bool,
     ) -> Result<(LogStore, Contents), VolumeError> {
         claim(self, cluster)?;
-        if let Some(damage) = missing_partitions(self)?.into_iter().find(|it| it.path == folder(self, partition)) {
+        if witness(self, partition).try_exists()?
+            && let Some(damage) = absence(folder(self, partition))?
+        {
             return Err(StoreError::from(damage).into());
         }
         let opened = LogStore::open(&folder(self, partition), budget, weigh)?;
@@ -112,16 +114,20 @@ pub fn missing_partitions(data: &Path) -> io::Result<Vec<Damage>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         witnesses => witnesses?,
     };
-    let mut missing = Vec::new();
-    for witness in witnesses {
-        let path = data.join(PARTITIONS).join(witness?.file_name());
-        if !path.try_exists()? {
-            missing.push(Damage { path, offset: 0, what: "the whole folder is missing" });
-        } else if fs::read_dir(&path)?.flatten().all(|file| file.file_name().to_str().is_some_and(is_scratch)) {
-            missing.push(Damage { path, offset: 0, what: "all of its files are missing" });
-        }
-    }
-    Ok(missing)
+    let check = |witness: io::Result<fs::DirEntry>| absence(data.join(PARTITIONS).join(witness?.file_name()));
+    witnesses.map(check).filter_map(Result::transpose).collect()
+}
+
+/// The damage, if a partition's folder is missing or empty.
+fn absence(path: PathBuf) -> io::Result<Option<Damage>> {
+    let what = if !path.try_exists()? {
+        "the whole folder is missing"
+    } else if fs::read_dir(&path)?.flatten().all(|file| file.file_name().to_str().is_some_and(is_scratch)) {
+        "all of its files are missing"
+    } else {
+        return Ok(None);
+    };
+    Ok(Some(Damage { path, offset: 0, what }))
 }
 
 /// Lets one of the [`missing_partitions`] start again, empty.
