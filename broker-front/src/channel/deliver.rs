@@ -109,6 +109,9 @@ impl Scope<'_> {
         let tags = self.channel.last_tag + 1..self.channel.last_tag + 1 + count;
         self.channel.last_tag += count;
         self.tally_handout(count, Handout { is_get, no_ack, redelivered: delivery.redelivered });
+        if no_ack || is_get {
+            self.client.holdings.note_taken();
+        }
         if no_ack || count == 0 {
             return;
         }

@@ -53,18 +53,8 @@ fn credit_returns_only_as_the_socket_takes_deliveries_and_they_never_pause_readi
 fn a_client_that_does_not_read_its_gets_is_given_no_more() {
     let mut rig = Rig::new();
     rig.write(&frame(1, method!(Basic, basic::Get, queue: "a".into(), no_ack: true)).repeat(2));
-    let (consumer, first, records) = (ConsumerId(0), MessageId(0), records(1, &vec![0; MAX_UNSENT_ANSWER_BYTES]));
-    rig.reply(Reply::Got {
-        delivery: Delivery {
-            consumer,
-            queue: warren_proto::QueueId(1),
-            first,
-            redelivered: false,
-            returns: 0,
-            records,
-        },
-        remaining: 1,
-    });
+    let delivery = delivery(ConsumerId(0), 0, records(1, &vec![0; MAX_UNSENT_ANSWER_BYTES]));
+    rig.reply(Reply::Got { delivery, remaining: 1 });
     assert_eq!((rig.sent(), rig.is_paused()), (vec![], true));
     assert_eq!(rig.heard(), ["1 GetOk 1"]);
     assert!(matches!(rig.reply(Reply::Empty), Operation::Get { .. }));

@@ -54,14 +54,7 @@ fn lead(rig: &mut Rig, leader: Address, term: u64) -> Vec<String> {
 }
 
 fn deliver(rig: &mut Rig, from: Address, consumer: ConsumerId, first: u64, count: u32) {
-    let delivery = Delivery {
-        consumer,
-        queue: warren_proto::QueueId(1),
-        first: MessageId(first),
-        redelivered: false,
-        returns: 0,
-        records: records(count, b"m"),
-    };
+    let delivery = delivery(consumer, first, records(count, b"m"));
     rig.front.handle_parcel(from, Parcel::Deliveries(vec![delivery]));
 }
 
@@ -135,14 +128,7 @@ fn a_request_is_made_again_at_the_next_leader_and_a_get_loses_nothing_meanwhile(
     let [Command::Request { id, operation: Operation::Get { holder, .. }, .. }, _] = rig.commands()[..] else {
         panic!("not asked again")
     };
-    let delivery = Delivery {
-        consumer: holder,
-        queue: warren_proto::QueueId(1),
-        first: MessageId(7),
-        redelivered: true,
-        returns: 0,
-        records: records(1, b"m"),
-    };
+    let delivery = Delivery { redelivered: true, ..delivery(holder, 7, records(1, b"m")) };
     rig.give(Parcel::Reply(id, Ok(Reply::Got { delivery, remaining: 0 })));
     assert_eq!((rig.heard(), told(&mut rig, NEW)), (vec!["1 GetOk 1".into()], vec!["Ack [7]".into()]));
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use warren_front::Effect;
 use warren_front::limits::*;
+use warren_proto::ConsumerId;
 use warren_proto::flow::FLOW_IDLE_LIMIT;
-use warren_proto::parcel::{Command, Delivery, Parcel, Publish, Reply};
-use warren_proto::{ConsumerId, MessageId};
+use warren_proto::parcel::{Command, Parcel, Publish, Reply};
 
 use crate::rig::*;
 
@@ -195,6 +195,21 @@ fn batches_say_whether_their_connection_is_working_through_deliveries() {
     assert!(!from_consumer(&mut rig));
 }
 
+#[test]
+fn a_client_that_takes_a_message_without_holding_it_counts_as_a_worker_for_its_next_publish() {
+    let mut rig = Rig::new().past_first_flight();
+    rig.call(1, method!(Basic, basic::Get, queue: "a".into(), no_ack: true));
+    rig.reply(Reply::Got { delivery: delivery(ConsumerId(0), 0, records(1, b"m")), remaining: 0 });
+    rig.heard();
+    let from_consumer = |_| {
+        rig.wait(Duration::from_secs(3));
+        rig.sent();
+        rig.write(&publish(2, "", b"m"));
+        rig.batches()[0].stamp.from_consumer
+    };
+    assert_eq!([1, 2].map(from_consumer), [true, false]);
+}
+
 /// Two connections have begun a message of the largest size while the budget is short. The rig has the later one.
 fn with_two_uploads(message: &[u8]) -> (Rig, warren_front::ConnectionId, warren_runtime::Charge) {
     let mut rig = Rig::new();
@@ -284,9 +299,7 @@ fn pauses_do_not_save_a_client_that_is_silent_whenever_it_is_read() {
 fn a_client_with_a_large_answer_unread_lives_just_as_long_as_it_reads() {
     let mut rig = Rig::with_heartbeat(1);
     rig.call(1, method!(Basic, basic::Get, queue: "a".into()));
-    let (consumer, first, records) = (ConsumerId(0), MessageId(0), records(1, &vec![0; 2 * MAX_UNSENT_ANSWER_BYTES]));
-    let delivery =
-        Delivery { consumer, queue: warren_proto::QueueId(1), first, redelivered: false, returns: 0, records };
+    let delivery = delivery(ConsumerId(0), 0, records(1, &vec![0; 2 * MAX_UNSENT_ANSWER_BYTES]));
     rig.reply(Reply::Got { delivery, remaining: 0 });
     for _ in 0..9 {
         rig.front.handle_written(rig.id, 1000);

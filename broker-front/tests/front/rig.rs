@@ -93,6 +93,12 @@ pub fn publish_to(channel: u16, (exchange, key): (&str, &str), mandatory: bool, 
     bytes
 }
 
+/// A first delivery from queue 1.
+pub fn delivery(consumer: ConsumerId, first: u64, records: Records) -> Delivery {
+    let (queue, first) = (warren_proto::QueueId(1), MessageId(first));
+    Delivery { consumer, queue, first, redelivered: false, returns: 0, records }
+}
+
 pub fn records(count: u32, body: &[u8]) -> Records {
     let mut bytes = Vec::new();
     (0..count)
@@ -350,14 +356,7 @@ impl Rig {
     }
 
     pub fn deliver(&mut self, consumer: ConsumerId, first: u64, records: Records) {
-        let delivery = Delivery {
-            consumer,
-            queue: warren_proto::QueueId(1),
-            first: MessageId(first),
-            redelivered: false,
-            returns: 0,
-            records,
-        };
+        let delivery = delivery(consumer, first, records);
         self.give(Parcel::Deliveries(vec![delivery]));
     }
 }
