@@ -48,6 +48,18 @@ pub enum Claim {
     DeadLetter,
 }
 
+/// How much space a store has left, for a source of dead letters. They grow as they move, by their `x-death` header.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Headroom {
+    /// Publishers have room.
+    #[default]
+    Ample,
+    /// Only reserved space is left.
+    Low,
+    /// What is left of that is for the dead letters that are on their way to an ack, or that grow no more.
+    Scarce,
+}
+
 /// The messages of one partition's queues.
 pub trait Store {
     /// Starts a queue, unless the store has it already. A durable one keeps its persistent messages over a restart.
@@ -95,6 +107,9 @@ pub trait Store {
 
     /// Whether a batch of this size leaves space for acks. A large one may have to wait although there is room.
     fn fits(&self, bytes: usize) -> bool;
+
+    /// How much space is left.
+    fn headroom(&self) -> Headroom;
 }
 
 /// What a store held when it was opened.

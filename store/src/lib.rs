@@ -34,7 +34,7 @@ pub use errands::{Bookmark, ContentsErrand, EntriesErrand, IncomingSnapshot, Sna
 pub use error::{Damage, StoreError};
 pub use format::FORMAT_VERSION;
 pub use format::entry::Position;
-pub use interface::{Claim, Commit, Contents, QueueContents, Run, Store};
+pub use interface::{Claim, Commit, Contents, Headroom, QueueContents, Run, Store};
 pub use inventory::Ledger;
 pub use memory::MemoryStore;
 pub use range_map::RangeMap;

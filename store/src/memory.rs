@@ -10,7 +10,7 @@ use warren_proto::{FlowId, IdRange, IdSet, MessageId, QueueId};
 use warren_runtime::Budget;
 
 use crate::sizes::RESIDENT_OVERHEAD_BYTES;
-use crate::{Claim, Commit, Run, Store};
+use crate::{Claim, Commit, Headroom, Run, Store};
 
 /// A store is full at one part in this many of the node's budget, so that a few full ones leave the others room to work.
 const STORES_PER_BUDGET: usize = 4;
@@ -125,11 +125,15 @@ impl Store for MemoryStore {
 
     fn is_full(&self, claim: Claim) -> bool {
         let limit = (self.budget.limit_bytes() / STORES_PER_BUDGET).max(1);
-        self.held_bytes >= if claim == Claim::Publisher { limit } else { 2 * limit }
+        self.held_bytes >= (claim as usize + 1) * limit
     }
 
     fn fits(&self, _: usize) -> bool {
         true
+    }
+
+    fn headroom(&self) -> Headroom {
+        if self.is_full(Claim::Consumer) { Headroom::Scarce } else { Headroom::Ample }
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Sizes {
     /// A segment is sealed, at the latest, after the commit that takes it past this size.
     pub segment_bytes: u64,
     /// With less free space, publishers wait. Consumers that publish may use three eighths of it, which is more than a
-    /// segment, dead letters half, and acks and compaction all.
+    /// segment, dead letters half, expired ones five eighths, and acks and compaction all.
     pub reserve_bytes: u64,
     /// With more waiting to be written, publishers wait.
     pub unwritten_bytes: u64,
@@ -47,8 +47,18 @@ impl Sizes {
         match claim {
             Claim::Publisher => self.reserve_bytes,
             Claim::Consumer => self.reserve_bytes / 8 * 5,
-            Claim::DeadLetter => self.reserve_bytes / 2,
+            Claim::DeadLetter => self.reserve_bytes / 8 * 3,
         }
+    }
+
+    /// With no more free space than this, headroom is scarce.
+    pub fn scarce_bytes(&self) -> u64 {
+        self.reserve_bytes / 2
+    }
+
+    /// The free space that not even a large batch or a snapshot may take.
+    pub fn last_bytes(&self) -> u64 {
+        self.reserve_bytes / 4
     }
 
     /// Space that is held in a file, and given up when something else fills the disk, so that acks can still be logged.

@@ -8,71 +8,82 @@ import argparse
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from broker import Broker, Trial, judge, parser_with_split, require, run_trials, serving, wait_until
 
 DISK_MIB = 256
-# Twice what fits on that disk, so the work can finish only if it frees space as it goes.
-COUNT = 400_000
-WORK = "--queue work --size 1KiB"
-
-Worker = Callable[[Broker, str], None]
 
 
-def forward(broker: Broker, delivery: str) -> None:
+@dataclass(frozen=True)
+class Work:
+    """What a flood publishes. It is twice what fits on the disk, so it can be finished only if space is freed."""
+
+    size: str = "1KiB"
+    count: int = 400_000
+    delivery: str = "--persistent"
+    retry: str | None = None
+
+    def flags(self, queue: str = "work") -> str:
+        retry = f"--retry {self.retry}" if self.retry else ""
+        return f"--queue {queue} --size {self.size} --count {self.count} {retry}"
+
+
+def forward(broker: Broker, work: Work) -> None:
     """Each message is published to a second queue, and then acknowledged, on one connection."""
-    with broker.start_perf(f"--queue done --size 1KiB --publishers 0 --acks --count {COUNT} --duration 10m") as sink:
-        report = broker.perf(f"{WORK} {delivery} --publishers 0 --count {COUNT} --acks --prefetch 0 --forward done")
+    with broker.start_perf(f"{work.flags('done')} --publishers 0 --acks --duration 10m") as sink:
+        report = broker.perf(f"{work.flags()} {work.delivery} --publishers 0 --acks --prefetch 0 --forward done")
         arrived = sink.result()["received"]
-    rate = report["received_per_second"]
-    judge(arrived == COUNT, f"one connection published and acked {arrived:,} of {COUNT:,} messages, at {rate:,}/s")
+    figure = f"{arrived:,} of {work.count:,} messages, at {report['received_per_second']:,}/s"
+    judge(arrived == work.count, f"one connection published and acked {figure}")
 
 
-def retry(broker: Broker, _: str) -> None:
+def retry(broker: Broker, work: Work) -> None:
     """Each message is rejected, waits in a retry queue, comes back, and is acknowledged."""
-    report = broker.perf(f"{WORK} --publishers 0 --count {COUNT} --acks --retry 10ms")
+    report = broker.perf(f"{work.flags()} --publishers 0 --acks")
     done, retried, rate = report["received"], report["retried"], report["received_per_second"]
-    judge(done == retried == COUNT, f"{retried:,} of {COUNT:,} messages were retried and {done:,} acked, at {rate:,}/s")
+    figure = f"{retried:,} of {work.count:,} messages were retried and {done:,} acked, at {rate:,}/s"
+    judge(done == retried == work.count, figure)
 
 
 @contextlib.contextmanager
-def flood(broker: Broker, flags: str) -> Iterator[Callable[[], bool]]:
+def flood(broker: Broker, work: Work) -> Iterator[Callable[[], bool]]:
     """Gives a way to ask whether it is still going on. In the end, all of it must have been confirmed."""
-    with broker.start_perf(f"{WORK} {flags} --consumers 0 --count {COUNT} --publishers 4 --timeout 1m") as publishers:
+    flags = f"{work.flags()} {work.delivery} --confirms --consumers 0 --publishers 4 --timeout 1m"
+    with broker.start_perf(flags) as publishers:
         yield publishers.is_running
-        require(publishers.result()["confirmed"] == COUNT, "the flood was not all confirmed")
+        require(publishers.result()["confirmed"] == work.count, "the flood was not all confirmed")
 
 
-def at_limit(worker: Worker, queue: str, settings: str, delivery: str) -> Trial:
+def at_limit(work: Work, settings: str = "") -> Trial:
     def is_full(broker: Broker) -> bool:
         before = broker.disk()
         time.sleep(0.5)
         return broker.disk() == before > DISK_MIB << 19
 
     def run(options: argparse.Namespace) -> None:
-        serve = serving(options.binary, settings, DISK_MIB, options.split)
-        with serve as broker, flood(broker, f"{queue} {delivery} --confirms") as is_running:
+        with serving(options.binary, settings, DISK_MIB, options.split) as broker, flood(broker, work) as is_running:
             wait_until(lambda: is_full(broker), "the disk is at its limit")
             require(is_running(), "the publishers were not held back")
-            worker(broker, delivery)
+            (retry if work.retry else forward)(broker, work)
 
     return run
 
 
-def at_memory_limit(worker: Worker, queue: str) -> Trial:
+def at_memory_limit(work: Work) -> Trial:
     """The backlog is transient and a hundred times the budget, and the disk has room to spill only half of it."""
-    return at_limit(worker, queue, "--memory-budget 4MiB", "")
-
-
-def at_disk_limit(worker: Worker, queue: str) -> Trial:
-    return at_limit(worker, queue, "", "--persistent")
+    return at_limit(replace(work, delivery=""), "--memory-budget 4MiB")
 
 
 if __name__ == "__main__":
+    # Small messages double in size when they die, and many are in the retry queue at once.
+    growing = Work(size="128", count=2_000_000, retry="1s")
     trials = {
-        "memory-forward": at_memory_limit(forward, ""),
-        "memory-retry": at_memory_limit(retry, "--retry 10ms"),
-        "disk-forward": at_disk_limit(forward, ""),
-        "disk-retry": at_disk_limit(retry, "--retry 10ms"),
+        "memory-forward": at_memory_limit(Work()),
+        "memory-retry": at_memory_limit(Work(retry="10ms")),
+        "memory-growth": at_memory_limit(growing),
+        "disk-forward": at_limit(Work()),
+        "disk-retry": at_limit(Work(retry="10ms")),
+        "disk-growth": at_limit(growing),
     }
     run_trials(parser_with_split(__doc__), trials)

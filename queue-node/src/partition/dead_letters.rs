@@ -6,7 +6,7 @@ use std::time::Duration;
 use warren_proto::flow::Flow;
 use warren_proto::parcel::{Deferred, Parcel, Settled};
 use warren_proto::{Address, BatchSeq, CatalogIndex, Epoch, FlowId, PartitionId, Port, QueueId, Timestamp};
-use warren_store::Store;
+use warren_store::{Headroom, Store};
 
 use super::roster::Listing;
 use super::{Identity, Partition, Timer};
@@ -15,6 +15,9 @@ use crate::queue::{Letters, Shortfall};
 /// Unsettled dead letters of one partition, in bytes and in batches. At either limit the rest wait in the store.
 const WINDOW_BYTES: usize = 2 * 1024 * 1024;
 const WINDOW_BATCHES: u64 = 1024;
+
+/// The window while the disk is low. Small messages grow several times over, and all of it has to find room.
+const NARROW_WINDOW_BYTES: usize = 256 * 1024;
 
 /// A failed epoch is sent again at once. If that fails too there is a pause, which doubles between these bounds, and
 /// the next router is tried.
@@ -51,6 +54,10 @@ pub(super) struct Outflow {
     shortfalls: BTreeMap<BatchSeq, Shortfall>,
     /// The queues whose dead letters have found a destination unavailable since a node last came up.
     bounced: BTreeSet<QueueId>,
+    /// A partition with a copy on this node has taken some, so they use the same disk as they leave.
+    stays_here: bool,
+    /// The queues whose dead letters wait for headroom.
+    held: BTreeSet<QueueId>,
 }
 
 impl Outflow {
@@ -69,6 +76,8 @@ impl Outflow {
             unreachable: BTreeMap::new(),
             shortfalls: BTreeMap::new(),
             bounced: BTreeSet::new(),
+            stays_here: false,
+            held: BTreeSet::new(),
         }
     }
 
@@ -155,6 +164,8 @@ impl<S: Store> Partition<S> {
         if settled.flow == self.outflow.flow.id() {
             if let Port::Partition(partition) = from.port {
                 self.outflow.unreachable.remove(&partition);
+                let hosts = self.neighbours.hosts.get(&partition);
+                self.outflow.stays_here |= hosts.is_some_and(|hosts| hosts.contains(&self.identity.address.node));
             }
             self.settle_share(from, settled);
         }
@@ -184,8 +195,14 @@ impl<S: Store> Partition<S> {
     }
 
     /// Fills the window, a batch from each queue in turn, and sends what has not been sent.
+    ///
+    /// The flow is in order, so a batch that finds no room holds up all others. While room is scarce, only urgent
+    /// letters go: otherwise a worker's rejections could fill it, and none would come back to be acked.
     pub(super) fn send_dead_letters(&mut self, catalog: CatalogIndex) {
         let (outflow, now) = (&mut self.outflow, self.cx.now);
+        if !outflow.held.is_empty() && self.cx.store.headroom() != Headroom::Scarce {
+            std::mem::take(&mut outflow.held).into_iter().for_each(|id| _ = self.roster.touch(id));
+        }
         if (outflow.flow.is_settled() && self.roster.mourning.is_empty()) || now < outflow.paused_until {
             return;
         }
@@ -193,12 +210,19 @@ impl<S: Store> Partition<S> {
         if outflow.flow.is_settled() {
             outflow.moved_at = now;
         }
+        let headroom = self.cx.store.headroom();
+        let window = if headroom == Headroom::Ample { WINDOW_BYTES } else { NARROW_WINDOW_BYTES };
         while outflow.pushed - outflow.settled < WINDOW_BATCHES
-            && outflow.flow.unsettled_bytes() < WINDOW_BYTES
+            && outflow.flow.unsettled_bytes() < window
             && let Some(id) = self.roster.mourning.pop_front()
         {
             let Some(entry) = self.roster.entries.get_mut(&id) else { continue };
-            let Some((batch, letters)) = entry.queue.next_dead_letters(&mut self.cx) else {
+            let is_held = headroom == Headroom::Scarce && outflow.stays_here && !entry.queue.hasten(&mut self.cx);
+            if is_held {
+                outflow.held.insert(id);
+            }
+            let Some((batch, letters)) = (!is_held).then(|| entry.queue.next_dead_letters(&mut self.cx)).flatten()
+            else {
                 entry.unlist(Listing::Mourning);
                 continue;
             };

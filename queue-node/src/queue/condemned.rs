@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use warren_proto::parcel::{Batch, Death, DeathReason};
-use warren_proto::record::Records;
+use warren_proto::record::{Flags, Records};
 use warren_proto::{IdRange, IdSet, QueueId, Timestamp};
 use warren_store::Store;
 
@@ -16,6 +16,9 @@ use crate::rules::DeadLetterRoute;
 
 /// Short runs are gathered into one batch until it has this size. The message that reaches it is the last.
 const BATCH_BYTES: usize = 64 * 1024;
+
+/// How many dead letters are brought to the front at a time.
+const HASTENED_LETTERS: u64 = 64;
 
 /// The pause before dead letters are sent again to a destination that was unavailable. It doubles each time, since
 /// every attempt reads them all.
@@ -42,6 +45,7 @@ pub(crate) struct Letters {
     reason: DeathReason,
     /// Once they have been sent in vain: the queues that lack them, or none if that is not known.
     owed_to: Option<Arc<[QueueId]>>,
+    is_hastened: bool,
 }
 
 /// The part of a batch of dead letters that did not get through.
@@ -68,7 +72,8 @@ pub(crate) struct Condemned {
 fn append(line: &mut VecDeque<Letters>, next: Letters) {
     match line.back_mut() {
         Some(last)
-            if last.ids.end == next.ids.start && (last.reason, &last.owed_to) == (next.reason, &next.owed_to) =>
+            if last.ids.end == next.ids.start
+                && (last.reason, &last.owed_to, last.is_hastened) == (next.reason, &next.owed_to, false) =>
         {
             last.ids.end = next.ids.end;
         }
@@ -78,7 +83,7 @@ fn append(line: &mut VecDeque<Letters>, next: Letters) {
 
 impl Condemned {
     pub(super) fn push(&mut self, ids: IdRange, reason: DeathReason) {
-        append(&mut self.waiting, Letters { ids, reason, owed_to: None });
+        append(&mut self.waiting, Letters { ids, reason, owed_to: None, is_hastened: false });
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -117,6 +122,29 @@ impl Queue {
             condemned.retry();
         }
         !condemned.waiting.is_empty() && matches!(self.mode, Mode::Serving | Mode::Gathering) && !self.is_weighing()
+    }
+
+    /// Brings urgent dead letters to the front, and says whether there are any.
+    ///
+    /// Expired ones may be on their way to an ack. So may those that have died before, and they hardly grow. They came
+    /// back behind the others, so they are looked for at the end.
+    pub fn hasten<S: Store>(&mut self, cx: &mut Context<S>) -> bool {
+        let Some(Condemned { waiting, .. }) = self.condemned.as_deref_mut() else { return false };
+        if waiting.front().is_some_and(|first| first.is_hastened || first.reason == DeathReason::Expired) {
+            return true;
+        }
+        let Some(last) = waiting.back_mut() else { return false };
+        let is_urgent = last.reason == DeathReason::Expired
+            || (cx.store.read(self.id, last.ids.start.plus(last.ids.len() - 1)))
+                .is_some_and(|run| run.records.first().is_some_and(|record| record.flags.has(Flags::DEAD_LETTERED)));
+        if is_urgent {
+            let start = last.ids.start.plus(last.ids.len().saturating_sub(HASTENED_LETTERS));
+            let hastened = Letters { ids: IdRange { start, ..last.ids }, is_hastened: true, ..last.clone() };
+            last.ids.end = start;
+            waiting.pop_back_if(|last| last.ids.is_empty());
+            waiting.push_front(hastened);
+        }
+        is_urgent
     }
 
     /// Follows a change of rules, of which `former` was the route.
@@ -179,7 +207,7 @@ impl Queue {
 
     /// Drops the dead letters of a settled batch, but for its shortfall, which is tried again.
     pub fn dead_letters_settled<S: Store>(&mut self, letters: Letters, shortfall: Shortfall, cx: &mut Context<S>) {
-        let Letters { ids, reason, owed_to } = letters;
+        let Letters { ids, reason, owed_to, .. } = letters;
         // The queue may have moved away and back meanwhile.
         let Some(condemned) = self.condemned.as_mut().filter(|it| it.in_flight.front() == Some(&ids)) else { return };
         condemned.in_flight.pop_front();
@@ -194,7 +222,7 @@ impl Queue {
         let bounced: IdSet = shortfall.positions.iter().map(|positions| range(positions).intersect(ids)).collect();
         let owed_to = owed_to.filter(|_| shortfall.queues.is_empty()).or_else(|| Some(shortfall.queues.into()));
         for ids in bounced.ranges() {
-            append(&mut condemned.bounced, Letters { ids, reason, owed_to: owed_to.clone() });
+            append(&mut condemned.bounced, Letters { ids, reason, owed_to: owed_to.clone(), is_hastened: false });
         }
         if condemned.retry_at.is_none() {
             condemned.pause = (condemned.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);

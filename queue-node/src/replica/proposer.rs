@@ -11,7 +11,7 @@ use futures_util::future::LocalBoxFuture;
 use openraft::impls::ProgressResponder;
 use warren_proto::flow::Mark;
 use warren_proto::{CatalogIndex, FlowId, IdRange, MessageId, QueueId};
-use warren_store::{Change, Claim, Commit, Draft, Run, Store};
+use warren_store::{Change, Claim, Commit, Draft, Headroom, Run, Store};
 
 use super::group::Member;
 use super::types::{Proposal, Raft};
@@ -229,5 +229,15 @@ impl Store for Proposer {
     fn is_full(&self, claim: Claim) -> bool {
         let mut state = self.member.log.lock();
         claim < state.least_claim || state.store().is_ok_and(|store| store.is_full(claim))
+    }
+
+    fn headroom(&self) -> Headroom {
+        let mut state = self.member.log.lock();
+        let followers = match state.least_claim {
+            Claim::Publisher => Headroom::Ample,
+            Claim::Consumer => Headroom::Low,
+            Claim::DeadLetter => Headroom::Scarce,
+        };
+        state.store().map_or(followers, |store| store.headroom().max(followers))
     }
 }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use warren_proto::flow::Mark;
 use warren_proto::{FlowId, IdRange, MessageId, QueueId};
-use warren_store::{Claim, Commit, LogStore, MemoryStore, Run, Store};
+use warren_store::{Claim, Commit, Headroom, LogStore, MemoryStore, Run, Store};
 
 use crate::replica::Proposer;
 
@@ -96,5 +96,9 @@ impl Store for Backing {
 
     fn is_full(&self, claim: Claim) -> bool {
         either!(self, store => store.is_full(claim))
+    }
+
+    fn headroom(&self) -> Headroom {
+        either!(self, store => store.headroom())
     }
 }

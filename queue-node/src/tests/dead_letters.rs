@@ -1,7 +1,9 @@
 //! A dead letter is never lost between its two queues.
 
 use warren_proto::parcel::*;
+use warren_proto::record::{Flags, Record, Records};
 use warren_proto::{Address, NodeId, QueueId};
+use warren_store::Headroom;
 
 use super::rig::*;
 use crate::{Overflow, Rules};
@@ -140,4 +142,45 @@ fn the_next_router_is_tried_when_the_nearest_keeps_failing_or_says_nothing() {
 fn an_unfinished_dead_letter_is_marked_redelivered_after_a_crash() {
     let seen = after_rejection().0.crash().subscribe(terms(2)).finish().seen();
     assert!(seen.iter().map(|seen| (seen.number, seen.redelivered)).eq((0..3).map(|number| (number, true))));
+}
+
+#[test]
+fn while_room_is_scarce_only_expired_messages_move_within_the_node() {
+    const RETRY: QueueId = QueueId(2);
+    for (destination, is_held) in [(HERE, true), (THERE, false)] {
+        let retry = Rules { message_ttl_ms: Some(0), ..with_dead_letters() };
+        let mut rig = Rig::with_queues(vec![(QUEUE, with_dead_letters()), (RETRY, retry)]);
+        let seen = rig.subscribe(terms(1)).publish(&plain(0..2)).finish().seen();
+        let first = rig.settle(Outcome::Reject, &seen[..1]).finish().batches().remove(0);
+        rig.give(destination, Parcel::Settled(Settled::accepting(&first.stamp, Share::WHOLE)));
+
+        rig.store().headroom = Headroom::Scarce;
+        let expiring = rig.batch(&plain(2..3), &[RETRY]);
+        let mut dead = rig.settle(Outcome::Reject, &seen[1..]).finish().dead();
+        dead.extend(rig.route(expiring).pass(1).finish().dead());
+        rig.store().headroom = Headroom::Low;
+        dead.extend(rig.finish().dead());
+        let (rejected, expired) = ((1, DeathReason::Rejected), (2, DeathReason::Expired));
+        assert_eq!(dead, if is_held { [expired, rejected] } else { [rejected, expired] });
+    }
+}
+
+#[test]
+fn while_room_is_scarce_a_message_that_is_rejected_again_passes_those_that_would_grow() {
+    let (mut rig, first) = after_rejection();
+    rig.give(HERE, Parcel::Settled(Settled::accepting(&first.stamp, Share::WHOLE)));
+    rig.store().headroom = Headroom::Scarce;
+    let mut returned = rig.batch(&plain(5..6), &[QUEUE]);
+    let (records, mut bytes) = (&mut returned.spans[0].records, Vec::new());
+    Record { flags: Flags::DEAD_LETTERED, ..records.first().unwrap() }.write(&mut bytes);
+    *records = Records::new(bytes.into(), 1);
+    let mut fresh = rig.batch(&plain(3..5), &[QUEUE]);
+    std::mem::swap(&mut returned.stamp, &mut fresh.stamp);
+
+    let seen = rig.route(fresh).route(returned).finish().seen();
+    assert_eq!(rig.settle(Outcome::Reject, &seen[..1]).finish().dead(), []);
+    rig.settle(Outcome::Ack, &seen[1..2]).settle(Outcome::Reject, &seen[2..]);
+    assert_eq!(rig.finish().dead(), [(5, DeathReason::Rejected)]);
+    rig.store().headroom = Headroom::Low;
+    assert_eq!(rig.finish().dead(), [(3, DeathReason::Rejected)]);
 }

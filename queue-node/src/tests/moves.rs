@@ -210,3 +210,15 @@ fn a_queue_is_not_switched_while_an_older_batch_is_stuck_or_its_target_is_silent
     while source.exchange(&mut target) {}
     assert_eq!(source.partition.poll_move_request(), Some(Request::SwitchMove { queue: QUEUE, id: plan.id }));
 }
+
+#[test]
+fn batches_that_a_move_waits_for_get_past_a_low_disk() {
+    let mut source = Rig::new(durable());
+    let (mut target, plan) = source.start_move(false);
+    while source.exchange(&mut target) {}
+    source.store().no_room = true;
+    let [waiting, late] = [0..1, 1..2].map(|numbers| source.batch(&plain(numbers), &[QUEUE]));
+    assert_eq!(source.route(waiting).finish().verdicts(), []);
+    assert_eq!(source.plan(Some(Move { switched: Some(AFTER), ..plan })).finish().verdicts(), [(1, vec![])]);
+    assert_eq!(source.route(late).finish().verdicts(), [(2, vec![])]);
+}

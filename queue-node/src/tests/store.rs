@@ -6,7 +6,7 @@ use bytes::Bytes;
 use warren_proto::flow::Mark;
 use warren_proto::record::{Flags, Records};
 use warren_proto::{FlowId, IdRange, MessageId, QueueId, Timestamp};
-use warren_store::{Claim, Commit, Contents, QueueContents, Run, Store};
+use warren_store::{Claim, Commit, Contents, Headroom, QueueContents, Run, Store};
 
 #[derive(Clone)]
 pub struct Stored {
@@ -46,6 +46,7 @@ pub struct TestStore {
     pub reads: usize,
     pub no_room: bool,
     pub is_behind: bool,
+    pub headroom: Headroom,
     /// The percentage of reads of cold messages that miss.
     pub misses: Option<(u8, fastrand::Rng)>,
     pub loading: BTreeSet<QueueId>,
@@ -175,5 +176,9 @@ impl Store for TestStore {
 
     fn is_full(&self, claim: Claim) -> bool {
         claim == Claim::Publisher && self.no_room
+    }
+
+    fn headroom(&self) -> Headroom {
+        self.headroom
     }
 }

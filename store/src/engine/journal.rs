@@ -155,6 +155,15 @@ impl LogStore {
         }
     }
 
+    /// Seals the tier's open segment if it has waste to speak of, since only then can that be given back.
+    pub(super) fn roll_if_wasteful(&mut self, tier: Tier) {
+        let Some(layout) = self.journal.layout(tier) else { return };
+        let has_waste = self.inventory.segments.get(layout.segment.id).is_some_and(|usage| usage.may_have_waste());
+        if has_waste && layout.size() > self.sizes.least_file_bytes() {
+            self.roll(tier, tier == Tier::Logged);
+        }
+    }
+
     /// Seals the tier's open segment, if it has one, and may start another.
     pub(super) fn roll(&mut self, tier: Tier, start_next: bool) {
         let (next, reuse) = match tier {

@@ -27,7 +27,7 @@ use crate::format::operation::Operation;
 use crate::inventory::{Inventory, Lane, Queue, Resident, Tier};
 use crate::sizes::{MAX_ENTRY_BYTES, Sizes};
 use crate::work::{Done, Workers};
-use crate::{Claim, Commit, Run, Store, StoreError};
+use crate::{Claim, Commit, Headroom, Run, Store, StoreError};
 
 /// A sub-queue whose persistent and transient messages alternate more often than this logs both kinds.
 /// Otherwise each change of kind would cost an entry in memory.
@@ -128,6 +128,16 @@ impl LogStore {
             }
             Done::Failed(error) => self.failure = Some(error),
         }
+    }
+
+    /// Whether no more than this will be free once the writer has caught up.
+    fn is_down_to(&self, free_bytes: u64) -> bool {
+        self.upkeep.free_bytes <= free_bytes + self.journal.unwritten_bytes()
+    }
+
+    /// Whether messages cannot be spilled, and memory holds more than so many halves of the budget.
+    fn is_stuck_above(&self, halves: usize) -> bool {
+        self.paging.cannot_spill && self.paging.is_above(halves)
     }
 }
 
@@ -232,7 +242,7 @@ impl Store for LogStore {
     }
 
     fn fits(&self, bytes: usize) -> bool {
-        self.upkeep.free_bytes > self.sizes.reserve_bytes / 4 + self.journal.unwritten_bytes() + bytes as u64
+        !self.is_down_to(self.sizes.last_bytes() + bytes as u64)
     }
 
     fn has_room(&self, claim: Claim) -> bool {
@@ -240,13 +250,21 @@ impl Store for LogStore {
     }
 
     fn is_full(&self, claim: Claim) -> bool {
-        let is_out_of_memory = match claim {
-            Claim::Publisher => self.paging.cannot_spill,
-            Claim::Consumer => self.paging.cannot_spill && self.paging.is_far_over_budget(),
-            Claim::DeadLetter => false,
+        let most_halves = match claim {
+            Claim::Publisher => 0,
+            Claim::Consumer => 3,
+            Claim::DeadLetter => 6,
         };
-        self.failure.is_some()
-            || is_out_of_memory
-            || self.upkeep.free_bytes <= self.sizes.floor_bytes(claim) + self.journal.unwritten_bytes()
+        self.failure.is_some() || self.is_stuck_above(most_halves) || self.is_down_to(self.sizes.floor_bytes(claim))
+    }
+
+    fn headroom(&self) -> Headroom {
+        if self.is_stuck_above(4) || self.is_down_to(self.sizes.scarce_bytes()) {
+            Headroom::Scarce
+        } else if self.is_full(Claim::Publisher) {
+            Headroom::Low
+        } else {
+            Headroom::Ample
+        }
     }
 }

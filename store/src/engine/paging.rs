@@ -8,10 +8,10 @@ use warren_proto::{IdRange, MessageId, QueueId};
 use warren_runtime::{Budget, Charge};
 
 use super::LogStore;
-use crate::Run;
 use crate::inventory::{Cache, Held, Inventory, Lane, Queue, Resident, Tier};
 use crate::sizes::RESIDENT_OVERHEAD_BYTES;
 use crate::work::{Job, Load, Loaded};
+use crate::{Claim, Run};
 
 /// Loads that the reader may have at once. Others wait their turn, which bounds what it holds.
 const MAX_LOADS: usize = 16;
@@ -121,9 +121,10 @@ impl Paging {
         changes > self.holders.len() / 4
     }
 
-    /// Whether memory is shorter than a backlog and the windows of the publishers that wait behind it can make it.
-    pub fn is_far_over_budget(&self) -> bool {
-        self.budget.used_bytes() / 3 > self.share(2)
+    /// Whether more than so many halves of the budget are used. A backlog, and the windows of the publishers that wait
+    /// behind it, stay below three.
+    pub fn is_above(&self, halves: usize) -> bool {
+        self.budget.used_bytes() > self.share(2).saturating_mul(halves)
     }
 
     fn share(&self, parts: usize) -> usize {
@@ -260,9 +261,9 @@ impl LogStore {
         unsaved.sort_by_key(|(origin, ..)| *origin);
         let appends = || unsaved.chunk_by(|a, b| a.0 == b.0);
         let bytes: usize = appends().map(|same| same[0].3.records.size()).sum();
-        let passing = all_busy && appends().count() <= MAX_PASSING_RUNS && !self.paging.is_far_over_budget();
+        let passing = all_busy && appends().count() <= MAX_PASSING_RUNS && !self.paging.is_above(3);
         let few = passing || bytes + unsaved.len() * RESIDENT_OVERHEAD_BYTES <= self.paging.share(16);
-        let needed = bytes as u64 + self.journal.unwritten_bytes() + self.sizes.reserve_bytes / 2;
+        let needed = bytes as u64 + self.journal.unwritten_bytes() + self.sizes.floor_bytes(Claim::DeadLetter);
         self.paging.cannot_spill = !few && self.upkeep.free_bytes < needed;
         if few || self.paging.cannot_spill {
             return;

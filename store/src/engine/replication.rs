@@ -93,15 +93,14 @@ impl LogStore {
     }
 
     /// How far to purge so that the log which is kept for a lagging replica is no larger than `allowed_bytes`, or than
-    /// twice what a snapshot would take. When the disk is low, none is kept.
+    /// twice what a snapshot would take. When the disk is low, only what costs no space is kept.
     pub fn overdue_purge(&self, allowed_bytes: u64) -> u64 {
-        let mut room = if self.is_low(crate::Claim::Publisher) {
-            0
-        } else {
-            allowed_bytes.max(2 * self.inventory.segments.backlog_bytes())
-        };
+        let mut room = allowed_bytes.max(2 * self.inventory.segments.backlog_bytes());
+        let is_low = self.is_low(crate::Claim::Publisher);
         let mut kept = self.inventory.segments.iter().rev().filter(|(_, usage)| usage.last_index > 0 && usage.size > 0);
-        let beyond = kept.find(|(_, usage)| room.checked_sub(usage.size).map(|left| room = left).is_none());
+        let beyond = kept.find(|(_, usage)| {
+            (is_low && usage.may_have_waste()) || room.checked_sub(usage.size).map(|left| room = left).is_none()
+        });
         beyond.map_or(0, |(_, usage)| usage.last_index)
     }
 

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::LogStore;
+use crate::Claim;
 use crate::format::checkpoint::{self, Head};
 use crate::format::segment::{SegmentId, SegmentKind};
 use crate::inventory::{Index, Tier};
@@ -41,6 +42,8 @@ pub struct Upkeep {
     head_bytes: u64,
     head_logged_bytes: u64,
     head_tick: u32,
+    /// The tick at which the open segments were last looked at.
+    reviewed_tick: u32,
     /// Dead segments that the last checkpoint may name.
     retired: Vec<Dead>,
     /// Those that the checkpoint under way, if there is one, sets free.
@@ -69,8 +72,17 @@ impl Upkeep {
 }
 
 impl LogStore {
+    /// Whether workers wait for space, or are about to. They free none meanwhile, so it has to come from waste.
+    fn is_pressed(&self) -> bool {
+        let is_quota = self.upkeep.was_refused && self.upkeep.free_bytes == 0;
+        self.is_down_to(self.sizes.floor_bytes(Claim::Consumer)) && !is_quota
+    }
+
     /// To be called between commits.
     pub(super) fn give_back_space(&mut self) {
+        if std::mem::replace(&mut self.upkeep.reviewed_tick, self.tick) != self.tick && self.is_pressed() {
+            Tier::BOTH.into_iter().for_each(|tier| self.roll_if_wasteful(tier));
+        }
         let mut dead = self.inventory.segments.take_dead(self.journal.written);
         self.upkeep.retired.extend(dead.extract_if(.., |(id, _)| id.kind != SegmentKind::Spill));
         self.delete_files(dead);
@@ -81,6 +93,7 @@ impl LogStore {
         let rest = if upkeep.low { 0 } else { upkeep.head_bytes / CHECKPOINT_BYTES_PER_TICK };
         let ticks = (self.tick - upkeep.head_tick).saturating_sub(rest as u32);
         let due = (pressing && (spaced || ticks > 0))
+            || (!upkeep.retired.is_empty() && self.is_pressed())
             || (ticks >= CHECKPOINT_TICKS && journal.logged_bytes != upkeep.head_logged_bytes);
         if due && !upkeep.is_checkpointing() {
             self.start_checkpoint();
@@ -121,6 +134,9 @@ impl LogStore {
         self.upkeep.spares.extend(spares.map(|id| (id, self.tick)));
         self.delete_files(freed);
         self.trim_spares();
+        if self.is_pressed() {
+            self.reclaim();
+        }
     }
 
     fn trim_spares(&mut self) {
@@ -167,10 +183,11 @@ impl LogStore {
     pub(super) fn tick_upkeep(&mut self) {
         self.sync();
         self.upkeep.unsurveyed.clear();
+        let patience = if self.is_pressed() { 0 } else { SURVEY_TICKS };
         for (id, usage) in self.inventory.segments.iter_mut() {
             let thinned = std::mem::take(&mut usage.thinned);
             usage.unsurveyed_ticks = usage.unsurveyed_ticks.map(|ticks| ticks + 1).or(thinned.then_some(0));
-            let due = usage.unsurveyed_ticks.is_some_and(|ticks| !thinned || ticks >= SURVEY_TICKS);
+            let due = usage.unsurveyed_ticks.is_some_and(|ticks| !thinned || ticks >= patience);
             if due && usage.last_index == 0 && usage.sealed_by.is_some_and(|number| number <= self.journal.written) {
                 self.upkeep.unsurveyed.push(id);
             }
@@ -180,7 +197,10 @@ impl LogStore {
 
     /// Starts the next compaction or survey, if any is worth it.
     fn reclaim(&mut self) {
-        if self.upkeep.reclaiming || self.upkeep.closing {
+        let Upkeep { reclaiming, closing, retired, freeing, .. } = &self.upkeep;
+        // There may be room for only one output beside its victims.
+        let has_victims = !retired.is_empty() || freeing.as_ref().is_some_and(|dead| !dead.is_empty());
+        if *reclaiming || *closing || (has_victims && self.is_pressed()) {
             return;
         }
         let job = if let Some((tier, sparse)) = Tier::BOTH.into_iter().find_map(|tier| Some((tier, self.sparse(tier)?)))
@@ -198,9 +218,17 @@ impl LogStore {
         self.workers.submit(Job::Reclaim(job));
     }
 
-    /// Segments that are less than half live, and whose survivors fit in one segment and on the disk.
+    /// Segments that are worth compacting, and whose survivors fit in one segment and on the disk.
+    ///
+    /// They are less than half live. While publishers wait an eighth of waste will do, and while workers wait, any.
     fn sparse(&self, tier: Tier) -> Option<Vec<SegmentId>> {
         let of_tier = |id: SegmentId| (id.kind == SegmentKind::Spill) == (tier == Tier::Transient);
+        let (is_pressed, least) = (self.is_pressed(), self.sizes.least_file_bytes());
+        let is_low = self.is_down_to(self.sizes.floor_bytes(Claim::Publisher));
+        let is_worth = |&(live, size, _): &(u64, u64, SegmentId)| match is_pressed {
+            true => live + least < size,
+            false => 2 * live < size || (is_low && live + least.max(size / 8) < size),
+        };
         let mut sparse: Vec<_> = (self.inventory.segments.iter())
             .filter(|(id, usage)| {
                 of_tier(*id)
@@ -208,16 +236,17 @@ impl LogStore {
                     && usage.last_index == 0
                     && usage.sealed_by <= Some(self.journal.written)
             })
-            .map(|(id, usage)| (usage.live_bytes, usage.size.max(self.sizes.least_file_bytes()), id))
-            .filter(|(live, size, _)| 2 * live < *size)
+            .map(|(id, usage)| (usage.live_bytes, usage.size.max(least), id))
+            .filter(is_worth)
             .collect();
-        if sparse.iter().map(|(live, size, _)| size - live).sum::<u64>() < self.sizes.waste_bytes() {
+        if !is_pressed && sparse.iter().map(|(live, size, _)| size - live).sum::<u64>() < self.sizes.waste_bytes() {
             return None;
         }
-        sparse.sort_unstable_by_key(|&(live, size, _)| live * 1024 / size);
-        let (ballast, mut total) = (self.sizes.ballast_bytes(), 0);
+        // Small files come last, since one of them alone would gain nothing.
+        sparse.sort_unstable_by_key(|&(live, size, _)| (size == least, live * 1024 / size));
+        let (margin, mut total) = (self.sizes.ballast_bytes() / 2, 0);
         // Once the ballast has been given up, its space may be all that there is, and only compaction frees more.
-        let most = self.upkeep.free_bytes.saturating_sub(ballast).max(u64::from(self.upkeep.was_refused) * ballast / 2);
+        let most = self.upkeep.free_bytes.saturating_sub(margin).max(u64::from(self.upkeep.was_refused) * margin);
         let fits = |&(live, ..): &(u64, u64, SegmentId)| {
             total += live;
             total < most && (total == live || total <= self.sizes.segment_bytes)
@@ -273,6 +302,8 @@ impl LogStore {
             self.inventory.segments.hold(output.id, listing.queue);
             self.inventory.segments.release(victim);
         }
-        self.reclaim();
+        if !self.is_pressed() {
+            self.reclaim();
+        }
     }
 }

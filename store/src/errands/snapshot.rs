@@ -11,6 +11,7 @@ use crate::error::{Result, StoreError};
 use crate::format::checkpoint::CHECKPOINT_FILES;
 use crate::format::segment::SegmentId;
 use crate::inventory::Pinned;
+use crate::sizes::Sizes;
 use crate::{Inspection, Ledger};
 
 /// The sending side of a snapshot.
@@ -54,11 +55,16 @@ impl IncomingSnapshot {
         Ok(Self { folder, names: BTreeSet::new() })
     }
 
-    /// Writes a part of a file.
+    /// Writes a part of a file, unless that would take the space that the disk's other partitions need for acks.
     pub fn write(&mut self, name: &str, offset: u64, bytes: &[u8]) -> Result<()> {
+        let refusal = |kind: ErrorKind| {
+            Err(StoreError::Io { action: "receive a snapshot in", path: self.folder.0.path(""), source: kind.into() })
+        };
+        let space = self.folder.space()?;
         if SegmentId::from_file_name(name).is_none() && !CHECKPOINT_FILES.contains(&name) {
-            let (path, source) = (self.folder.0.path(""), ErrorKind::InvalidFilename.into());
-            return Err(StoreError::Io { action: "receive a snapshot in", path, source });
+            return refusal(ErrorKind::InvalidFilename);
+        } else if space.free_bytes < Sizes::for_disk(space.total_bytes).last_bytes() + bytes.len() as u64 {
+            return refusal(ErrorKind::StorageFull);
         }
         self.names.insert(name.to_owned());
         self.folder.open(name, Access::Write)?.write_at(offset, bytes)

@@ -3,7 +3,7 @@
 use warren_proto::record::Records;
 use warren_proto::{MessageId, QueueId};
 use warren_store::disk::{Access, Disk, Faults};
-use warren_store::{Claim, Store};
+use warren_store::{Claim, Headroom, Store};
 
 use crate::rig::{QUEUE, Rig, body, files_ending, ids};
 
@@ -119,6 +119,56 @@ fn a_low_disk_holds_publishers_back_until_it_is_drained() {
 }
 
 #[test]
+fn a_queue_that_has_a_little_of_every_segment_can_move_on_a_full_disk() {
+    let (sparse, moved) = (QueueId(2), QueueId(3));
+    for persistent in [true, false] {
+        let (mut rig, mut count) = (Rig::new(DISK_BYTES, BUDGET_BYTES), 0);
+        while rig.store.has_room(Claim::Publisher) {
+            rig.fill(&[QUEUE], 3 * count..3 * count + 30, persistent);
+            rig.fill(&[sparse], count..count + 10, persistent);
+            count += 10;
+        }
+        for first in (0..count).step_by(10) {
+            rig.pass_seconds(if rig.store.headroom() == Headroom::Scarce { 2 } else { 0 });
+            assert_ne!(rig.store.headroom(), Headroom::Scarce, "{first} of {count} have moved");
+            rig.fill(&[moved], first..first + 10, persistent);
+            rig.store.remove(sparse, ids(first, 10));
+        }
+        rig.assert_holds(QUEUE, 0..3 * count);
+        rig.assert_holds(moved, 0..count);
+    }
+}
+
+#[test]
+fn deleting_a_queue_that_has_a_little_of_every_segment_lets_publishers_go_on() {
+    let (mut rig, mut count, sparse) = (Rig::new(DISK_BYTES, BUDGET_BYTES), 0, QueueId(2));
+    while rig.store.has_room(Claim::Publisher) {
+        rig.fill(&[QUEUE], 3 * count..3 * count + 30, true);
+        rig.fill(&[sparse], count..count + 10, true);
+        count += 10;
+    }
+    rig.pass_seconds(5);
+    assert!(rig.store.is_full(Claim::Publisher));
+    rig.store.delete(sparse);
+    rig.pass_seconds(5);
+    assert!(rig.store.has_room(Claim::Publisher));
+    rig.assert_holds(QUEUE, 0..3 * count);
+}
+
+#[test]
+fn compaction_rests_on_a_full_disk_that_has_no_waste() {
+    let (mut rig, mut count) = (Rig::new(DISK_BYTES, BUDGET_BYTES), 0);
+    while rig.store.has_room(Claim::DeadLetter) {
+        rig.fill(&[QUEUE], count..count + 10, true);
+        count += 10;
+    }
+    rig.pass_seconds(10);
+    let archives = files_ending(&rig.disk, ".archive");
+    rig.pass_seconds(10);
+    assert_eq!(files_ending(&rig.disk, ".archive"), archives);
+}
+
+#[test]
 fn a_quota_holds_publishers_back_until_it_is_drained() {
     let (mut rig, mut count) = (Rig::new(DISK_BYTES, BUDGET_BYTES), 0);
     rig.disk.set_faults(Faults { withheld_bytes: DISK_BYTES / 4 * 3, ..Faults::default() });
@@ -195,5 +245,9 @@ fn with_a_backlog_that_cannot_be_spilled_and_publishers_waiting_behind_it_consum
     let _windows = rig.budget.charge(budget_bytes / 2);
     assert!(rig.budget.is_short() && rig.store.has_room(Claim::Consumer));
     let _more = rig.budget.charge(budget_bytes / 2);
-    assert!(rig.store.is_full(Claim::Consumer) && rig.store.has_room(Claim::DeadLetter));
+    assert!(rig.store.is_full(Claim::Consumer) && rig.store.headroom() == Headroom::Low);
+    let _yet_more = rig.budget.charge(budget_bytes / 2);
+    assert!(rig.store.headroom() == Headroom::Scarce && rig.store.has_room(Claim::DeadLetter));
+    let _most = rig.budget.charge(budget_bytes);
+    assert!(rig.store.is_full(Claim::DeadLetter));
 }

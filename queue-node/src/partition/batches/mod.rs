@@ -132,7 +132,8 @@ impl<S: Store> Partition<S> {
         }
     }
 
-    pub(super) fn handle_routed(&mut self, routed: Routed) {
+    pub(super) fn handle_routed(&mut self, mut routed: Routed) {
+        waiting::promote_below(self.moves.awaited, &mut routed);
         let (stamp, can_go) = (routed.stamp, self.can_go_at_once(&routed));
         let flow = self.hear_from(stamp.flow);
         if stamp.epoch > flow.epoch {

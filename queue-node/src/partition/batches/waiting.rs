@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use warren_proto::FlowId;
 use warren_proto::parcel::{Parcel, Routed};
+use warren_proto::{CatalogIndex, FlowId};
 use warren_store::{Claim, Store};
 
 use super::Inflow;
@@ -29,14 +29,21 @@ fn claim_of(routed: &Routed) -> Claim {
     }
 }
 
+/// Lets a batch that a move waits for use a consumer's space. Only that move may free any more.
+#[inline]
+pub(super) fn promote_below(awaited: CatalogIndex, routed: &mut Routed) {
+    routed.stamp.from_consumer |= routed.stamp.catalog < awaited;
+}
+
 fn size(routed: &Routed) -> usize {
     routed.spans.iter().map(|span| span.records.size()).sum()
 }
 
 impl Inflow {
-    /// The line that it belongs in. Its newest batch knows best what its source is doing.
+    /// The line that it belongs in. Its newest batch knows best what its source is doing, and a move may wait for its oldest.
     fn line(&self) -> usize {
-        self.waiting.back().map_or(Claim::Publisher, claim_of) as usize
+        let ends = self.waiting.front().into_iter().chain(self.waiting.back());
+        ends.map(claim_of).max().unwrap_or(Claim::Publisher) as usize
     }
 }
 
@@ -57,6 +64,14 @@ impl<S: Store> Partition<S> {
         } else if is_promoted && let Some(place) = self.inflows.stalled[0].iter().position(|&id| id == stamp.flow) {
             self.inflows.stalled[0].remove(place);
             self.inflows.stalled[line].push_back(stamp.flow);
+        }
+    }
+
+    pub(in crate::partition) fn promote_awaited_batches(&mut self) {
+        for id in std::mem::take(&mut self.inflows.stalled[Claim::Publisher as usize]) {
+            let Some(flow) = self.inflows.flows.get_mut(&id) else { continue };
+            flow.waiting.iter_mut().for_each(|routed| promote_below(self.moves.awaited, routed));
+            self.inflows.stalled[flow.line()].push_back(id);
         }
     }
 

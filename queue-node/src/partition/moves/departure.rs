@@ -115,6 +115,10 @@ impl<S: Store> Partition<S> {
         }
         let switched = plan.map(|plan| plan.switched);
         self.moves.last_switch = self.moves.last_switch.max(switched.flatten().unwrap_or_default());
+        if let Some(index) = plan.map(|plan| plan.switched.unwrap_or(plan.id)).filter(|it| *it > self.moves.awaited) {
+            self.moves.awaited = index;
+            self.promote_awaited_batches();
+        }
         if let Some(entry) = self.roster.touch(id) {
             entry.queue.set_departure(switched.map(|index| index.is_some()), &mut self.cx);
         }

@@ -37,6 +37,8 @@ pub(super) struct Moves {
     is_ticking: bool,
     /// The latest index at which a queue may have left. An older request for an unknown queue may be for that one.
     pub last_switch: CatalogIndex,
+    /// A queue that is leaving waits for every batch below this index.
+    pub awaited: CatalogIndex,
     requests: Vec<Request>,
     reports: Vec<Report>,
 }

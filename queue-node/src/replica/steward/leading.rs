@@ -13,6 +13,7 @@ use super::{Scene, Steward};
 use crate::replica::group::{Phase, Succession};
 use crate::replica::roster::{Roster, Step};
 use crate::replica::types::{LEASE, ReplicaId};
+use crate::replica::wire::Status;
 
 /// A leader that no majority has answered for this long ends its term, since its followers may still be hearing it.
 /// Ones that do not hear it elect another sooner, so this can be long enough for a machine that is merely overloaded.
@@ -89,7 +90,10 @@ impl Steward<'_> {
         let is_ready = |id: &ReplicaId| *id == leader || state.matched(*id).index >= tenure.samples.0.max(1);
         let ready: BTreeSet<_> = present.values().copied().filter(is_ready).collect();
         let is_member = |node: &NodeId| membership.nodes().any(|it| it.1 == node);
-        let claims = statuses.iter().filter(|(node, _)| is_member(node)).map(|(_, status)| status.least_claim());
+        // One that awaits a snapshot is sent no entries, so it would never hear of the acks that free its disk.
+        let is_fed = |status: &Status| status.last.index >= state.abandoned;
+        let fed = statuses.iter().filter(|(node, status)| is_member(node) && is_fed(status));
+        let claims = fed.map(|(_, status)| status.least_claim());
         state.least_claim = claims.max().unwrap_or(Claim::Publisher);
         let lags = |node: &NodeId| !present.get(node).is_some_and(|id| ready.contains(id) && seated.contains(id));
         group.behind.replace(plan.replicas.iter().copied().filter(lags).collect());
