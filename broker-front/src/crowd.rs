@@ -1,6 +1,7 @@
 //! How many publishers and consumers share a node's memory budget. All of its shards count together.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use warren_proto::Timestamp;
 use warren_runtime::{Shard, Stage};
@@ -11,6 +12,8 @@ pub struct Crowd {
     is_out_of_descriptors: AtomicBool,
     flows: AtomicUsize,
     handshakes: AtomicUsize,
+    /// The node's uptime, in whole seconds, until which established clients count as being at work.
+    serving_until: AtomicU64,
     /// For an even and an odd second: which it is, above the number of consumers that were given credit in it.
     consumers: [AtomicU64; 2],
 }
@@ -34,6 +37,20 @@ impl Crowd {
 
     pub(crate) fn set_out_of_descriptors(&self, is_out: bool) {
         self.is_out_of_descriptors.store(is_out, Relaxed);
+    }
+
+    /// Notes that an established client has had a turn.
+    #[inline]
+    pub(crate) fn note_served(&self, uptime: Duration) {
+        // Read first, so that the shards seldom take the line of the cache from each other.
+        if self.serving_until.load(Relaxed) < uptime.as_secs() + 2 {
+            self.serving_until.store(uptime.as_secs() + 2, Relaxed);
+        }
+    }
+
+    /// Whether one has in the last second or two. Newcomers then make way.
+    pub(crate) fn is_serving(&self, uptime: Duration) -> bool {
+        uptime.as_secs() < self.serving_until.load(Relaxed)
     }
 
     /// Counts a flow in when it gets its first unsettled batch, and out when it has none left.

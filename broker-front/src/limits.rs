@@ -96,3 +96,7 @@ pub const MIN_CREDIT_BYTES: usize = 16 * KIB;
 pub const MAX_UNSENT_ANSWER_BYTES: usize = 8 * MIB;
 /// Unsent bytes at which a connection is given no more direct replies. Further ones are dropped.
 pub const MAX_UNSENT_REPLY_BYTES: usize = 32 * MIB;
+
+/// How long a crowd that is connecting or leaving waits between its spells of about half a millisecond. A shard that
+/// never slept would keep a neighbour on its core, such as a client or another node, waiting for whole time slices.
+pub const STORM_PAUSE: Duration = Duration::from_millis(1);

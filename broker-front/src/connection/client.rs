@@ -97,7 +97,7 @@ pub(crate) struct Client {
     pub(super) pressure: Pressure,
     /// When it last ceased to be blocked.
     pub unblocked_at: Timestamp,
-    pub holdings: Holdings,
+    pub(super) holdings: Holdings,
     pub(super) upload: Option<Box<Upload>>,
     pub(super) departure: Option<Box<Departure>>,
     /// Its entry among the hub's timers.

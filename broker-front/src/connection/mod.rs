@@ -235,9 +235,6 @@ impl Connection {
             }
             hub.send_settlements();
             self.client.publisher.seal(hub);
-            if !self.client.publisher.flow.is_settled() {
-                self.client.holdings.note_publishing(self.client.output.unsent_bytes() > 0, hub.now);
-            }
             self.client.publisher.flow.set_from_consumer(self.client.holdings.is_consuming(hub.now));
             if !self.client.publisher.send(hub) {
                 break;

@@ -31,13 +31,10 @@ pub(super) enum Pressure {
     Announced,
 }
 
-/// What a connection has of the deliveries that it works through.
+/// What a connection has of the deliveries that must be acknowledged.
 #[derive(Debug, Default)]
-pub(crate) struct Holdings {
-    /// Those that have some to acknowledge.
+pub(super) struct Holdings {
     channels: u16,
-    /// It has been given one that needs no ack, or has asked for one, and has published nothing since it left.
-    has_taken: bool,
     until: Timestamp,
 }
 
@@ -48,22 +45,8 @@ impl Holdings {
         self.until = now + CONSUMER_MEMORY;
     }
 
-    /// Notes a delivery after which it may hold nothing, and yet take no more until a publish has been confirmed.
-    #[inline]
-    pub fn note_taken(&mut self) {
-        self.has_taken = true;
-    }
-
-    /// Notes that it has publishes under way, and whether deliveries still wait for its socket.
-    #[inline]
-    pub fn note_publishing(&mut self, has_output: bool, now: Timestamp) {
-        if self.has_taken {
-            (self.has_taken, self.until) = (has_output, now + CONSUMER_MEMORY);
-        }
-    }
-
     pub fn is_consuming(&self, now: Timestamp) -> bool {
-        self.channels > 0 || self.has_taken || now < self.until
+        self.channels > 0 || now < self.until
     }
 }
 

@@ -16,10 +16,13 @@ use tokio::time::{Instant, sleep};
 use warren_runtime::{Shard, Stage};
 
 use crate::Crowd;
-use crate::limits::MAX_KERNEL_UNSENT_BYTES;
+use crate::limits::{MAX_KERNEL_UNSENT_BYTES, STORM_PAUSE};
 
 /// Clients that are let in in a row. Then the shard's established ones have their turn.
 const ADMISSIONS_PER_LAP: u32 = 4;
+
+/// While established clients are at work, there is a [`STORM_PAUSE`] after so many in a row.
+const ADMISSIONS_PER_SPELL: u32 = 2 * ADMISSIONS_PER_LAP;
 
 /// Clients that are moved from the kernel's backlog to the listener's own line meanwhile.
 ///
@@ -30,11 +33,10 @@ const ACCEPTS_PER_LAP: usize = 100;
 /// With this many in the line, or with half of the process's descriptors in use, the rest stay in the backlog.
 const MAX_LINE: usize = 16_384;
 
-/// With this many handshakes under way on the node, each further few sockets wait for [`CROWDED_PAUSE`]. So they do
+/// With this many handshakes under way on the node, each further few sockets wait for [`STORM_PAUSE`]. So they do
 /// while the shard is busy and more are waiting. Accepting does not stop, or sockets that say nothing could keep
 /// everyone out until they time out.
 const MAX_HANDSHAKES: usize = 2048;
-const CROWDED_PAUSE: Duration = Duration::from_millis(1);
 
 /// How long to stop accepting after a failure, such as running out of descriptors. Clients wait in the backlog.
 const FAILURE_PAUSE: Duration = Duration::from_millis(100);
@@ -102,8 +104,10 @@ impl Listener {
     pub async fn accept(&mut self) -> Client {
         // A client that came alone is served before the kernel is asked for another.
         if self.in_a_row % ADMISSIONS_PER_LAP == 1 {
-            if self.crowd.handshakes() >= MAX_HANDSHAKES || (self.in_a_row > 1 && !self.shard.has_room()) {
-                self.pause(CROWDED_PAUSE).await;
+            let makes_way = self.in_a_row % ADMISSIONS_PER_SPELL == 1 && self.crowd.is_serving(self.shard.uptime());
+            if self.crowd.handshakes() >= MAX_HANDSHAKES || (self.in_a_row > 1 && (makes_way || !self.shard.has_room()))
+            {
+                self.pause(STORM_PAUSE).await;
             }
             tokio::task::yield_now().await;
             self.line_up().await;

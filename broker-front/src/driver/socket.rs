@@ -175,6 +175,9 @@ impl Task {
         if work != Work::Door {
             driver.usage.note(self.id, self.home, cost);
         }
+        if self.standing.is_established() {
+            driver.crowd.note_served(driver.shard.uptime());
+        }
         cost
     }
 

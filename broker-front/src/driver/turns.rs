@@ -37,6 +37,9 @@ const WRITE_BYTES_PER_MS: usize = 1024 * 1024;
 /// Steps of handshakes, first reads after them, and closings, in one lap.
 const DOOR_TURNS: usize = 16;
 
+/// After so many laps in a row that have left some waiting at the door, it may be shut for a moment.
+const MAX_DOOR_LAPS: u8 = 4;
+
 /// How many of a connection's reads count as coming in at the door. A crowd also opens its channels, declares and
 /// closes all at once, and only a client that has kept sending can be told from it.
 const DOOR_READS: u8 = 10;
@@ -68,7 +71,11 @@ pub(super) struct Standing {
 impl Standing {
     /// What its next read is.
     pub fn reading(&self, is_new: bool) -> Work {
-        if is_new || self.reads < DOOR_READS { Work::Door } else { Work::Read }
+        if is_new || !self.is_established() { Work::Door } else { Work::Read }
+    }
+
+    pub fn is_established(&self) -> bool {
+        self.reads >= DOOR_READS
     }
 
     /// A socket that had more than it was allowed is not light, however little that was.
@@ -126,6 +133,8 @@ pub(super) struct Turns {
     /// What a lap reads. It follows what those bytes turn out to cost.
     read_bytes: usize,
     laps_without_reading: u8,
+    door_laps: u8,
+    is_door_shut: bool,
     /// Whoever begins laps.
     usher: Option<Waker>,
 }
@@ -133,8 +142,10 @@ pub(super) struct Turns {
 impl Turns {
     /// Laps are to take about `target`.
     pub fn new(target: Duration) -> Self {
-        let (lines, serial, laps_without_reading, usher) = Default::default();
-        let mut turns = Self { lines, serial, target, read_bytes: READ_BYTES, laps_without_reading, usher };
+        let (lines, serial, laps_without_reading, door_laps, is_door_shut, usher) = Default::default();
+        let read_bytes = READ_BYTES;
+        let mut turns =
+            Self { lines, serial, target, read_bytes, laps_without_reading, door_laps, is_door_shut, usher };
         turns.begin_lap(Duration::ZERO, true);
         turns
     }
@@ -185,9 +196,10 @@ impl Turns {
 
     /// Ready when a socket waits for the next lap, other than a flood unless that `may_read`.
     pub fn poll_waiting(&mut self, may_read: bool, context: &Context<'_>) -> Poll<()> {
-        let [reads, others @ ..] = &self.lines;
+        let [reads, writes, door] = &self.lines;
         let most_cost = if may_read { usize::MAX } else { MODERATE_BYTES };
-        if !reads.is_next_within(most_cost) && others.iter().all(|line| line.waiting.is_empty()) {
+        let may_enter = !self.is_door_shut && !door.waiting.is_empty();
+        if !reads.is_next_within(most_cost) && writes.waiting.is_empty() && !may_enter {
             self.usher = Some(context.waker().clone());
             return Poll::Pending;
         }
@@ -199,6 +211,18 @@ impl Turns {
         self.usher.take_if(|_| !self.lines[Work::Read as usize].waiting.is_empty()).into_iter().for_each(Waker::wake);
     }
 
+    /// Shuts the door if a crowd has had enough laps there in a row, and says whether it did.
+    pub fn shut_crowded_door(&mut self) -> bool {
+        let shuts = self.door_laps >= MAX_DOOR_LAPS && !self.is_door_shut;
+        self.is_door_shut |= shuts;
+        shuts
+    }
+
+    pub fn open_door(&mut self) {
+        (self.is_door_shut, self.door_laps) = (false, 0);
+        self.usher.take().into_iter().for_each(Waker::wake);
+    }
+
     /// Calls the next sockets. The shard was at work for `last_lap` since it did so before.
     pub fn begin_lap(&mut self, last_lap: Duration, may_read: bool) {
         let [reads, writes, door] = &mut self.lines;
@@ -208,7 +232,10 @@ impl Turns {
             self.read_bytes = bytes.clamp(MIN_LAP_BYTES, READ_BYTES);
         }
         writes.begin_lap(WRITE_BYTES_PER_MS * self.target.as_micros() as usize / 1000);
-        door.begin_lap(DOOR_TURNS);
+        if !self.is_door_shut {
+            door.begin_lap(DOOR_TURNS);
+            self.door_laps = if door.waiting.is_empty() { 0 } else { self.door_laps.saturating_add(1) };
+        }
         if !may_read {
             reads.call(self.read_bytes, MODERATE_BYTES);
         } else if writes.waiting.is_empty() || self.laps_without_reading == MAX_LAPS_WITHOUT_READING {
@@ -310,6 +337,22 @@ mod tests {
         };
         assert!((80_000..125_000).contains(&settle_on(10)));
         assert_eq!([settle_on(1000), settle_on(1)], [MIN_LAP_BYTES, READ_BYTES]);
+    }
+
+    #[test]
+    fn a_crowded_door_can_be_shut_after_a_few_laps_while_established_sockets_go_on() {
+        let ((mut turns, mut readers), (_, mut storm)) = (flooded(1), flooded(99));
+        let mut lap = |turns: &mut Turns| {
+            let moved = [flood(turns, Work::Door, &mut storm), flood(turns, Work::Read, &mut readers)];
+            turns.begin_lap(TARGET, true);
+            moved.map(|bytes| bytes.iter().sum::<usize>() > 0)
+        };
+        let laps = (1..99).find(|_| lap(&mut turns) == [true; 2] && turns.shut_crowded_door());
+        assert_eq!(laps, Some(MAX_DOOR_LAPS));
+        assert_eq!([(); 2].map(|()| lap(&mut turns)), [[true, true], [false, true]]);
+        assert!(turns.poll_waiting(true, &Context::from_waker(Waker::noop())).is_pending());
+        turns.open_door();
+        assert_eq!([(); 2].map(|()| lap(&mut turns)), [[false, true], [true, true]]);
     }
 
     #[test]

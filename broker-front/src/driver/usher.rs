@@ -6,7 +6,7 @@ use std::time::Duration;
 use warren_runtime::{Contention, Shard};
 
 use super::{Shared, act};
-use crate::limits::FLIGHT_TIME;
+use crate::limits::{FLIGHT_TIME, STORM_PAUSE};
 
 pub(super) async fn run(shared: Shared, shard: Shard) {
     let (mut began, mut contention) = (shard.time_awake(), Contention::default());
@@ -30,6 +30,15 @@ pub(super) async fn run(shared: Shared, shard: Shard) {
             floods_due = shard.uptime() + FLIGHT_TIME;
         }
         let before = std::mem::replace(&mut began, shard.time_awake());
-        shared.borrow_mut().turns.begin_lap(began.saturating_sub(before), may_read);
+        let driver = &mut *shared.borrow_mut();
+        driver.turns.begin_lap(began.saturating_sub(before), may_read);
+        if driver.crowd.is_serving(shard.uptime()) && driver.turns.shut_crowded_door() {
+            tokio::task::spawn_local(open_door_soon(shared.clone()));
+        }
     }
+}
+
+async fn open_door_soon(shared: Shared) {
+    tokio::time::sleep(STORM_PAUSE).await;
+    shared.borrow_mut().turns.open_door();
 }
