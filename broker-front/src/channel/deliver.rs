@@ -110,7 +110,7 @@ impl Scope<'_> {
         self.channel.last_tag += count;
         self.tally_handout(count, Handout { is_get, no_ack, redelivered: delivery.redelivered });
         if no_ack || is_get {
-            self.client.holdings.note_taken();
+            self.client.publisher.note_taken();
         }
         if no_ack || count == 0 {
             return;

@@ -45,6 +45,9 @@ pub(crate) struct Publisher {
     turn: Option<usize>,
     /// The number of its last batch.
     pub(super) batches: u64,
+    /// What it may yet publish as a worker for a message that it does not hold, and whether its last batch began within that.
+    grant_bytes: u32,
+    pub(super) is_granted: bool,
     /// The last batch that is known to have waited for disk space.
     disk_full_at: BatchSeq,
     /// Some batch has been answered for.
@@ -80,6 +83,8 @@ impl Publisher {
             router: None,
             turn: None,
             batches: 0,
+            grant_bytes: 0,
+            is_granted: false,
             disk_full_at: BatchSeq(0),
             has_answer: false,
             ahead_bytes: MAX_WINDOW_BYTES,
@@ -140,6 +145,12 @@ impl Publisher {
         }
     }
 
+    /// Notes a delivery after which the client may hold nothing, and yet take no more until a publish is confirmed.
+    #[inline]
+    pub fn note_taken(&mut self) {
+        self.grant_bytes = MAX_WINDOW_BYTES as u32;
+    }
+
     /// Closes the open batch, and stamps it with the present view.
     #[inline]
     pub fn seal(&mut self, hub: &mut Hub) {
@@ -162,6 +173,8 @@ impl Publisher {
             hub.seat.crowd.count_flow(1);
         }
         self.batches += 1;
+        self.is_granted = self.grant_bytes > 0;
+        self.grant_bytes = (self.grant_bytes as usize).saturating_sub(records.size()) as u32;
         hub.tally.of(self.vhost).published += u64::from(records.count());
         hub.tally.decode.batches += 1;
         hub.tally.decode.items += u64::from(records.count());

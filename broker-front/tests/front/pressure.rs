@@ -196,18 +196,21 @@ fn batches_say_whether_their_connection_is_working_through_deliveries() {
 }
 
 #[test]
-fn a_client_that_takes_a_message_without_holding_it_counts_as_a_worker_for_its_next_publish() {
+fn a_client_that_takes_a_message_without_holding_it_counts_as_a_worker_for_one_window() {
     let mut rig = Rig::new().past_first_flight();
     rig.call(1, method!(Basic, basic::Get, queue: "a".into(), no_ack: true));
     rig.reply(Reply::Got { delivery: delivery(ConsumerId(0), 0, records(1, b"m")), remaining: 0 });
     rig.heard();
+    rig.wait(Duration::from_secs(9));
     let from_consumer = |_| {
-        rig.wait(Duration::from_secs(3));
         rig.sent();
-        rig.write(&publish(2, "", b"m"));
-        rig.batches()[0].stamp.from_consumer
+        rig.write(&publish(2, "", &[0; BODY_BYTES]));
+        let batches = rig.batches();
+        rig.accept(&batches);
+        batches[0].stamp.from_consumer
     };
-    assert_eq!([1, 2].map(from_consumer), [true, false]);
+    let granted = (0..2 * MAX_WINDOW_BYTES / BODY_BYTES).map(from_consumer).filter(|it| *it).count();
+    assert!(granted.abs_diff(MAX_WINDOW_BYTES / BODY_BYTES) <= 1, "{granted}");
 }
 
 /// Two connections have begun a message of the largest size while the budget is short. The rig has the later one.

@@ -54,8 +54,8 @@ pub(super) struct Outflow {
     shortfalls: BTreeMap<BatchSeq, Shortfall>,
     /// The queues whose dead letters have found a destination unavailable since a node last came up.
     bounced: BTreeSet<QueueId>,
-    /// A partition with a copy on this node has taken some, so they use the same disk as they leave.
-    stays_here: bool,
+    /// The batches of which a partition with a copy on this node has taken some.
+    stayed_here: BTreeSet<BatchSeq>,
     /// The queues whose dead letters wait for headroom.
     held: BTreeSet<QueueId>,
 }
@@ -76,7 +76,7 @@ impl Outflow {
             unreachable: BTreeMap::new(),
             shortfalls: BTreeMap::new(),
             bounced: BTreeSet::new(),
-            stays_here: false,
+            stayed_here: BTreeSet::new(),
             held: BTreeSet::new(),
         }
     }
@@ -165,7 +165,10 @@ impl<S: Store> Partition<S> {
             if let Port::Partition(partition) = from.port {
                 self.outflow.unreachable.remove(&partition);
                 let hosts = self.neighbours.hosts.get(&partition);
-                self.outflow.stays_here |= hosts.is_some_and(|hosts| hosts.contains(&self.identity.address.node));
+                let is_here = hosts.is_some_and(|hosts| hosts.contains(&self.identity.address.node));
+                if is_here && (self.outflow.settled + 1..=self.outflow.pushed).contains(&settled.batch.0) {
+                    self.outflow.stayed_here.insert(settled.batch);
+                }
             }
             self.settle_share(from, settled);
         }
@@ -188,7 +191,9 @@ impl<S: Store> Partition<S> {
             if !shortfall.positions.is_empty() {
                 outflow.bounced.insert(id);
             }
+            let stayed_here = outflow.stayed_here.remove(&BatchSeq(outflow.settled));
             if let Some(entry) = self.roster.touch(id) {
+                entry.queue.note_destination(stayed_here);
                 entry.queue.dead_letters_settled(letters, shortfall, &mut self.cx);
             }
         }
@@ -217,7 +222,7 @@ impl<S: Store> Partition<S> {
             && let Some(id) = self.roster.mourning.pop_front()
         {
             let Some(entry) = self.roster.entries.get_mut(&id) else { continue };
-            let is_held = headroom == Headroom::Scarce && outflow.stays_here && !entry.queue.hasten(&mut self.cx);
+            let is_held = headroom == Headroom::Scarce && entry.queue.stays_here() && !entry.queue.hasten(&mut self.cx);
             if is_held {
                 outflow.held.insert(id);
             }

@@ -65,6 +65,8 @@ pub(crate) struct Condemned {
     bounced: VecDeque<Letters>,
     retry_at: Option<Timestamp>,
     pause: Duration,
+    /// Some of the last batch came to rest on the disk that it left.
+    stays_here: bool,
     /// The route that a policy has taken away, for those that died before that.
     last_route: Option<Box<DeadLetterRoute>>,
 }
@@ -124,6 +126,15 @@ impl Queue {
         !condemned.waiting.is_empty() && matches!(self.mode, Mode::Serving | Mode::Gathering) && !self.is_weighing()
     }
 
+    pub fn note_destination(&mut self, is_here: bool) {
+        self.condemned.iter_mut().for_each(|condemned| condemned.stays_here = is_here);
+    }
+
+    /// Whether sending its dead letters is likely to take more of this node's disk than it frees.
+    pub fn stays_here(&self) -> bool {
+        self.condemned.as_ref().is_some_and(|condemned| condemned.stays_here)
+    }
+
     /// Brings urgent dead letters to the front, and says whether there are any.
     ///
     /// Expired ones may be on their way to an ack. So may those that have died before, and they hardly grow. They came
@@ -153,7 +164,7 @@ impl Queue {
             return;
         }
         let condemned = self.condemned.get_or_insert_default();
-        condemned.last_route = former;
+        (condemned.last_route, condemned.stays_here) = (former, false);
         self.retry_dead_letters();
     }
 

@@ -190,7 +190,7 @@ impl LogStore {
             self.inventory.segments.add(layout.segment).seal(layout.size(), number);
         }
         if let Some(next) = next {
-            self.inventory.segments.add(next);
+            self.inventory.segments.add(next).is_intact = true;
         }
     }
 

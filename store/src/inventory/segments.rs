@@ -30,8 +30,8 @@ pub struct Usage {
     pub last_index: u64,
     /// What the last survey found.
     pub live_bytes: u64,
-    /// It has lost messages since the store was opened.
-    has_lost: bool,
+    /// It was begun since the store was opened, and has lost no message.
+    pub is_intact: bool,
     /// It has lost messages since the last tick.
     pub thinned: bool,
     /// Ticks since it first lost a message that no survey has seen.
@@ -68,7 +68,7 @@ impl Usage {
     }
 
     pub fn may_have_waste(&self) -> bool {
-        self.has_lost || !self.has_messages()
+        !self.is_intact || !self.has_messages()
     }
 
     pub fn is_unused(&self) -> bool {
@@ -129,12 +129,12 @@ impl Segments {
 
     /// One of its extents has lost messages.
     pub fn thin(&mut self, id: SegmentId) {
-        self.change(id, |usage| (usage.has_lost, usage.thinned) = (true, true));
+        self.change(id, |usage| (usage.is_intact, usage.thinned) = (false, true));
     }
 
     /// One of its extents has gone.
     pub fn release(&mut self, id: SegmentId) {
-        self.change(id, |usage| (usage.extents, usage.has_lost, usage.thinned) = (usage.extents - 1, true, true));
+        self.change(id, |usage| (usage.extents, usage.is_intact, usage.thinned) = (usage.extents - 1, false, true));
     }
 
     /// The replicated entries up to `index` are no longer needed.

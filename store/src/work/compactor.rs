@@ -20,8 +20,8 @@ use crate::inventory::{Index, Pinned};
 /// So it takes at most half of a core or of the disk, and the log's own sync never waits behind much.
 const STINT_BYTES: u32 = 2 * 1024 * 1024;
 
-/// About what a run adds to an index, and an extent to a footer.
-const INDEXED_RUN_BYTES: u64 = 8;
+/// What a small run adds to an index at most, and an extent to a footer. With less, an archive would seem to have waste.
+const INDEXED_RUN_BYTES: u64 = 12;
 const LISTING_BYTES: u64 = 24;
 
 #[derive(Debug)]

@@ -6,7 +6,7 @@ use warren_proto::parcel::{Parcel, Routed};
 use warren_proto::{CatalogIndex, FlowId};
 use warren_store::{Claim, Store};
 
-use super::Inflow;
+use super::{Inflow, Inflows};
 use crate::partition::Partition;
 
 /// How many batches that waited for room are taken in one round. The others wait for the next.
@@ -68,10 +68,13 @@ impl<S: Store> Partition<S> {
     }
 
     pub(in crate::partition) fn promote_awaited_batches(&mut self) {
-        for id in std::mem::take(&mut self.inflows.stalled[Claim::Publisher as usize]) {
-            let Some(flow) = self.inflows.flows.get_mut(&id) else { continue };
-            flow.waiting.iter_mut().for_each(|routed| promote_below(self.moves.awaited, routed));
-            self.inflows.stalled[flow.line()].push_back(id);
+        let Inflows { flows, stalled, held, .. } = &mut self.inflows;
+        for id in stalled.iter().flatten().chain(&*held) {
+            let waiting = flows.get_mut(id).into_iter().flat_map(|flow| &mut flow.waiting);
+            waiting.for_each(|routed| promote_below(self.moves.awaited, routed));
+        }
+        for id in std::mem::take(&mut stalled[Claim::Publisher as usize]) {
+            stalled[flows.get(&id).map_or(0, Inflow::line)].push_back(id);
         }
     }
 
