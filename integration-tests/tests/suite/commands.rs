@@ -102,7 +102,7 @@ async fn lines_are_published_and_consumed_without_loss(cluster: &mut Cluster) {
         .await
         .failed(6, "refused 1 message\n  of 3 messages sent, the first 2 are safe");
     shell.feed("publish nowhere", "a\n").await.failed(6, "no queue took 1 message");
-    shell.feed("publish --exchange absent", "a\n").await.failed(5, "the first 0 are safe");
+    shell.feed("publish --exchange absent", "a\n").await.failed(5, "the first is not known to be safe");
     shell.feed("publish lines --json", "{\"payload\": \"a\"}\n{\n").await.failed(2, "line 2: EOF");
     assert_eq!(client.drain("lines").await, ["a"]);
 

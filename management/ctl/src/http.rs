@@ -90,6 +90,7 @@ impl Api {
         let reason = body["reason"].as_str().map_or_else(|| status.to_string(), String::from);
         Err(match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                let reason = reason.replace("Not_Authorized", "the login was refused; check the name and the password");
                 Exit::Denied.because(format_args!("access is denied to {:?}: {reason}", self.credentials.user))
             }
             // The API seldom says what it is that it has not found.

@@ -139,6 +139,7 @@ impl Ledger {
         let doubtful = self.first_doubtful.into_iter().chain(self.unconfirmed.oldest().copied()).min();
         let sent = counted(self.sent, "message");
         match doubtful.map_or(self.sent, |first| first - 1) {
+            0 => format!("of {sent} sent, the first is not known to be safe"),
             1 => format!("of {sent} sent, the first is safe"),
             safe => format!("of {sent} sent, the first {safe} are safe"),
         }
