@@ -25,6 +25,7 @@ pub(super) fn run(args: Args) -> Result<(), Error> {
 }
 
 fn provision(Args { folder, topology_text, show_password }: &Args, chosen: Option<&str>) -> Result<String, Error> {
+    std::fs::create_dir_all(folder).context(format_args!("cannot create {}", folder.display()))?;
     let path = folder.join("password");
     match chosen {
         Some(password) => secret::write_if_missing(&path, password)?,
