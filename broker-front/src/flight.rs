@@ -3,6 +3,9 @@
 //! A window is large enough for a slow disk or a distant node. Where nodes share their cores, a flood that fills it
 //! keeps each of them busy for whole time slices, and a quiet client waits for one at every hop. So there, while such a
 //! client publishes, floods are not read if much is in flight. Older batches wait for something else, and do not count.
+//!
+//! Without such a client more may be in flight, but less than a consumer's credit. Otherwise each round of time slices
+//! would bring a queue more than it can deliver in one, and the surplus would go by way of the disk.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -14,6 +17,9 @@ use crate::limits::{FLIGHT_TIME, MAX_FLIGHT_BYTES, READ_BYTES};
 
 /// A publisher is quiet if it has sent no larger batch than this for [`QUIET_TIME`].
 const QUIET_BYTES: usize = 16 * 1024;
+
+/// What floods may have in flight while they make way for nobody.
+const MAX_LONE_FLIGHT_BYTES: usize = 4 * MAX_FLIGHT_BYTES;
 
 /// Also how long floods go on making way for it.
 const QUIET_TIME: Duration = Duration::from_secs(1);
@@ -57,13 +63,11 @@ impl Flight {
 
     /// For how long floods have to wait, unless answers come.
     pub fn pause(&self, now: Timestamp) -> Option<Duration> {
-        if now >= self.yields_until {
-            return None;
-        }
+        let most = if now < self.yields_until { MAX_FLIGHT_BYTES } else { MAX_LONE_FLIGHT_BYTES };
         let mut total = 0;
         let (at, _) = self.departures.iter().rfind(|(_, bytes)| {
             total += bytes;
-            total >= MAX_FLIGHT_BYTES
+            total >= most
         })?;
         Some((*at + FLIGHT_TIME).since(now)).filter(|left| !left.is_zero())
     }
@@ -84,6 +88,15 @@ mod tests {
         assert_eq!(flight.pause(first + FLIGHT_TIME), None);
         flight.land(second, 1);
         assert_eq!(flight.pause(second), None);
+    }
+
+    #[test]
+    fn without_a_quiet_client_they_may_send_further_ahead() {
+        let (mut flight, now) = (Flight::default(), Timestamp(100));
+        flight.depart(now, MAX_LONE_FLIGHT_BYTES - 1);
+        assert_eq!(flight.pause(now), None);
+        flight.depart(now, 1);
+        assert_eq!(flight.pause(now), Some(FLIGHT_TIME));
     }
 
     #[test]

@@ -45,7 +45,7 @@ pub const READ_BYTES: usize = 256 * KIB;
 /// Unsettled bytes of a publisher that is alone: enough to keep group commit busy. At its window, it is not read.
 pub const MAX_WINDOW_BYTES: usize = 4 * MIB;
 /// Transient messages that a shard may have sent in the last [`FLIGHT_TIME`] with no verdict. Then floods wait, if a
-/// quiet client publishes too and other threads need the shard's core.
+/// quiet client publishes too and other threads need the shard's core. With no such client it is four times as much.
 pub const MAX_FLIGHT_BYTES: usize = 256 * KIB;
 /// So a slow or distant node holds a shard's floods to no less than that much in this time.
 pub const FLIGHT_TIME: Duration = Duration::from_millis(8);
