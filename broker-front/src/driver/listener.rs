@@ -14,6 +14,7 @@ use rustix::process::{Resource, getrlimit};
 use socket2::SockRef;
 use tokio::time::{Instant, sleep};
 use warren_runtime::{Shard, Stage};
+use warren_transport::unpace_loopback;
 
 use crate::Crowd;
 use crate::limits::{MAX_KERNEL_UNSENT_BYTES, STORM_PAUSE};
@@ -59,6 +60,8 @@ type Client = (TcpStream, SocketAddr);
 
 pub(super) struct Listener {
     socket: tokio::net::TcpListener,
+    /// Its sockets are then unpaced from the start.
+    is_on_loopback: bool,
     shard: Shard,
     crowd: Arc<Crowd>,
     /// Clients that have left the kernel's backlog, and wait to be let in.
@@ -77,7 +80,9 @@ pub(super) struct Listener {
 impl Listener {
     pub async fn new(socket: TcpListener, shard: Shard, crowd: Arc<Crowd>) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
+        let address = socket.local_addr()?;
         // The sockets that it accepts inherit these.
+        unpace_loopback(&socket, address);
         SockRef::from(&socket).set_tcp_nodelay(true)?;
         SockRef::from(&socket).set_tcp_notsent_lowat(MAX_KERNEL_UNSENT_BYTES)?;
         let descriptor_limit = descriptor_limit();
@@ -89,6 +94,7 @@ impl Listener {
         let (line, in_a_row, last_descriptor, highest_descriptor, reported) = Default::default();
         Ok(Self {
             socket,
+            is_on_loopback: address.ip().is_loopback(),
             shard,
             crowd,
             line,
@@ -178,7 +184,9 @@ impl Listener {
         self.highest_descriptor = self.highest_descriptor.max(self.last_descriptor);
         let (socket, peer) = accepted?;
         meter.batch(1);
-        warren_transport::unpace_loopback(&socket, peer);
+        if !self.is_on_loopback {
+            unpace_loopback(&socket, peer);
+        }
         Poll::Ready(Ok((socket.into_std()?, peer)))
     }
 

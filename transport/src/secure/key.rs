@@ -1,3 +1,5 @@
+//! The key that comes from the cluster's secret, and the handshakes in which nodes prove it.
+
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 use std::sync::Arc;
@@ -6,24 +8,21 @@ use std::{fs, io};
 
 use aws_lc_rs::hkdf;
 use aws_lc_rs::signature::Ed25519KeyPair;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
+use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::{cipher_suite, default_provider, sign};
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::AlwaysResolvesServerRawPublicKeys;
-use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::sign::CertifiedKey;
-use rustls::{
-    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error,
-    PeerIncompatible, ServerConfig, SignatureScheme,
-};
+use rustls::{AlertDescription, ClientConfig, Error, ServerConfig};
 use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+use super::pin::Pin;
 use super::{Reloaded, SecureStream};
 use crate::datagram::Secrets;
+use crate::loopback;
 
 /// The shortest secret. Anyone who connects learns the public key and can try guesses at leisure, so it must be long.
 const MIN_SECRET_BYTES: usize = 32;
@@ -107,7 +106,7 @@ impl Configs {
 }
 
 impl ClusterKey {
-    /// Derives the key.
+    /// The key of a secret that is in no file, for tests.
     pub fn from_secret(secret: &[u8]) -> Result<Self, KeyError> {
         Ok(Self(Arc::new(Reloaded::fixed(Configs::new(derive(secret)?, None)?))))
     }
@@ -130,7 +129,7 @@ impl ClusterKey {
     /// Connects to `HOST:PORT`, looking the host up afresh. A peer with another secret gives `PermissionDenied`.
     pub async fn connect(&self, address: &str) -> io::Result<SecureStream> {
         handshake(async {
-            let socket = prepare(TcpStream::connect(address).await?)?;
+            let socket = prepare(loopback::connect(address).await?)?;
             // The key names the cluster, not a host. With an address for a name, TLS sends none.
             let name = ServerName::from(IpAddr::V4(Ipv4Addr::UNSPECIFIED));
             Ok(TlsConnector::from(self.0.current().client.clone()).connect(name, socket).await?.into())
@@ -139,6 +138,8 @@ impl ClusterKey {
     }
 
     pub(crate) async fn accept(&self, socket: TcpStream) -> io::Result<SecureStream> {
+        // Its listener may be on every address.
+        loopback::unpace_loopback(&socket, socket.peer_addr()?);
         let socket = prepare(socket)?;
         handshake(async { Ok(TlsAcceptor::from(self.0.current().server.clone()).accept(socket).await?.into()) }).await
     }
@@ -150,7 +151,6 @@ const MAX_KERNEL_UNSENT_BYTES: u32 = 512 * 1024;
 
 fn prepare(socket: TcpStream) -> io::Result<BufReader<TcpStream>> {
     socket.set_nodelay(true)?;
-    crate::unpace_loopback(&socket, socket.peer_addr()?);
     socket2::SockRef::from(&socket).set_tcp_notsent_lowat(MAX_KERNEL_UNSENT_BYTES)?;
     Ok(BufReader::with_capacity(READ_BYTES, socket))
 }
@@ -164,81 +164,4 @@ async fn handshake(steps: impl Future<Output = io::Result<SecureStream>>) -> io:
             _ => error,
         }
     })
-}
-
-/// Accepts a known public key, from either end, once the handshake's signature proves that the peer has its other half.
-#[derive(Debug)]
-struct Pin {
-    accepted: Vec<CertificateDer<'static>>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl Pin {
-    fn check(&self, presented: &CertificateDer<'_>) -> Result<(), Error> {
-        // rustls tells the peer of this error with the alert `access_denied`.
-        self.accepted.contains(presented).then_some(()).ok_or(CertificateError::ApplicationVerificationFailure.into())
-    }
-}
-
-/// The methods that the two verifier traits have in common.
-macro_rules! signature_methods {
-    () => {
-        fn verify_tls12_signature(
-            &self,
-            _: &[u8],
-            _: &CertificateDer<'_>,
-            _: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            Err(PeerIncompatible::Tls12NotOffered.into())
-        }
-
-        fn verify_tls13_signature(
-            &self,
-            message: &[u8],
-            presented: &CertificateDer<'_>,
-            signature: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls13_signature_with_raw_key(message, &presented.as_ref().into(), signature, &self.algorithms)
-        }
-
-        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            vec![SignatureScheme::ED25519]
-        }
-
-        fn requires_raw_public_keys(&self) -> bool {
-            true
-        }
-    };
-}
-
-impl ServerCertVerifier for Pin {
-    signature_methods!();
-
-    fn verify_server_cert(
-        &self,
-        presented: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        self.check(presented).map(|()| ServerCertVerified::assertion())
-    }
-}
-
-impl ClientCertVerifier for Pin {
-    signature_methods!();
-
-    fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        &[]
-    }
-
-    fn verify_client_cert(
-        &self,
-        presented: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: UnixTime,
-    ) -> Result<ClientCertVerified, Error> {
-        self.check(presented).map(|()| ClientCertVerified::assertion())
-    }
 }

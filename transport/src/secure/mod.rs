@@ -2,6 +2,7 @@
 
 mod key;
 mod listener;
+mod pin;
 mod reloaded;
 
 pub(crate) use key::HANDSHAKE_TIMEOUT;

@@ -28,6 +28,7 @@ impl Port {
             let address = resolve(address)?;
             let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
             socket.set_reuse_address(true)?;
+            warren_transport::unpace_loopback(&socket, address);
             socket.bind(&address.into())?;
             Ok(socket)
         };
