@@ -21,6 +21,15 @@ pub const MAX_ENTRY_BYTES: u64 = 1024 * MIB;
 /// What a run in memory is charged besides its records: its entry, and the work of spilling it.
 pub const RESIDENT_OVERHEAD_BYTES: usize = 256;
 
+/// How little room a store may have before some kind of message waits.
+#[derive(Clone, Copy, Debug)]
+pub struct Floor {
+    /// On the disk.
+    pub free_bytes: u64,
+    /// How many halves of the budget memory may hold, while messages cannot be spilled.
+    pub budget_halves: usize,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
     /// A segment is sealed, at the latest, after the commit that takes it past this size.
@@ -42,18 +51,18 @@ impl Sizes {
         }
     }
 
-    /// The free space that messages with this claim must leave.
-    pub fn floor_bytes(&self, claim: Claim) -> u64 {
+    /// What messages with this claim must leave.
+    pub fn floor(&self, claim: Claim) -> Floor {
         match claim {
-            Claim::Publisher => self.reserve_bytes,
-            Claim::Consumer => self.reserve_bytes / 8 * 5,
-            Claim::DeadLetter => self.reserve_bytes / 8 * 3,
+            Claim::Publisher => Floor { free_bytes: self.reserve_bytes, budget_halves: 0 },
+            Claim::Consumer => Floor { free_bytes: self.reserve_bytes / 8 * 5, budget_halves: 3 },
+            Claim::DeadLetter => Floor { free_bytes: self.reserve_bytes / 8 * 3, budget_halves: 6 },
         }
     }
 
-    /// With no more free space than this, headroom is scarce.
-    pub fn scarce_bytes(&self) -> u64 {
-        self.reserve_bytes / 2
+    /// Below this, headroom is scarce.
+    pub fn scarce(&self) -> Floor {
+        Floor { free_bytes: self.reserve_bytes / 2, budget_halves: 4 }
     }
 
     /// The free space that not even a large batch or a snapshot may take.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use warren_proto::parcel::{Operation, Parcel};
-use warren_store::disk::{Access, Disk, Faults};
+use warren_store::disk::{Access, Disk, Faults, SimulatedDisk};
 
 use super::group::*;
 use super::rig::terms;
@@ -277,14 +277,26 @@ async fn a_restored_leader_and_a_follower_that_lags_do_not_outvote_the_replica_t
     .await;
 }
 
+/// Stops `C`, and passes more through the others than they keep for it.
+async fn leave_c_behind(group: &mut Group) {
+    group.kill(C).await;
+    for _ in 0..2 * DISK_BYTES / (1000 * 255) {
+        group.publish(0..1000).await;
+        group.request(Operation::Purge).await;
+    }
+}
+
+/// Has another file take all but `free_bytes` of `C`'s disk.
+fn crowd_c(group: &mut Group, free_bytes: u64) -> SimulatedDisk {
+    let disk = group.volume(C).folders().own.clone().unwrap();
+    write(&disk, "other", &vec![0; (DISK_BYTES - disk.used_bytes() - free_bytes) as usize]);
+    disk
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_log_is_not_kept_for_ever_for_a_replica_that_is_away() {
     with_group(async |group| {
-        group.kill(C).await;
-        for _ in 0..2 * DISK_BYTES / (1000 * 255) {
-            group.publish(0..1000).await;
-            group.request(Operation::Purge).await;
-        }
+        leave_c_behind(group).await;
         group.publish(0..100).await;
         group.start(C);
         assert_c_is_whole(group, 100).await;
@@ -296,8 +308,7 @@ async fn the_log_is_not_kept_for_ever_for_a_replica_that_is_away() {
 #[tokio::test(start_paused = true)]
 async fn publishers_wait_while_a_followers_disk_is_low() {
     with_group(async |group| {
-        let disk = group.volume(C).folders().own.clone().unwrap();
-        write(&disk, "other", &vec![0; (DISK_BYTES - disk.used_bytes() - DISK_BYTES / 8) as usize]);
+        let disk = crowd_c(group, DISK_BYTES / 8);
         group.pass(A_WHILE).await;
         let batch = group.batch(0..1);
         group.send(A, Parcel::Routed(batch.clone()));
@@ -305,6 +316,24 @@ async fn publishers_wait_while_a_followers_disk_is_low() {
         assert!(!group.is_confirmed(&batch));
         disk.remove("other").unwrap();
         group.until(|group| group.is_confirmed(&batch)).await;
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_whose_disk_is_too_low_for_the_snapshot_that_it_needs_holds_nobody_back() {
+    with_group(async |group| {
+        group.publish(0..1).await;
+        leave_c_behind(group).await;
+        crowd_c(group, DISK_BYTES / 8);
+        group.volume(C).folders().cannot_stage = true;
+        group.start(C);
+        group.pass(A_WHILE).await;
+        group.publish(0..100).await;
+        assert_eq!(group.volume(C).folders().swaps, 0);
+        group.volume(C).folders().cannot_stage = false;
+        group.until(|group| group.volume(C).folders().swaps == 1).await;
+        assert_c_is_whole(group, 100).await;
     })
     .await;
 }

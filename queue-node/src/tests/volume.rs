@@ -27,6 +27,8 @@ pub struct Folders {
     pub staged: Option<SimulatedDisk>,
     pub aside: Option<SimulatedDisk>,
     pub swaps: u32,
+    /// A snapshot finds no room.
+    pub cannot_stage: bool,
     /// No disk work is done.
     pub hung: bool,
     /// Disk work takes this much longer.
@@ -98,6 +100,9 @@ impl Volume for TestVolume {
     }
 
     fn stage(&self, _: PartitionId) -> io::Result<Arc<dyn Disk>> {
+        if self.folders().cannot_stage {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         Ok(Arc::new(self.folders().staged.get_or_insert_with(blank).clone()))
     }
 

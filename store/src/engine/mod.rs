@@ -6,6 +6,7 @@ mod opening;
 mod paging;
 mod replication;
 mod upkeep;
+mod victims;
 
 use std::borrow::Cow;
 use std::future::poll_fn;
@@ -25,7 +26,7 @@ use warren_proto::{CatalogIndex, FlowId, IdRange, MessageId, QueueId};
 use crate::disk::Folder;
 use crate::format::operation::Operation;
 use crate::inventory::{Inventory, Lane, Queue, Resident, Tier};
-use crate::sizes::{MAX_ENTRY_BYTES, Sizes};
+use crate::sizes::{Floor, MAX_ENTRY_BYTES, Sizes};
 use crate::work::{Done, Workers};
 use crate::{Claim, Commit, Headroom, Run, Store, StoreError};
 
@@ -130,14 +131,20 @@ impl LogStore {
         }
     }
 
+    /// Whether the disk was too low for this claim when it was last measured. Unlike [`Store::is_full`], this does not
+    /// come and go with each write, so a replica's part in its group can rest on it.
+    pub fn is_low(&self, claim: Claim) -> bool {
+        self.upkeep.free_bytes <= self.sizes.floor(claim).free_bytes
+    }
+
     /// Whether no more than this will be free once the writer has caught up.
     fn is_down_to(&self, free_bytes: u64) -> bool {
         self.upkeep.free_bytes <= free_bytes + self.journal.unwritten_bytes()
     }
 
-    /// Whether messages cannot be spilled, and memory holds more than so many halves of the budget.
-    fn is_stuck_above(&self, halves: usize) -> bool {
-        self.paging.cannot_spill && self.paging.is_above(halves)
+    /// Whether the disk or the memory has no more room than this.
+    fn has_reached(&self, floor: Floor) -> bool {
+        self.is_down_to(floor.free_bytes) || (self.paging.cannot_spill && self.paging.is_above(floor.budget_halves))
     }
 }
 
@@ -250,16 +257,11 @@ impl Store for LogStore {
     }
 
     fn is_full(&self, claim: Claim) -> bool {
-        let most_halves = match claim {
-            Claim::Publisher => 0,
-            Claim::Consumer => 3,
-            Claim::DeadLetter => 6,
-        };
-        self.failure.is_some() || self.is_stuck_above(most_halves) || self.is_down_to(self.sizes.floor_bytes(claim))
+        self.failure.is_some() || self.has_reached(self.sizes.floor(claim))
     }
 
     fn headroom(&self) -> Headroom {
-        if self.is_stuck_above(4) || self.is_down_to(self.sizes.scarce_bytes()) {
+        if self.has_reached(self.sizes.scarce()) {
             Headroom::Scarce
         } else if self.is_full(Claim::Publisher) {
             Headroom::Low

@@ -263,7 +263,7 @@ impl LogStore {
         let bytes: usize = appends().map(|same| same[0].3.records.size()).sum();
         let passing = all_busy && appends().count() <= MAX_PASSING_RUNS && !self.paging.is_above(3);
         let few = passing || bytes + unsaved.len() * RESIDENT_OVERHEAD_BYTES <= self.paging.share(16);
-        let needed = bytes as u64 + self.journal.unwritten_bytes() + self.sizes.floor_bytes(Claim::DeadLetter);
+        let needed = bytes as u64 + self.journal.unwritten_bytes() + self.sizes.floor(Claim::DeadLetter).free_bytes;
         self.paging.cannot_spill = !few && self.upkeep.free_bytes < needed;
         if few || self.paging.cannot_spill {
             return;

@@ -12,7 +12,7 @@ use crate::format::operation::Operation;
 use crate::format::segment::RUN_PREFIX_BYTES;
 use crate::inventory::{Resident, Tier};
 use crate::sizes::MAX_ENTRY_BYTES;
-use crate::{Change, Commit, Ledger};
+use crate::{Change, Claim, Commit, Ledger};
 use warren_proto::QueueId;
 
 /// An entry does not follow the last, is too large for a segment, or its operations and runs do not agree.
@@ -96,17 +96,12 @@ impl LogStore {
     /// twice what a snapshot would take. When the disk is low, only what costs no space is kept.
     pub fn overdue_purge(&self, allowed_bytes: u64) -> u64 {
         let mut room = allowed_bytes.max(2 * self.inventory.segments.backlog_bytes());
-        let is_low = self.is_low(crate::Claim::Publisher);
+        let is_low = self.is_low(Claim::Publisher);
         let mut kept = self.inventory.segments.iter().rev().filter(|(_, usage)| usage.last_index > 0 && usage.size > 0);
         let beyond = kept.find(|(_, usage)| {
             (is_low && usage.may_have_waste()) || room.checked_sub(usage.size).map(|left| room = left).is_none()
         });
         beyond.map_or(0, |(_, usage)| usage.last_index)
-    }
-
-    /// Whether the disk has so little room that messages with this claim should wait.
-    pub fn is_low(&self, claim: crate::Claim) -> bool {
-        self.upkeep.free_bytes <= self.sizes.floor_bytes(claim)
     }
 
     /// Reads entries from `start` on, as far as they are safe and in one segment. `None` if it has been purged.

@@ -1,14 +1,13 @@
 //! Gives disk space back. A dead segment is recycled or deleted, and a sparse one has its survivors rewritten,
 //! both only once a durable checkpoint has stopped naming it.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::LogStore;
+use super::victims::MAX_VICTIMS;
 use crate::Claim;
 use crate::format::checkpoint::{self, Head};
 use crate::format::segment::{SegmentId, SegmentKind};
 use crate::inventory::{Index, Tier};
-use crate::work::{Chore, Compacted, Job, LiveExtent, Reclaim, Victim};
+use crate::work::{Chore, Compacted, Job, Reclaim};
 
 /// Dead log segments that are kept for reuse, since overwriting a file syncs faster than growing one.
 const MAX_SPARES: usize = 24;
@@ -23,8 +22,6 @@ const CHECKPOINT_TICKS: u32 = 5;
 const CHECKPOINT_BYTES_PER_TICK: u64 = 256 * 1024;
 /// A segment is surveyed when it stops losing messages, or after it has gone on doing so for this many seconds.
 const SURVEY_TICKS: u32 = 10;
-/// The most segments in one survey or compaction.
-const MAX_VICTIMS: usize = 16;
 
 /// A segment that nothing uses, and its size.
 type Dead = (SegmentId, u64);
@@ -73,9 +70,9 @@ impl Upkeep {
 
 impl LogStore {
     /// Whether workers wait for space, or are about to. They free none meanwhile, so it has to come from waste.
-    fn is_pressed(&self) -> bool {
+    pub(super) fn is_pressed(&self) -> bool {
         let is_quota = self.upkeep.was_refused && self.upkeep.free_bytes == 0;
-        self.is_down_to(self.sizes.floor_bytes(Claim::Consumer)) && !is_quota
+        self.is_down_to(self.sizes.floor(Claim::Consumer).free_bytes) && !is_quota
     }
 
     /// To be called between commits.
@@ -216,63 +213,6 @@ impl LogStore {
         };
         self.upkeep.reclaiming = true;
         self.workers.submit(Job::Reclaim(job));
-    }
-
-    /// Segments that are worth compacting, and whose survivors fit in one segment and on the disk.
-    ///
-    /// They are less than half live. While publishers wait an eighth of waste will do, and while workers wait, any.
-    fn sparse(&self, tier: Tier) -> Option<Vec<SegmentId>> {
-        let of_tier = |id: SegmentId| (id.kind == SegmentKind::Spill) == (tier == Tier::Transient);
-        let (is_pressed, least) = (self.is_pressed(), self.sizes.least_file_bytes());
-        let is_low = self.is_down_to(self.sizes.floor_bytes(Claim::Publisher));
-        let is_worth = |&(live, size, _): &(u64, u64, SegmentId)| match is_pressed {
-            true => live + least < size,
-            false => 2 * live < size || (is_low && live + least.max(size / 8) < size),
-        };
-        let mut sparse: Vec<_> = (self.inventory.segments.iter())
-            .filter(|(id, usage)| {
-                of_tier(*id)
-                    && usage.is_named()
-                    && usage.last_index == 0
-                    && usage.sealed_by <= Some(self.journal.written)
-            })
-            .map(|(id, usage)| (usage.live_bytes, usage.size.max(least), id))
-            .filter(is_worth)
-            .collect();
-        if !is_pressed && sparse.iter().map(|(live, size, _)| size - live).sum::<u64>() < self.sizes.waste_bytes() {
-            return None;
-        }
-        // Small files come last, since one of them alone would gain nothing.
-        sparse.sort_unstable_by_key(|&(live, size, _)| (size == least, live * 1024 / size));
-        let (margin, mut total) = (self.sizes.ballast_bytes() / 2, 0);
-        // Once the ballast has been given up, its space may be all that there is, and only compaction frees more.
-        let most = self.upkeep.free_bytes.saturating_sub(margin).max(u64::from(self.upkeep.was_refused) * margin);
-        let fits = |&(live, ..): &(u64, u64, SegmentId)| {
-            total += live;
-            total < most && (total == live || total <= self.sizes.segment_bytes)
-        };
-        Some(sparse.into_iter().take(MAX_VICTIMS).take_while(fits).map(|(.., id)| id).collect::<Vec<_>>())
-            .filter(|chosen| !chosen.is_empty())
-    }
-
-    fn victims(&mut self, segments: Vec<SegmentId>) -> Vec<Victim> {
-        let (mut victims, mut holders) = (BTreeMap::new(), BTreeSet::new());
-        for id in segments {
-            let Some(usage) = self.inventory.segments.get(id) else { continue };
-            usage.unsurveyed_ticks = None;
-            victims.insert(id, Victim { segment: self.inventory.segments.pin(id), extents: Vec::new() });
-            holders.extend(self.inventory.segments.holders(id));
-        }
-        let queues = holders.into_iter().filter_map(|id| Some((id, self.inventory.queues.get(&id)?)));
-        for (queue, shelf) in queues.flat_map(|(id, queue)| queue.shelves().map(move |shelf| (id, shelf))) {
-            for extent in &shelf.extents {
-                if let (Some(victim), Some(index)) = (victims.get_mut(&extent.segment), extent.index.place()) {
-                    let live = shelf.live.within(extent.ids).collect();
-                    victim.extents.push(LiveExtent { queue, ids: extent.ids, index, live });
-                }
-            }
-        }
-        victims.into_values().collect()
     }
 
     pub(super) fn surveyed(&mut self, found: Vec<(SegmentId, u64)>) {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 use warren_proto::{CatalogIndex, IdRange, MessageId, QueueId};
 use warren_store::disk::SimulatedDisk;
-use warren_store::{Bookmark, Change, Commit, Draft, IncomingSnapshot, Position, Store};
+use warren_store::{Bookmark, Change, Claim, Commit, Draft, IncomingSnapshot, Position, Store};
 
 use crate::rig::{Rig, body};
 
@@ -202,4 +202,37 @@ fn a_queue_that_comes_back_keeps_its_messages_on_a_replica_that_had_not_applied_
         rig.disk.lose_power();
         rig = Rig::open(&rig.disk.clone(), 1, 8192).expect("it opens").0;
     }
+}
+
+fn log_and_apply(rig: &mut Rig, draft: &mut Draft) {
+    let index = rig.store.ledger().last().index + 1;
+    let change = draft.finish(CatalogIndex(1)).expect("it is not empty");
+    rig.store.log_entry(Position { term: 1, index }, &change, false).expect("it follows the last");
+    rig.store.apply_through(index);
+    rig.pass_seconds(1);
+}
+
+#[test]
+fn on_a_low_disk_the_log_is_kept_for_a_lagging_replica_as_long_as_that_costs_no_space() {
+    let (mut rig, mut draft, queue, mut count) = (Rig::new(DISK_BYTES, 8192), Draft::default(), QueueId(1), 0);
+    while !rig.store.is_low(Claim::Publisher) {
+        draft.append(&rig.run(count, 10, false), &[(queue, MessageId(count))]);
+        log_and_apply(&mut rig, &mut draft);
+        count += 10;
+    }
+    // Only the segment that was open at the start is not known to be without waste.
+    assert!(rig.store.overdue_purge(u64::MAX) < count / 10 / 8);
+    draft.remove(queue, IdRange::new(MessageId(0), count / 2));
+    log_and_apply(&mut rig, &mut draft);
+    assert!(rig.store.overdue_purge(u64::MAX) >= count / 10 / 2);
+}
+
+#[test]
+fn a_snapshot_is_refused_before_it_takes_the_space_for_acks() {
+    let (disk, part) = (SimulatedDisk::new(1, DISK_BYTES), [0; 1024]);
+    let name = Rig::new(DISK_BYTES, 8192).store.snapshot().1.files().into_iter().next().expect("it has files").0;
+    let mut incoming = IncomingSnapshot::new(Arc::new(disk.clone())).expect("the disk works");
+    let refusal = (0..).step_by(part.len()).find_map(|offset| incoming.write(&name, offset, &part).err());
+    assert!(refusal.is_some_and(|error| error.to_string().contains("receive a snapshot")));
+    assert!((DISK_BYTES / 16..DISK_BYTES / 8).contains(&(DISK_BYTES - disk.used_bytes())));
 }

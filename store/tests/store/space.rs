@@ -118,16 +118,22 @@ fn a_low_disk_holds_publishers_back_until_it_is_drained() {
     assert!(rig.disk.used_bytes() < IDLE_BYTES);
 }
 
+/// A disk that has no room for publishers, and how many messages `sparse` has. [`QUEUE`] has three times as many.
+fn filled_with_a_quarter_in(sparse: QueueId, persistent: bool) -> (Rig, u64) {
+    let (mut rig, mut count) = (Rig::new(DISK_BYTES, BUDGET_BYTES), 0);
+    while rig.store.has_room(Claim::Publisher) {
+        rig.fill(&[QUEUE], 3 * count..3 * count + 30, persistent);
+        rig.fill(&[sparse], count..count + 10, persistent);
+        count += 10;
+    }
+    (rig, count)
+}
+
 #[test]
 fn a_queue_that_has_a_little_of_every_segment_can_move_on_a_full_disk() {
     let (sparse, moved) = (QueueId(2), QueueId(3));
     for persistent in [true, false] {
-        let (mut rig, mut count) = (Rig::new(DISK_BYTES, BUDGET_BYTES), 0);
-        while rig.store.has_room(Claim::Publisher) {
-            rig.fill(&[QUEUE], 3 * count..3 * count + 30, persistent);
-            rig.fill(&[sparse], count..count + 10, persistent);
-            count += 10;
-        }
+        let (mut rig, count) = filled_with_a_quarter_in(sparse, persistent);
         for first in (0..count).step_by(10) {
             rig.pass_seconds(if rig.store.headroom() == Headroom::Scarce { 2 } else { 0 });
             assert_ne!(rig.store.headroom(), Headroom::Scarce, "{first} of {count} have moved");
@@ -141,12 +147,8 @@ fn a_queue_that_has_a_little_of_every_segment_can_move_on_a_full_disk() {
 
 #[test]
 fn deleting_a_queue_that_has_a_little_of_every_segment_lets_publishers_go_on() {
-    let (mut rig, mut count, sparse) = (Rig::new(DISK_BYTES, BUDGET_BYTES), 0, QueueId(2));
-    while rig.store.has_room(Claim::Publisher) {
-        rig.fill(&[QUEUE], 3 * count..3 * count + 30, true);
-        rig.fill(&[sparse], count..count + 10, true);
-        count += 10;
-    }
+    let sparse = QueueId(2);
+    let (mut rig, count) = filled_with_a_quarter_in(sparse, true);
     rig.pass_seconds(5);
     assert!(rig.store.is_full(Claim::Publisher));
     rig.store.delete(sparse);
