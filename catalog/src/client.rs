@@ -246,7 +246,7 @@ impl Lease {
         Self(Arc::new(LeaseState { origin: Instant::now(), until_ms: AtomicU64::new(0), expiries }))
     }
 
-    /// A lease that cannot run out, as that of a node which is the whole catalog.
+    /// A lease that cannot run out, for testing a role without a catalog.
     pub fn permanent() -> Self {
         let lease = Self::lapsed();
         lease.grant(None, 0);

@@ -165,7 +165,7 @@ pub struct Move {
 
 impl Move {
     /// What the horizon must reach for the next step: the start for the switch, and the switch for the hand-over.
-    pub(crate) fn awaited_horizon(&self) -> CatalogIndex {
+    pub fn awaited_horizon(&self) -> CatalogIndex {
         self.switched.unwrap_or(self.id)
     }
 }

@@ -222,11 +222,11 @@ impl<S: Store> Partition<S> {
             && let Some(id) = self.roster.mourning.pop_front()
         {
             let Some(entry) = self.roster.entries.get_mut(&id) else { continue };
-            let is_held = headroom == Headroom::Scarce && entry.queue.stays_here() && !entry.queue.hasten(&mut self.cx);
-            if is_held {
+            let allowance = entry.queue.dead_letter_allowance(headroom, &mut self.cx);
+            if allowance.is_none() {
                 outflow.held.insert(id);
             }
-            let Some((batch, letters)) = (!is_held).then(|| entry.queue.next_dead_letters(&mut self.cx)).flatten()
+            let Some((batch, letters)) = allowance.and_then(|bytes| entry.queue.next_dead_letters(bytes, &mut self.cx))
             else {
                 entry.unlist(Listing::Mourning);
                 continue;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use warren_proto::parcel::{Batch, Death, DeathReason};
 use warren_proto::record::{Flags, Records};
 use warren_proto::{IdRange, IdSet, QueueId, Timestamp};
-use warren_store::Store;
+use warren_store::{Headroom, Store};
 
 use super::{Mode, Queue};
 use crate::context::Context;
@@ -65,8 +65,8 @@ pub(crate) struct Condemned {
     bounced: VecDeque<Letters>,
     retry_at: Option<Timestamp>,
     pause: Duration,
-    /// Some of the last batch came to rest on the disk that it left.
-    stays_here: bool,
+    /// Whether some of the last batch came to rest on the disk that it left.
+    stays_here: Option<bool>,
     /// The route that a policy has taken away, for those that died before that.
     last_route: Option<Box<DeadLetterRoute>>,
 }
@@ -127,19 +127,25 @@ impl Queue {
     }
 
     pub fn note_destination(&mut self, is_here: bool) {
-        self.condemned.iter_mut().for_each(|condemned| condemned.stays_here = is_here);
+        self.condemned.iter_mut().for_each(|condemned| condemned.stays_here = Some(is_here));
     }
 
-    /// Whether sending its dead letters is likely to take more of this node's disk than it frees.
-    pub fn stays_here(&self) -> bool {
-        self.condemned.as_ref().is_some_and(|condemned| condemned.stays_here)
+    /// How large its next batch of dead letters may be, if it may send one.
+    ///
+    /// Letters that stay on this disk take more of it than they free, so while room is scarce only urgent ones go.
+    /// Until a queue knows where its letters end up, it sends one to find out.
+    pub fn dead_letter_allowance<S: Store>(&mut self, headroom: Headroom, cx: &mut Context<S>) -> Option<usize> {
+        let Some(condemned) = &self.condemned else { return Some(BATCH_BYTES) };
+        let is_ignorant = condemned.stays_here.is_none() && condemned.in_flight.is_empty();
+        let is_free = headroom != Headroom::Scarce || condemned.stays_here == Some(false) || self.hasten(cx);
+        if is_free { Some(BATCH_BYTES) } else { is_ignorant.then_some(1) }
     }
 
     /// Brings urgent dead letters to the front, and says whether there are any.
     ///
     /// Expired ones may be on their way to an ack. So may those that have died before, and they hardly grow. They came
     /// back behind the others, so they are looked for at the end.
-    pub fn hasten<S: Store>(&mut self, cx: &mut Context<S>) -> bool {
+    fn hasten<S: Store>(&mut self, cx: &mut Context<S>) -> bool {
         let Some(Condemned { waiting, .. }) = self.condemned.as_deref_mut() else { return false };
         if waiting.front().is_some_and(|first| first.is_hastened || first.reason == DeathReason::Expired) {
             return true;
@@ -164,7 +170,7 @@ impl Queue {
             return;
         }
         let condemned = self.condemned.get_or_insert_default();
-        (condemned.last_route, condemned.stays_here) = (former, false);
+        (condemned.last_route, condemned.stays_here) = (former, None);
         self.retry_dead_letters();
     }
 
@@ -176,8 +182,8 @@ impl Queue {
         }
     }
 
-    /// The next batch of dead letters, unless there are none or the store has to load them.
-    pub fn next_dead_letters<S: Store>(&mut self, cx: &mut Context<S>) -> Option<(Batch, Letters)> {
+    /// The next `bytes` or so of dead letters, unless there are none or the store has to load them.
+    pub fn next_dead_letters<S: Store>(&mut self, bytes: usize, cx: &mut Context<S>) -> Option<(Batch, Letters)> {
         if !self.is_mourning(cx.now) {
             return None;
         }
@@ -186,21 +192,21 @@ impl Queue {
         let mut letters = condemned.waiting.front()?.clone();
         let rest = &mut condemned.waiting.front_mut()?.ids;
         let mut read = |size: usize| {
-            let wanted = Some(*rest).filter(|rest| !rest.is_empty() && size < BATCH_BYTES)?;
+            let wanted = Some(*rest).filter(|rest| !rest.is_empty() && size < bytes)?;
             let count = u32::try_from(wanted.len()).unwrap_or(u32::MAX);
-            let records = cx.store.read(self.id, wanted.start)?.records.take_within(count, BATCH_BYTES - size);
+            let records = cx.store.read(self.id, wanted.start)?.records.take_within(count, bytes - size);
             rest.start = wanted.start.plus(records.count().into());
             Some(records)
         };
         let mut records = read(0)?;
         if let Some(second) = read(records.size()) {
-            let mut bytes = [&records.bytes()[..], second.bytes()].concat();
+            let mut joined = [&records.bytes()[..], second.bytes()].concat();
             let mut count = records.count() + second.count();
-            while let Some(more) = read(bytes.len()) {
-                bytes.extend_from_slice(more.bytes());
+            while let Some(more) = read(joined.len()) {
+                joined.extend_from_slice(more.bytes());
                 count += more.count();
             }
-            records = Records::new(bytes.into(), count);
+            records = Records::new(joined.into(), count);
         }
         letters.ids.end = rest.start;
         condemned.waiting.pop_front_if(|rest| rest.ids.is_empty());

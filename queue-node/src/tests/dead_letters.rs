@@ -166,6 +166,19 @@ fn while_room_is_scarce_only_expired_messages_move_within_the_node() {
 }
 
 #[test]
+fn while_room_is_scarce_a_queue_sends_one_letter_to_learn_where_they_go() {
+    for (destination, following) in [(HERE, 0), (THERE, 9)] {
+        let mut rig = Rig::new(with_dead_letters());
+        let seen = rig.subscribe(terms(1)).publish(&plain(0..10)).finish().seen();
+        rig.store().headroom = Headroom::Scarce;
+        let [first] = &rig.settle(Outcome::Reject, &seen).finish().batches()[..] else { panic!("one batch") };
+        assert_eq!(numbers(&first.batch.records), [0]);
+        rig.give(destination, Parcel::Settled(Settled::accepting(&first.stamp, Share::WHOLE)));
+        assert_eq!(rig.finish().dead().len(), following);
+    }
+}
+
+#[test]
 fn while_room_is_scarce_a_message_that_is_rejected_again_passes_those_that_would_grow() {
     let (mut rig, first) = after_rejection();
     rig.give(HERE, Parcel::Settled(Settled::accepting(&first.stamp, Share::WHOLE)));

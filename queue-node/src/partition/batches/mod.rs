@@ -132,8 +132,7 @@ impl<S: Store> Partition<S> {
         }
     }
 
-    pub(super) fn handle_routed(&mut self, mut routed: Routed) {
-        waiting::promote_below(self.moves.awaited, &mut routed);
+    pub(super) fn handle_routed(&mut self, routed: Routed) {
         let (stamp, can_go) = (routed.stamp, self.can_go_at_once(&routed));
         let flow = self.hear_from(stamp.flow);
         if stamp.epoch > flow.epoch {

@@ -6,7 +6,7 @@ use warren_proto::parcel::{Parcel, Routed};
 use warren_proto::{CatalogIndex, FlowId};
 use warren_store::{Claim, Store};
 
-use super::{Inflow, Inflows};
+use super::Inflow;
 use crate::partition::Partition;
 
 /// How many batches that waited for room are taken in one round. The others wait for the next.
@@ -21,18 +21,15 @@ const OVERTAKING_BYTES: usize = 1024 * 1024;
 /// Each line of flows that wait for room, by its number.
 const CLAIMS: [Claim; 3] = [Claim::Publisher, Claim::Consumer, Claim::DeadLetter];
 
-fn claim_of(routed: &Routed) -> Claim {
-    match (routed.dead_letters, routed.stamp.from_consumer) {
+/// A batch that a move waits for, being stamped below `awaited`, may use a consumer's space. Only that move may free
+/// any more.
+#[inline]
+fn claim_of(routed: &Routed, awaited: CatalogIndex) -> Claim {
+    match (routed.dead_letters, routed.stamp.from_consumer || routed.stamp.catalog < awaited) {
         (true, _) => Claim::DeadLetter,
         (false, true) => Claim::Consumer,
         (false, false) => Claim::Publisher,
     }
-}
-
-/// Lets a batch that a move waits for use a consumer's space. Only that move may free any more.
-#[inline]
-pub(super) fn promote_below(awaited: CatalogIndex, routed: &mut Routed) {
-    routed.stamp.from_consumer |= routed.stamp.catalog < awaited;
 }
 
 fn size(routed: &Routed) -> usize {
@@ -41,9 +38,9 @@ fn size(routed: &Routed) -> usize {
 
 impl Inflow {
     /// The line that it belongs in. Its newest batch knows best what its source is doing, and a move may wait for its oldest.
-    fn line(&self) -> usize {
+    fn line(&self, awaited: CatalogIndex) -> usize {
         let ends = self.waiting.front().into_iter().chain(self.waiting.back());
-        ends.map(claim_of).max().unwrap_or(Claim::Publisher) as usize
+        ends.map(|routed| claim_of(routed, awaited)).max().unwrap_or(Claim::Publisher) as usize
     }
 }
 
@@ -55,9 +52,9 @@ impl<S: Store> Partition<S> {
     }
 
     pub(super) fn put_in_line(&mut self, routed: Routed) {
-        let (stamp, line) = (routed.stamp, claim_of(&routed) as usize);
+        let (stamp, line) = (routed.stamp, claim_of(&routed, self.moves.awaited) as usize);
         let Some(flow) = self.inflows.flows.get_mut(&stamp.flow) else { return };
-        let is_promoted = line > flow.line();
+        let is_promoted = line > flow.line(self.moves.awaited);
         flow.waiting.push_back(routed);
         if !std::mem::replace(&mut flow.stalled, true) {
             self.inflows.stalled[line].push_back(stamp.flow);
@@ -68,20 +65,20 @@ impl<S: Store> Partition<S> {
     }
 
     pub(in crate::partition) fn promote_awaited_batches(&mut self) {
-        let Inflows { flows, stalled, held, .. } = &mut self.inflows;
-        for id in stalled.iter().flatten().chain(&*held) {
-            let waiting = flows.get_mut(id).into_iter().flat_map(|flow| &mut flow.waiting);
-            waiting.for_each(|routed| promote_below(self.moves.awaited, routed));
+        for id in std::mem::take(&mut self.inflows.stalled[Claim::Publisher as usize]) {
+            self.line_up(id);
         }
-        for id in std::mem::take(&mut stalled[Claim::Publisher as usize]) {
-            stalled[flows.get(&id).map_or(0, Inflow::line)].push_back(id);
-        }
+    }
+
+    fn line_up(&mut self, id: FlowId) {
+        let line = self.inflows.flows.get(&id).map_or(0, |flow| flow.line(self.moves.awaited));
+        self.inflows.stalled[line].push_back(id);
     }
 
     /// Whether a batch has room without waiting in line for it.
     #[inline]
     fn need_not_queue(&mut self, routed: &Routed) -> bool {
-        let (claim, inflows) = (claim_of(routed), &mut self.inflows);
+        let (claim, inflows) = (claim_of(routed, self.moves.awaited), &mut self.inflows);
         if inflows.stalled[claim as usize].is_empty() && self.cx.store.has_room(claim) {
             inflows.overtaking_bytes = 0;
             return true;
@@ -112,7 +109,7 @@ impl<S: Store> Partition<S> {
             if self.next_batch(id).is_some_and(|routed| self.is_held(routed)) {
                 self.inflows.held.push(id);
             } else {
-                self.inflows.stalled[self.inflows.flows.get(&id).map_or(0, Inflow::line)].push_back(id);
+                self.line_up(id);
             }
         }
     }
@@ -163,7 +160,7 @@ impl<S: Store> Partition<S> {
             flow.heard = self.cx.now;
             flow.stalled = !flow.waiting.is_empty();
             if flow.stalled {
-                self.inflows.stalled[flow.line()].push_back(id);
+                self.line_up(id);
             } else {
                 flow.waiting = VecDeque::new();
             }

@@ -115,7 +115,7 @@ impl<S: Store> Partition<S> {
         }
         let switched = plan.map(|plan| plan.switched);
         self.moves.last_switch = self.moves.last_switch.max(switched.flatten().unwrap_or_default());
-        if let Some(index) = plan.map(|plan| plan.switched.unwrap_or(plan.id)).filter(|it| *it > self.moves.awaited) {
+        if let Some(index) = plan.as_ref().map(Move::awaited_horizon).filter(|it| *it > self.moves.awaited) {
             self.moves.awaited = index;
             self.promote_awaited_batches();
         }
