@@ -235,7 +235,7 @@ impl Connection {
             }
             hub.send_settlements();
             self.client.publisher.seal(hub);
-            let is_worker = self.client.holdings.is_consuming(hub.now) || self.client.publisher.is_granted;
+            let is_worker = self.client.is_worker(hub) || self.client.publisher.is_granted;
             self.client.publisher.flow.set_from_consumer(is_worker);
             if !self.client.publisher.send(hub) {
                 break;

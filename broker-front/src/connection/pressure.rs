@@ -45,7 +45,7 @@ impl Holdings {
         self.until = now + CONSUMER_MEMORY;
     }
 
-    pub fn is_consuming(&self, now: Timestamp) -> bool {
+    fn is_consuming(&self, now: Timestamp) -> bool {
         self.channels > 0 || now < self.until
     }
 }
@@ -58,6 +58,12 @@ impl Client {
     /// How many more bytes of messages the broker would take from it.
     pub(super) fn window_room(&self, hub: &Hub) -> usize {
         if self.may_publish(hub) { hub.window_bytes().saturating_sub(self.unsettled_bytes()) } else { 0 }
+    }
+
+    /// Whether its next message may be what frees space, so that it must not wait behind those of pure publishers.
+    #[inline]
+    pub(super) fn is_worker(&self, hub: &Hub) -> bool {
+        self.holdings.is_consuming(hub.now) || self.publisher.has_grant()
     }
 
     pub fn is_blocked(&self) -> bool {

@@ -102,7 +102,7 @@ impl Publisher {
     /// Goes on as a new flow, once the old one is settled. It keeps to its router's node, since datagrams from another
     /// could overtake those that are still on their way.
     pub fn begin_flow(&mut self, flow: FlowId, source: Address) {
-        *self = Self { vhost: self.vhost, turn: self.turn, ..Self::new(flow, source) };
+        *self = Self { vhost: self.vhost, turn: self.turn, grant_bytes: self.grant_bytes, ..Self::new(flow, source) };
     }
 
     pub fn handle_disk_full(&mut self, batch: BatchSeq) {
@@ -149,6 +149,12 @@ impl Publisher {
     #[inline]
     pub fn note_taken(&mut self) {
         self.grant_bytes = MAX_WINDOW_BYTES as u32;
+    }
+
+    /// Whether its next batch may be the outcome of such a delivery.
+    #[inline]
+    pub fn has_grant(&self) -> bool {
+        self.grant_bytes > 0
     }
 
     /// Closes the open batch, and stamps it with the present view.

@@ -60,7 +60,7 @@ impl Client {
         let is_wanted = self.half_received_bytes > LARGE_BODY_BYTES.max(hub.window_bytes())
             && hub.seat.budget.is_short()
             && !self.is_ending();
-        let line = usize::from(self.holdings.is_consuming(hub.now));
+        let line = usize::from(self.is_worker(hub));
         let is_over = match &mut self.upload {
             Some(upload) if !hub.passes[upload.line].is_valid(upload.pass) => {
                 upload.begin_spell(hub.now, false);

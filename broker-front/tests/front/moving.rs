@@ -164,3 +164,18 @@ fn a_publisher_keeps_its_routers_node() {
     arrive(&mut rig, migrant);
     assert_eq!(used(&mut rig), before);
 }
+
+#[test]
+fn a_client_that_has_taken_a_message_without_holding_it_is_still_a_worker_afterwards() {
+    let mut rig = Rig::new().past_first_flight();
+    rig.call(1, method!(Basic, basic::Get, queue: "a".into(), no_ack: true));
+    rig.reply(Reply::Got { delivery: delivery(ConsumerId(0), 0, records(1, b"m")), remaining: 0 });
+    rig.heard();
+    rig.wait(Duration::from_secs(9));
+    assert!(rig.front.move_connection(rig.id, 1));
+    let migrant = take(&mut rig);
+    arrive(&mut rig, migrant);
+    rig.sent();
+    rig.write(&publish(1, "", b"m"));
+    assert!(rig.batches()[0].stamp.from_consumer);
+}
