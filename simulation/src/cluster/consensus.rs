@@ -24,6 +24,9 @@ use crate::record::{Case, count};
 /// The pause before a leader that has no quorum tries again to take office.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
+/// Requests that wait for the next round. At the limit a voter is refused, as by a leader that has just lost office.
+const MAX_REQUESTS: usize = 4096;
+
 /// A voter asks to write a command, or with none to confirm its quorum.
 pub(super) type Request = (SessionId, Option<Command>, oneshot::Sender<()>);
 
@@ -39,8 +42,7 @@ pub struct Consensus {
     last_founding: Cell<Option<Instant>>,
     /// The names of the queues that have had a single copy at some time.
     once_single: RefCell<BTreeSet<Bytes>>,
-    /// It is emptied every few milliseconds, and a clerk asks only once for each thing that a node says, or of its own.
-    requests: mpsc::UnboundedSender<Request>,
+    requests: mpsc::Sender<Request>,
 }
 
 /// A running voter.
@@ -53,12 +55,12 @@ pub(super) struct Seat {
 
 struct SeatLog {
     session: SessionId,
-    requests: mpsc::UnboundedSender<Request>,
+    requests: mpsc::Sender<Request>,
 }
 
 impl Consensus {
-    pub(super) fn new() -> (Self, mpsc::UnboundedReceiver<Request>) {
-        let (requests, receiver) = mpsc::unbounded_channel();
+    pub(super) fn new() -> (Self, mpsc::Receiver<Request>) {
+        let (requests, receiver) = mpsc::channel(MAX_REQUESTS);
         let (committed, leader, definitions, last_rebinding, last_founding, once_single) = Default::default();
         (Self { committed, leader, definitions, last_rebinding, last_founding, once_single, requests }, receiver)
     }
@@ -167,14 +169,14 @@ fn has_quorum(cluster: &Cluster, node: &Node) -> bool {
     2 * voters(cluster).filter(|voter| cluster.can_talk(node, voter)).count() > voters(cluster).count()
 }
 
-pub(super) fn start(cluster: &Rc<Cluster>, requests: mpsc::UnboundedReceiver<Request>) {
+pub(super) fn start(cluster: &Rc<Cluster>, requests: mpsc::Receiver<Request>) {
     spawn_local(hold_elections(cluster.clone()));
     spawn_local(keep_log(cluster.clone(), requests));
 }
 
-async fn keep_log(cluster: Rc<Cluster>, mut requests: mpsc::UnboundedReceiver<Request>) {
+async fn keep_log(cluster: Rc<Cluster>, mut requests: mpsc::Receiver<Request>) {
     let mut round = Vec::new();
-    while requests.recv_many(&mut round, usize::MAX).await > 0 {
+    while requests.recv_many(&mut round, MAX_REQUESTS).await > 0 {
         sleep(span(1, 8)).await;
         let leader = cluster.catalog.able_leader(&cluster);
         for (_, command, done) in round.drain(..).filter(|(session, ..)| Some(*session) == leader) {
@@ -258,7 +260,7 @@ async fn follow_elections(clerk: Arc<Clerk>, name: String, mut term: watch::Rece
 impl SeatLog {
     fn ask(&self, command: Option<Command>) -> BoxFuture<'_, Option<()>> {
         let (done, outcome) = oneshot::channel();
-        _ = self.requests.send((self.session, command, done));
+        _ = self.requests.try_send((self.session, command, done));
         outcome.map(Result::ok).boxed()
     }
 }

@@ -25,10 +25,9 @@ pub(super) fn routes(cluster: &Rc<Cluster>, node: &Rc<Node>, seat: Option<&Seat>
     own.into_iter().chain(others.map(|voter| (voter.name.clone(), remote(cluster, node, voter)))).collect()
 }
 
-/// A route must be `Send`, so it only passes its calls on to a task. An agent makes one call at a time, which bounds
-/// the channel between them.
+/// A route must be `Send`, so it only passes its calls on to a task. One that finds no room there ends unanswered.
 fn remote(cluster: &Rc<Cluster>, node: &Rc<Node>, voter: &Rc<Node>) -> Route {
-    let ((dial, mut calls), ends) = (mpsc::unbounded_channel(), (cluster.clone(), node.clone(), voter.clone()));
+    let ((dial, mut calls), ends) = (mpsc::channel(WINDOW), (cluster.clone(), node.clone(), voter.clone()));
     spawn_local(async move {
         while let Some((ups, down)) = calls.recv().await {
             let (cluster, node, voter) = ends.clone();
@@ -37,7 +36,7 @@ fn remote(cluster: &Rc<Cluster>, node: &Rc<Node>, voter: &Rc<Node>) -> Route {
     });
     Route::Remote(Arc::new(move |ups| {
         let (down, downs) = mpsc::channel(WINDOW);
-        _ = dial.send((ups, down));
+        _ = dial.try_send((ups, down));
         received(downs).boxed()
     }))
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::join;
 use tokio::sync::Notify;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use warren_proto::parcel::{Parcel, Settled, Share};
 use warren_proto::wire::{Decoder, Encoder};
@@ -25,6 +25,9 @@ const MAX_SILENCE: Duration = Duration::from_secs(4);
 
 /// How much longer than the express connection the bulk one may take, in milliseconds.
 const MAX_BULK_LAG_MS: u64 = 20;
+
+/// Frames on their way over one connection. At the limit its sender waits, as for a full socket.
+const MAX_FRAMES: usize = 1024;
 
 struct Frame {
     due: Instant,
@@ -42,10 +45,9 @@ struct End<'a> {
     progress: Notify,
 }
 
-/// One direction of a link, by [`Track`]. It holds at most what is sent within one latency, or within [`MAX_SILENCE`]
-/// of a cut.
-fn direction() -> ([UnboundedSender<Frame>; 2], [UnboundedReceiver<Frame>; 2]) {
-    let (express, bulk) = (unbounded_channel(), unbounded_channel());
+/// One direction of a link, by [`Track`].
+fn direction() -> ([Sender<Frame>; 2], [Receiver<Frame>; 2]) {
+    let (express, bulk) = (channel(MAX_FRAMES), channel(MAX_FRAMES));
     ([express.0, bulk.0], [express.1, bulk.1])
 }
 
@@ -68,7 +70,7 @@ async fn carry(
     (own, run): (&Node, &Run),
     peer: &Node,
     serial: u64,
-    (outgoing, [mut express, mut bulk]): ([UnboundedSender<Frame>; 2], [UnboundedReceiver<Frame>; 2]),
+    (outgoing, [mut express, mut bulk]): ([Sender<Frame>; 2], [Receiver<Frame>; 2]),
 ) {
     sleep(cluster.latency(peer, own)).await;
     let line = RefCell::new(Line::new(run.switchboard.clone(), peer.id(), serial));
@@ -111,7 +113,7 @@ impl End<'_> {
         }
     }
 
-    async fn send(&self, outgoing: &[UnboundedSender<Frame>; 2]) {
+    async fn send(&self, outgoing: &[Sender<Frame>; 2]) {
         let Self { cluster, own, peer, line, .. } = self;
         // No message here is large, so on some links any may count as heavy.
         let (mut encoders, mut sorter, has_bulk) = (<[Encoder; 2]>::default(), Sorter::default(), one_in(2));
@@ -145,7 +147,7 @@ impl End<'_> {
                 if !head.is_empty() {
                     digest((own.index, peer.index, &payload, &head));
                     let due = Instant::now() + cluster.latency(own, peer) + span(0, most_lag_ms);
-                    _ = outgoing.send(Frame { due, payload, head });
+                    _ = outgoing.send(Frame { due, payload, head }).await;
                 }
             }
             if !refusals.is_empty() {
@@ -159,7 +161,7 @@ impl End<'_> {
     }
 
     /// Returns when it learns that the other end has gone.
-    async fn receive(&self, run: &Run, track: Track, incoming: &mut UnboundedReceiver<Frame>) {
+    async fn receive(&self, run: &Run, track: Track, incoming: &mut Receiver<Frame>) {
         let Self { cluster, own, peer, .. } = self;
         while let Some(Frame { due, payload, head }) = incoming.recv().await {
             if due > Instant::now() {

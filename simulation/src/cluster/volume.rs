@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use fastrand::Rng;
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{self, error::TrySendError};
 use tokio::task::spawn_local;
 use tokio::time::{interval, sleep};
 use warren_catalog::ClusterId;
@@ -23,10 +23,13 @@ use super::witness::Witness;
 use super::{Cluster, Trouble};
 use crate::Sabotage;
 use crate::entropy::{one_in, pick, span};
-use crate::record::{Case, count};
+use crate::record::{Case, count, violation};
 
 /// Small enough that a run seals and recycles segments, and large enough for all that it publishes.
 const DISK_BYTES: u64 = 768 * 1024;
+
+/// Stores whose work has yet to begin. A partition has at most one.
+const MAX_OPENING: usize = 256;
 
 /// One simulated disk for each folder. They outlast the node's runs.
 #[derive(Clone)]
@@ -52,8 +55,7 @@ struct State {
 /// One run's way to the disks.
 pub(super) struct Mount {
     disks: Disks,
-    /// It holds at most one for each partition, whose store is opened once at a time.
-    opened: mpsc::UnboundedSender<Arc<Stepper>>,
+    opened: mpsc::Sender<Arc<Stepper>>,
 }
 
 impl Disks {
@@ -98,7 +100,7 @@ impl Disks {
 
     /// Call it among the node's tasks, so that disk work pauses and ends with them.
     pub fn mount(&self, cluster: &Rc<Cluster>, node: usize) -> Mount {
-        let ((opened, mut steppers), cluster) = (mpsc::unbounded_channel(), cluster.clone());
+        let ((opened, mut steppers), cluster) = (mpsc::channel(MAX_OPENING), cluster.clone());
         spawn_local(async move {
             while let Some(stepper) = steppers.recv().await {
                 spawn_local(work(stepper, cluster.clone(), node));
@@ -156,7 +158,9 @@ impl Volume for Mount {
         }
         let stepper = Arc::new(stepper);
         state.steppers.iter_mut().for_each(|steppers| steppers.push(stepper.clone()));
-        _ = self.opened.send(stepper);
+        if let Err(TrySendError::Full(_)) = self.opened.try_send(stepper) {
+            violation("disks", format!("a node opened more than {MAX_OPENING} stores at once"));
+        }
         Ok((store, contents))
     }
 
