@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use amq_protocol::types::AMQPValue;
 use clap::{ValueEnum, value_parser};
+use serde_json::Value;
+use warren_show::input;
 
 use crate::drill::Drill;
 
@@ -150,20 +152,10 @@ pub(crate) enum ExchangeType {
     Headers,
 }
 
-fn number_and_unit(text: &str) -> (&str, &str) {
-    text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()))
-}
-
 fn size(text: &str) -> Result<usize, &'static str> {
-    let (number, unit) = number_and_unit(text);
-    let unit_bytes = match unit.to_ascii_lowercase().as_str() {
-        "" | "b" => 1,
-        "k" | "kib" => 1024,
-        "m" | "mib" => 1024 * 1024,
-        _ => return Err("the unit must be B, KiB or MiB"),
-    };
-    let bytes = number.trim().parse::<usize>().ok().and_then(|number| number.checked_mul(unit_bytes));
-    bytes.filter(|&bytes| bytes <= MAX_BODY_BYTES).ok_or("expected a whole number, from 0 B to 16 MiB")
+    input::size(text)
+        .filter(|&bytes| bytes <= MAX_BODY_BYTES)
+        .ok_or("expected a whole number of B, KiB or MiB, from 0 B to 16 MiB")
 }
 
 pub(crate) fn name(text: &str) -> Result<String, &'static str> {
@@ -171,15 +163,7 @@ pub(crate) fn name(text: &str) -> Result<String, &'static str> {
 }
 
 pub(crate) fn time(text: &str) -> Result<Duration, &'static str> {
-    let (number, unit) = number_and_unit(text);
-    let unit_seconds = match unit {
-        "ms" => 0.001,
-        "" | "s" => 1.0,
-        "m" => 60.0,
-        "h" => 3600.0,
-        _ => return Err("the unit must be ms, s, m or h"),
-    };
-    let time = number.trim().parse::<f64>().ok().and_then(|n| Duration::try_from_secs_f64(n * unit_seconds).ok());
+    let time = input::time_or_seconds(text);
     time.filter(|&time| time <= MAX_TIME).ok_or("expected a time of up to a year, such as 500ms or 30s")
 }
 
@@ -188,15 +172,15 @@ fn percent(text: &str) -> Result<f64, &'static str> {
     percent.filter(|percent| (0.0..=100.0).contains(percent)).ok_or("expected a percentage, from 0 to 100")
 }
 
-fn argument(text: &str) -> Result<(String, AMQPValue), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    if name.len() > usize::from(u8::MAX) {
-        return Err("a name may have at most 255 bytes");
-    }
-    let value = (value.parse().map(AMQPValue::LongLongInt))
-        .or_else(|_| value.parse().map(AMQPValue::Boolean))
-        .unwrap_or_else(|_| AMQPValue::LongString(value.into()));
-    Ok((name.to_owned(), value))
+fn argument(text: &str) -> Result<(String, AMQPValue), String> {
+    let (name, value) = input::pair(text)?;
+    warren_show::json::short("the name", &name).map_err(|error| error.to_string())?;
+    let value = match value {
+        Value::Bool(value) => AMQPValue::Boolean(value),
+        Value::String(value) => AMQPValue::LongString(value.into()),
+        other => AMQPValue::LongLongInt(other.as_i64().ok_or("expected text, a whole number, true or false")?),
+    };
+    Ok((name, value))
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use serde::Deserialize;
+use warren_show::input;
 
 /// A host's name or address, and a port: `127.0.0.1:5672`, `[::1]:5672` or `broker.example:5672`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -68,8 +69,7 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let bytes = scaled(text, &[("", 1), ("B", 1), ("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30)]);
-        let bytes = bytes.and_then(|bytes| bytes.try_into().ok());
+        let bytes = input::size(text).filter(|&bytes| bytes > 0);
         bytes.map(Self).ok_or_else(|| format!("{text:?} is not a size above zero, such as 4096, 64KiB or 16MiB"))
     }
 }
@@ -82,7 +82,8 @@ impl TryFrom<toml::Value> for Size {
     }
 }
 
-/// A length of time above zero: `500ms`, `10s`, `30m` or `2h`.
+/// A length of time above zero: `500ms`, `10s`, `30m` or `2h`. It needs its unit, since RabbitMQ's settings have
+/// milliseconds where most people would expect seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub struct Period(pub Duration);
@@ -91,7 +92,7 @@ impl FromStr for Period {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let time = scaled(text, &[("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000)]).map(Duration::from_millis);
+        let time = input::time(text).filter(|time| (1..=u64::MAX.into()).contains(&time.as_millis()));
         time.map(Self)
             .ok_or_else(|| format!("{text:?} is not a time above zero with a unit, such as 500ms, 10s or 30m"))
     }
@@ -107,13 +108,6 @@ impl TryFrom<toml::Value> for Period {
 
 fn spelling(value: toml::Value) -> String {
     if let toml::Value::String(text) = value { text } else { value.to_string() }
-}
-
-/// A whole number above zero, times the unit that follows it.
-fn scaled(text: &str, units: &[(&str, u64)]) -> Option<u64> {
-    let (number, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-    let (_, factor) = units.iter().find(|(name, _)| *name == unit.trim_start())?;
-    number.parse::<u64>().ok()?.checked_mul(*factor).filter(|&value| value > 0)
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use reqwest::Method;
 use serde_json::{Map, Value};
+use warren_show::input::{Pair, pair, time_or_seconds};
 
 use crate::failure::{Exit, Result};
 use crate::http::Api;
@@ -87,20 +88,9 @@ struct Page {
     items: Vec<Value>,
 }
 
-pub(crate) fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.001..=1e9).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("it must be a number of seconds above zero, such as 5 or 0.5")
-}
-
-pub(crate) type Pair = (String, Value);
-
-/// `NAME=VALUE`. The value is JSON if it reads as that, and otherwise text.
-pub(crate) fn pair(text: &str) -> std::result::Result<Pair, String> {
-    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("it must be NAME=VALUE")?;
-    match serde_json::from_str(value) {
-        Err(error) if value.starts_with(['[', '{', '"']) => Err(format!("it starts as JSON, but {error}")),
-        parsed => Ok((name.into(), parsed.unwrap_or_else(|_| value.into()))),
-    }
+pub(crate) fn time(text: &str) -> std::result::Result<Duration, &'static str> {
+    let time = time_or_seconds(text).filter(|time| (0.001..=1e9).contains(&time.as_secs_f64()));
+    time.ok_or("it must be a time above zero, such as 500ms, 5s or a number of seconds")
 }
 
 pub(crate) fn object(pairs: Vec<Pair>) -> Map<String, Value> {

@@ -113,8 +113,9 @@ impl Publisher {
                     held_up = true;
                     self.broker.transfer().await?;
                     self.read()?;
-                    if self.broker.out.is_empty() {
-                        // The next publisher gets this memory while it is still in the processor's cache.
+                    if self.broker.out.is_empty() && shared.plan.args.size <= BATCH_BYTES {
+                        // The next publisher gets this memory while it is still in the processor's cache. A larger
+                        // buffer would go back to the system, and be faulted in again for each message.
                         self.broker.out = Vec::new();
                     }
                     shared.take_turns().await;

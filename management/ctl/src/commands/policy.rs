@@ -1,9 +1,10 @@
 //! `warren policy`
 
 use serde_json::json;
+use warren_show::input::{Pair, pair};
 
 use crate::failure::Result;
-use crate::flags::{AnyVhost, Pair, Vhost, object, pair};
+use crate::flags::{AnyVhost, Vhost, object};
 use crate::http::Api;
 use crate::output::Column;
 use crate::remote::Action;

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
+use warren_show::input::{Pair, pair};
 
 use crate::failure::{Exit, Result};
-use crate::flags::{AnyVhost, Pair, Vhost, object, pair};
+use crate::flags::{AnyVhost, Vhost, object};
 use crate::http::Api;
 use crate::output::{self, Column};
 use crate::password;

@@ -18,7 +18,7 @@ use warren_show::text;
 
 use super::{Broker, short};
 use crate::failure::{Exit, Failure, Result, catch_signals};
-use crate::flags::seconds;
+use crate::flags::time;
 use crate::output::tame_json;
 
 const CONSUMER_TAG: &str = "warren-consume";
@@ -35,7 +35,7 @@ pub(crate) struct Args {
     #[arg(long, short = 'n', value_parser = value_parser!(u64).range(1..))]
     count: Option<u64>,
     /// Stop when no message has come for this long
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, value_name = "TIME", value_parser = time)]
     idle: Option<Duration>,
     /// Write each message as a line of JSON, with its key and properties
     #[arg(long)]

@@ -97,7 +97,7 @@ impl Broker {
     /// Makes sure that the AMQP port is this broker's, and not the `other`'s: behind a container's port mapping it may
     /// be anyone's. An exclusive queue is declared through it, which only this broker's API may know.
     pub async fn prove_apart_from(&self, other: &Self) -> Result {
-        let (connection, vhost, name) = self.declare_marker().await.map_err(|Failure { exit, text }| {
+        let (mut connection, vhost, name) = self.declare_marker().await.map_err(|Failure { exit, text }| {
             exit.because(format_args!(
                 "cannot use {}: {text}\nIf that is the wrong address, give {}",
                 self.amqp_name(),
@@ -108,6 +108,9 @@ impl Broker {
             Exit::NotFound.or_default(broker.api.get::<Value>(&["queues", vhost, &name]).await.map(|_| true))
         };
         let known = (knows(self).await?, knows(other).await?);
+        // Left to the close, it might still be listed among the queues to migrate.
+        let delete = queue::Delete { queue: fits(&name)?.into(), ..Default::default() };
+        connection.call(AMQPClass::Queue(queue::AMQPMethod::Delete(delete))).await?;
         connection.close().await?;
         let (address, flag) = (&self.api.address, self.flag);
         match known {

@@ -18,7 +18,7 @@ use warren_show::text;
 
 use self::sheet::{Grid, Tone};
 use crate::failure::{Exit, Failure, Result};
-use crate::flags::seconds;
+use crate::flags::time;
 use crate::http::Api;
 use crate::output;
 
@@ -34,7 +34,7 @@ pub(crate) struct Args {
     #[arg(long)]
     once: bool,
     /// The pause between readings
-    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = time)]
     interval: Duration,
     /// How many queues to show at most
     #[arg(long, value_name = "COUNT", default_value_t = 20)]
