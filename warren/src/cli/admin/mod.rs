@@ -7,6 +7,7 @@ pub(super) mod moves;
 pub(super) mod recover;
 pub(super) mod status;
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -97,9 +98,14 @@ impl Progress {
         let down = survey.definitions.nodes().filter(|node| !node.live && node.roles.queue).map(|node| node.id);
         let down = names(&survey.definitions, down);
         if down != self.down && !down.is_empty() {
-            self.bar.suspend(|| _ = writeln!(io::stderr(), "this may have to wait for what is down: {down}"));
+            self.remark(format_args!("this may have to wait for what is down: {down}"));
         }
         self.down = down;
+    }
+
+    /// Writes a line that stays, with or without a terminal.
+    fn remark(&self, line: impl Display) {
+        self.bar.suspend(|| _ = writeln!(io::stderr(), "{line}"));
     }
 }
 

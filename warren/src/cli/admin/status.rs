@@ -10,12 +10,15 @@ use super::{Admin, Progress, counted, names, queue_name};
 use crate::cli::say;
 use crate::{Error, Topology};
 
+/// After this long, `--wait` says what for. A script has no bar to look at.
+const PATIENCE: Duration = Duration::from_secs(10);
+
 pub(in crate::cli) async fn show(admin: &mut Admin, wait: bool) -> Result<(), Error> {
     let mut survey = admin.survey().await?;
     if wait {
         let (mut progress, began) = (Progress::new("waiting".into())?, Instant::now());
         // In a busy cluster some replica lags at any moment, so each partition only has to be seen well once.
-        let mut well = BTreeSet::new();
+        let (mut well, mut has_remarked) = (BTreeSet::new(), false);
         loop {
             let waited = began.elapsed();
             survey = admin.look_again().await?;
@@ -30,7 +33,11 @@ pub(in crate::cli) async fn show(admin: &mut Admin, wait: bool) -> Result<(), Er
             }
             let left = nodes.len() as u64 + ailing;
             let things: Vec<_> = nodes.into_iter().chain((ailing > 0).then(|| counted(ailing, "partition"))).collect();
-            progress.show(&survey, left, &[], &format!("for {}", things.join(", ")));
+            let detail = format!("for {}", things.join(", "));
+            progress.show(&survey, left, &[], &detail);
+            if waited >= PATIENCE && !std::mem::replace(&mut has_remarked, true) {
+                progress.remark(format_args!("still waiting {detail}"));
+            }
         }
     }
     let rebalancing = if survey.rebalancing { "A rebalance is under way.".into() } else { String::new() };
