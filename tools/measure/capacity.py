@@ -2,6 +2,8 @@
 """Measures what idle things cost: a broker, its connections and its queues; and a restart with many definitions."""
 
 import argparse
+import os
+import subprocess
 import time
 
 from broker import MB, SAFE, Broker, judge, note, parser_with_split, require, run_trials, serving
@@ -72,6 +74,12 @@ def queues(options: argparse.Namespace) -> None:
         judge(seconds < 5, f"restart after kill -9, until a message is confirmed and delivered: {seconds:.2f} s")
         time.sleep(SETTLE_S)
         note(f"after the restart: {broker.memory() / MB:,.0f} MB resident")
+        # This declares nothing, and the timed client has taken the message of the last queue.
+        kept = broker.perf(f"--queue perf --queues {QUEUES} --publishers 0 --acks --timeout 1m")["received"]
+        judge(kept == QUEUES - 1, f"every queue is still there, and the others' {kept:,} messages")
+        publish = [str(options.binary), "publish", "--exchange", "perf", f"key-{BINDINGS - 1}"]
+        routed = subprocess.run(publish, input=b"m", env=os.environ | {"AMQP_URL": broker.url}, check=False)
+        judge(routed.returncode == 0, "the last binding still routes")
 
 
 def growth(options: argparse.Namespace) -> None:

@@ -15,7 +15,20 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from broker import MB, SAFE, Target, Trial, judge, lay_out, memory, note, ready_url, run_trials, serve_arguments
+from broker import (
+    MB,
+    SAFE,
+    Target,
+    Trial,
+    judge,
+    lay_out,
+    memory,
+    note,
+    ready_url,
+    require,
+    run_trials,
+    serve_arguments,
+)
 
 LIMIT = 256 * MB
 IMAGE = f"warren-measure-{os.getpid()}"
@@ -87,8 +100,10 @@ def flood(target: Target, name: str, stalled: bool) -> None:
     with contextlib.ExitStack() as stack:
         if stalled:
             stall = f"connections --count {STALLED_CONSUMERS} --consume flood --stall --hold 10m"
-            stack.enter_context(target.start_perf(stall)).report()
+            crowd = stack.enter_context(target.start_perf(stall))
+            crowd.report()
         published = target.perf(f"--queue flood --timeout 30s {flags} --consumers 0 --count {count}")
+        require(not stalled or crowd.is_running(), "the stalled consumers did not stay")
     received = target.perf(f"{queue} --publishers 0 --count {count} --acks 100 --prefetch 0")["received"]
     consumers = f"{STALLED_CONSUMERS} stalled consumers" if stalled else "no consumer"
     rate = published["published_per_second"]

@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from broker import SAFE, Broker, Trial, judge, note, parser_with_split, run_trials, serving
+from broker import SAFE, Broker, Trial, judge, note, parser_with_split, require, run_trials, serving
 
 P99_BOUND_MS = 5
 QUIET = "--rate 100 --size 256 --duration 10m"
@@ -47,6 +47,7 @@ def stalled(broker: Broker, seconds: float) -> None:
     with broker.start_perf("connections --count 4 --consume stalled --stall --hold 10m") as consumers:
         consumers.report()
         traffic(flood)(broker, seconds)
+        require(consumers.is_running(), "the stalled consumers did not stay")
 
 
 def drain(broker: Broker, _: float) -> None:

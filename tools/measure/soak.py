@@ -16,7 +16,7 @@ from broker import MB, SAFE, Broker, judge, note, parser_with_split, require, ru
 
 GROWTH = 1.1
 LOADS = [
-    "churn --rate 30",
+    "churn --rate 150",
     f"--rate 1000 --size 1KiB {SAFE} --acks --queues 8 --keys 64 --exchange-type topic",
     f"--rate 100 --size 256 {SAFE} --acks --retry 1s",
     f"--rate 100 --size 256 {SAFE} --acks --queue-type quorum",

@@ -2,6 +2,7 @@
 """Checks that throughput stays flat as clients are added, and plots throughput and latency against offered load."""
 
 import argparse
+import itertools
 import statistics
 from pathlib import Path
 
@@ -12,7 +13,8 @@ FLOOR = 0.9
 PIPELINES = [1, 2, 4, 8, 16, 32, 64]
 PUBLISHERS = [16, 32, 64, 128, 256, 512, 1000]
 IN_FLIGHT_EACH = 1000
-OFFERED = [10_000, 20_000, 50_000, 100_000, 200_000, 500_000, 1_000_000, 2_000_000, 5_000_000, 10_000_000, 30_000_000]
+OFFERED = [10_000, 20_000, 50_000, 100_000, 200_000, 500_000, 1_000_000, 2_000_000, 5_000_000]
+OFFERED += [10_000_000, 20_000_000, 50_000_000, 100_000_000]
 
 
 def sweep(options: argparse.Namespace, clients: str, counts: list[int], flags: str) -> None:
@@ -48,8 +50,8 @@ def offered_load(options: argparse.Namespace) -> None:
     for name, url in (peer.split("=", 1) for peer in options.beside):
         curves[name] = offer(options, name, Target(options.binary, url))
     delivered = [report["received_per_second"] for report in curves["Warren"].values()]
-    kept = delivered[-1] / max(delivered)
-    judge(kept >= FLOOR, f"at the highest offered load, Warren delivers {kept:.0%} of its best")
+    kept = min(rate / best for rate, best in zip(delivered, itertools.accumulate(delivered, max), strict=True))
+    judge(kept >= FLOOR, f"as more is offered, Warren delivers at least {kept:.0%} of its best so far")
     if options.plots:
         rates = {name: [(x, it["received_per_second"]) for x, it in curve.items()] for name, curve in curves.items()}
         waits = {name: [(x, it["latency_us"]["p99"]) for x, it in curve.items()] for name, curve in curves.items()}
