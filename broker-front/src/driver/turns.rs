@@ -26,7 +26,7 @@ const MODERATE_BYTES: usize = LIGHT_TURN_BYTES + TURN_BYTES;
 const MIN_LAP_BYTES: usize = 32 * 1024;
 
 /// What a turn may read however many wait, if the lap is as large. With less, work for each batch would begin to count.
-const MIN_SHARE_BYTES: usize = 64 * 1024;
+const MIN_SHARE_BYTES: usize = 128 * 1024;
 
 /// The most that a turn writes.
 const WRITE_BYTES: usize = 512 * 1024;
