@@ -9,20 +9,20 @@ pub mod datagram;
 mod gauges;
 mod line;
 mod link;
-mod loopback;
 mod mailbox;
 mod secure;
 mod service;
 mod switchboard;
+mod tcp;
 
 pub use gauges::{Crossed, LinkReading, LinkTotals};
 pub use line::Line;
 pub use link::{Merger, Mesh, Peer, Placed, Sorter, Track};
-pub use loopback::unpace_loopback;
 pub use mailbox::{MAX_ROUTER_WAITING_BYTES, MAX_WAITING_BYTES, Mailbox, Receiver};
 pub use secure::{ClusterKey, KeyError, Reloaded, SecureListener, SecureStream};
 pub use service::{Event, Inbox, Outbox, SendError};
 pub use switchboard::{Outgoing, Service, Switchboard, shard_of};
+pub use tcp::{BoundPort, unpace_loopback};
 
 #[cfg(test)]
 mod tests;

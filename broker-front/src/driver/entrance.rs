@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::DuplexStream;
-use tokio::net::TcpSocket;
 use tokio::sync::{mpsc, watch};
 use warren_access::{Dialer, Logins, Origin, ParkedTls, Reception};
 use warren_catalog::Owner;
 use warren_runtime::{Budget, Phase, Shard};
+use warren_transport::BoundPort;
 
 use super::balance::Arrival;
 use super::greeter::Greeter;
@@ -20,9 +20,6 @@ use crate::{Census, Crowd};
 
 /// Accepted sockets that wait for one shard. At the limit, the rest wait in the kernel's backlog.
 const MAX_WAITING_SOCKETS: usize = 256;
-
-/// Connections that may wait to be accepted after a drain has been called off. The kernel may lower it.
-const BACKLOG: u32 = 16_384;
 
 type Accepted = (Socket, Origin);
 
@@ -159,10 +156,7 @@ impl Acceptor {
             }
             tracing::info!("this node is being drained, so it takes no more clients");
             _ = is_draining.wait_for(|&is_draining| !is_draining).await;
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true)?;
-            socket.bind(address)?;
-            listener = socket.listen(BACKLOG)?.into_std()?;
+            listener = BoundPort::bind(address)?.open()?;
             tracing::info!("taking clients again");
         }
     }

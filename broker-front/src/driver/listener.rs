@@ -82,7 +82,6 @@ impl Listener {
         socket.set_nonblocking(true)?;
         let address = socket.local_addr()?;
         // The sockets that it accepts inherit these.
-        unpace_loopback(&socket, address);
         SockRef::from(&socket).set_tcp_nodelay(true)?;
         SockRef::from(&socket).set_tcp_notsent_lowat(MAX_KERNEL_UNSENT_BYTES)?;
         let descriptor_limit = descriptor_limit();

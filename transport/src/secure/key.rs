@@ -22,7 +22,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use super::pin::Pin;
 use super::{Reloaded, SecureStream};
 use crate::datagram::Secrets;
-use crate::loopback;
+use crate::tcp;
 
 /// The shortest secret. Anyone who connects learns the public key and can try guesses at leisure, so it must be long.
 const MIN_SECRET_BYTES: usize = 32;
@@ -129,7 +129,7 @@ impl ClusterKey {
     /// Connects to `HOST:PORT`, looking the host up afresh. A peer with another secret gives `PermissionDenied`.
     pub async fn connect(&self, address: &str) -> io::Result<SecureStream> {
         handshake(async {
-            let socket = prepare(loopback::connect(address).await?)?;
+            let socket = prepare(tcp::connect(address).await?)?;
             // The key names the cluster, not a host. With an address for a name, TLS sends none.
             let name = ServerName::from(IpAddr::V4(Ipv4Addr::UNSPECIFIED));
             Ok(TlsConnector::from(self.0.current().client.clone()).connect(name, socket).await?.into())
@@ -139,7 +139,7 @@ impl ClusterKey {
 
     pub(crate) async fn accept(&self, socket: TcpStream) -> io::Result<SecureStream> {
         // Its listener may be on every address.
-        loopback::unpace_loopback(&socket, socket.peer_addr()?);
+        tcp::unpace_loopback(&socket, socket.peer_addr()?);
         let socket = prepare(socket)?;
         handshake(async { Ok(TlsAcceptor::from(self.0.current().server.clone()).accept(socket).await?.into()) }).await
     }

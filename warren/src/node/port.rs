@@ -3,18 +3,15 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 
-use socket2::{Domain, Socket, Type};
+use warren_transport::BoundPort;
 
 use super::{Cluster, Node};
 use crate::error::{Context, Error};
 use crate::{HostPort, Role};
 
-/// Connections that may wait to be accepted, so that a storm of them waits and is not dropped. The kernel may lower it.
-const BACKLOG: i32 = 16_384;
-
-/// A port that is bound, so that a clash shows at once, but that refuses connections until it is opened.
+/// A bound port, and what to say if it fails.
 pub(super) struct Port {
-    socket: Socket,
+    bound: BoundPort,
     failure: String,
 }
 
@@ -24,21 +21,12 @@ pub(super) fn resolve(address: &HostPort) -> io::Result<SocketAddr> {
 
 impl Port {
     pub(super) fn bind(address: &HostPort, callers: &str) -> Result<Self, Error> {
-        let bind = || -> io::Result<Socket> {
-            let address = resolve(address)?;
-            let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-            socket.set_reuse_address(true)?;
-            warren_transport::unpace_loopback(&socket, address);
-            socket.bind(&address.into())?;
-            Ok(socket)
-        };
         let failure = format!("cannot listen for {callers} on {address}");
-        Ok(Self { socket: bind().context(&failure)?, failure })
+        Ok(Self { bound: resolve(address).and_then(BoundPort::bind).context(&failure)?, failure })
     }
 
     pub(super) fn open(self) -> Result<TcpListener, Error> {
-        self.socket.listen(BACKLOG).and_then(|()| self.socket.set_nonblocking(true)).context(self.failure)?;
-        Ok(self.socket.into())
+        self.bound.open().context(self.failure)
     }
 }
 

@@ -1,18 +1,50 @@
-//! What is different about a socket whose peer is on this machine.
+//! How TCP sockets are made, and what is different about one whose peer is on this machine.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsFd;
 
+use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpSocket, TcpStream, lookup_host};
+
+/// Connections that may wait to be accepted, so that a storm of them waits and is not dropped. The kernel may lower it.
+const BACKLOG: i32 = 16_384;
+
+/// A port that is bound, so that a clash shows at once, but that refuses connections until it is opened.
+#[derive(Debug)]
+pub struct BoundPort(Socket);
+
+impl BoundPort {
+    /// Takes the port, also if connections of an earlier run linger on it.
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+        let socket = socket_for(address)?;
+        socket.set_reuse_address(true)?;
+        socket.bind(&address.into())?;
+        Ok(Self(socket))
+    }
+
+    /// Begins to listen. The listener does not block.
+    pub fn open(self) -> io::Result<TcpListener> {
+        self.0.listen(BACKLOG)?;
+        Ok(self.0.into())
+    }
+}
+
+/// A socket that does not block, and is never paced on loopback.
+fn socket_for(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_nonblocking(true)?;
+    unpace_loopback(&socket, address);
+    Ok(socket)
+}
 
 /// Gives a socket a congestion control that does not pace, if `address` is on loopback. Others keep the system's.
 ///
 /// Loopback has nothing to congest, but BBR still sets a timer for each segment, which doubles the CPU time of a large
 /// message. Reno is always there, and needs no privilege. If it is refused all the same, the socket is only slower.
 ///
-/// This is best done to a listener, or before connecting. Once BBR has started on a socket, Linux goes on pacing it
-/// under any other control, though at a higher rate.
+/// A [`BoundPort`] on loopback has this done, and passes it on. One on every address needs it for each socket that it
+/// accepts, which gains less: once BBR has started on a socket, Linux goes on pacing it, though at a higher rate.
 #[cfg(target_os = "linux")]
 pub fn unpace_loopback(socket: &impl AsFd, address: SocketAddr) {
     if address.ip().to_canonical().is_loopback() {
@@ -24,15 +56,11 @@ pub fn unpace_loopback(socket: &impl AsFd, address: SocketAddr) {
 #[cfg(not(target_os = "linux"))]
 pub fn unpace_loopback(_: &impl AsFd, _: SocketAddr) {}
 
-/// Connects to the first address of `HOST:PORT` that answers, and is never paced on loopback.
+/// Connects to the first address of `HOST:PORT` that answers.
 pub(crate) async fn connect(address: &str) -> io::Result<TcpStream> {
     let mut failure = io::Error::new(io::ErrorKind::NotFound, "the host has no address");
     for address in lookup_host(address).await? {
-        let attempt = async {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            unpace_loopback(&socket, address);
-            socket.connect(address).await
-        };
+        let attempt = async { TcpSocket::from_std_stream(socket_for(address)?.into()).connect(address).await };
         match attempt.await {
             Ok(stream) => return Ok(stream),
             Err(error) => failure = error,
@@ -43,8 +71,7 @@ pub(crate) async fn connect(address: &str) -> io::Result<TcpStream> {
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
-    use socket2::{Domain, SockRef, Socket, Type};
-    use tokio::net::TcpListener;
+    use socket2::SockRef;
 
     use super::*;
 
@@ -64,9 +91,9 @@ mod tests {
 
     #[tokio::test]
     async fn both_ends_have_it_from_the_start() {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap();
-        unpace_loopback(&listener, address);
+        let listener = BoundPort::bind("127.0.0.1:0".parse().unwrap()).unwrap().open().unwrap();
+        let (address, listener) =
+            (listener.local_addr().unwrap(), tokio::net::TcpListener::from_std(listener).unwrap());
         let near = connect(&format!("localhost:{}", address.port())).await.unwrap();
         for end in [near, listener.accept().await.unwrap().0] {
             assert!(SockRef::from(&end).tcp_congestion().unwrap().starts_with(b"reno"));
