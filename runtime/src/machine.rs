@@ -107,7 +107,17 @@ fn idle_ticks(stat: &str, cores: &[usize]) -> Option<u64> {
 #[cfg(target_os = "linux")]
 pub(crate) mod cores {
     use rustix::process::getpid;
-    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+    pub use rustix::thread::Pid as Thread;
+    use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_getcpu, sched_setaffinity};
+
+    pub fn this_thread() -> Option<Thread> {
+        Some(gettid())
+    }
+
+    /// The one that this thread is running on.
+    pub fn current() -> Option<usize> {
+        Some(sched_getcpu()).filter(|&core| core < CpuSet::MAX_CPU)
+    }
 
     /// The numbers of the cores that the process may use, in order.
     pub fn allowed() -> Vec<usize> {
@@ -115,21 +125,31 @@ pub(crate) mod cores {
         (0..CpuSet::MAX_CPU).filter(|&core| set.is_set(core)).collect()
     }
 
-    /// Keeps this thread, and those that it starts, to these cores.
-    pub fn keep_to(cores: &[usize]) -> std::io::Result<()> {
+    /// Keeps a thread, or else this one, and those that it starts, to these cores.
+    pub fn keep_to(thread: Option<Thread>, cores: &[usize]) -> std::io::Result<()> {
         let mut set = CpuSet::new();
         cores.iter().for_each(|&core| set.set(core));
-        Ok(sched_setaffinity(None, &set)?)
+        Ok(sched_setaffinity(thread, &set)?)
     }
 }
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) mod cores {
+    pub type Thread = std::convert::Infallible;
+
+    pub fn this_thread() -> Option<Thread> {
+        None
+    }
+
+    pub fn current() -> Option<usize> {
+        None
+    }
+
     pub fn allowed() -> Vec<usize> {
         Vec::new()
     }
 
-    pub fn keep_to(_: &[usize]) -> std::io::Result<()> {
+    pub fn keep_to(_: Option<Thread>, _: &[usize]) -> std::io::Result<()> {
         Err(std::io::Error::new(std::io::ErrorKind::Unsupported, "only Linux can pin a thread to a core"))
     }
 }

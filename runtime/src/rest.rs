@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use crate::habit::Habit;
 use crate::{Preference, Shard, Stage};
 
 /// Work that comes within this time is prompt: about how long a client nearby takes to answer.
@@ -27,46 +28,6 @@ const LONG_WATCH: Duration = Duration::from_millis(1);
 
 /// How long a shard lets work gather, if it prefers throughput or nobody waits for that work.
 const LINGER: Duration = Duration::from_micros(200);
-
-/// How many times in a row work must have been prompt before a shard keeps watch for it.
-const MIN_STREAK: u32 = 8;
-
-/// The most prompt work that a shard sleeps through after its watch has failed.
-const MAX_PENALTY: u32 = 512;
-
-/// Learns whether keeping watch pays.
-#[derive(Debug)]
-struct Habit {
-    /// How many more times work must be prompt before the shard keeps watch. Late work puts it back to a whole streak.
-    owed: u32,
-    /// How many times in a row the watch has paid.
-    successes: u32,
-    /// What was owed when it last failed.
-    penalty: u32,
-}
-
-impl Habit {
-    const NEW: Self = Self { owed: MIN_STREAK, successes: 0, penalty: MIN_STREAK };
-
-    fn is_watchful(&self) -> bool {
-        self.owed == 0
-    }
-
-    /// Work that is prompt only while the shard sleeps comes from a thread that needs the shard's core. So if watching
-    /// soon fails, it is tried less and less often.
-    fn note(&mut self, was_prompt: bool) {
-        match (self.is_watchful(), was_prompt) {
-            (false, true) => self.owed -= 1,
-            (false, false) => self.owed = self.owed.max(MIN_STREAK),
-            (true, true) => self.successes = self.successes.saturating_add(1),
-            (true, false) => {
-                let has_paid = std::mem::take(&mut self.successes) >= MIN_STREAK;
-                self.penalty = if has_paid { MIN_STREAK } else { MAX_PENALTY.min(2 * self.penalty) };
-                self.owed = self.penalty;
-            }
-        }
-    }
-}
 
 /// What a shard that has no work is likely to get next. It learns for each whether keeping watch pays.
 #[derive(Clone, Copy, Debug)]
@@ -157,7 +118,7 @@ impl Rest {
         match (self.shard.preference(), mood.state) {
             (Preference::Throughput, _) => std::thread::sleep(LINGER),
             (_, State::Tired) => {}
-            (Preference::Balanced, _) if !mood.habit().is_watchful() => mood.state = State::AsleepSince(now),
+            (Preference::Balanced, _) if !mood.habit().is_kept() => mood.state = State::AsleepSince(now),
             (Preference::Balanced, _) if matches!(mood.awaited, Awaited::Intake) && self.works_alone(&mut mood) => {
                 std::thread::sleep(LINGER);
                 mood.state = State::AsleepSince(self.shard.uptime());
@@ -198,6 +159,8 @@ impl Rest {
             let began = now;
             let until = now + if is_eager { LONG_WATCH } else { self.mood().awaited.patience() };
             while now < until {
+                // What it waits for may need this core first.
+                std::thread::yield_now();
                 tokio::task::yield_now().await;
                 if self.shard.turns() != turns {
                     break;
@@ -220,23 +183,6 @@ mod tests {
     use super::*;
     use crate::Settings;
 
-    /// In how many of 10,000 waits a shard keeps watch, if `is_prompt` says how each goes, given its number and that.
-    fn watches(is_prompt: impl Fn(u32, bool) -> bool) -> usize {
-        let mut habit = Habit::NEW;
-        let wait = |&number: &u32| {
-            let is_watchful = habit.is_watchful();
-            habit.note(is_prompt(number, is_watchful));
-            is_watchful
-        };
-        (1..=10_000).filter(wait).count()
-    }
-
-    #[test]
-    fn a_shard_keeps_watch_while_work_is_nearly_always_prompt() {
-        assert_eq!(watches(|_, _| true), 9992);
-        assert_eq!(watches(|number, _| number % 100 != 0), 9200);
-    }
-
     #[test]
     fn it_lets_no_intake_gather_while_a_link_or_another_shard_is_at_work() {
         let settings = Settings { shards: 2.try_into().unwrap(), ..Settings::new(NodeId(1)) };
@@ -248,16 +194,5 @@ mod tests {
         };
         let work = [(0, Stage::Queue), (0, Stage::Link), (0, Stage::Decode), (1, Stage::Deliver)];
         assert_eq!(work.map(is_alone_after), [true, false, true, false]);
-    }
-
-    #[test]
-    fn it_sleeps_if_work_is_often_late_or_comes_only_when_it_gives_up_its_core() {
-        assert_eq!([watches(|_, _| false), watches(|number, _| number % 4 != 0)], [0, 0]);
-        assert!(watches(|_, is_watchful| !is_watchful) < 30);
-    }
-
-    #[test]
-    fn it_takes_up_its_watch_again_after_a_bad_spell_although_some_work_is_late() {
-        assert!(watches(|number, is_watchful| if number < 5000 { !is_watchful } else { number % 100 != 0 }) > 4000);
     }
 }

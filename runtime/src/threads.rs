@@ -40,9 +40,9 @@ fn runtime(shard: Shard, is_pinned: bool) -> io::Result<LocalRuntime> {
     let mut builder = Builder::new_current_thread();
     if is_pinned {
         let all = cores::allowed();
-        cores::keep_to(all.iter().copied().cycle().nth(shard.index().into()).as_slice())?;
+        cores::keep_to(None, all.iter().copied().cycle().nth(shard.index().into()).as_slice())?;
         // Threads for blocking work, and the disk's threads that those start, would inherit the one core.
-        builder.on_thread_start(move || _ = cores::keep_to(&all));
+        builder.on_thread_start(move || _ = cores::keep_to(None, &all));
     }
     let rest = Arc::new(Rest::new(shard));
     let (parking, waking) = (rest.clone(), rest.clone());

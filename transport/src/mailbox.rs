@@ -119,6 +119,11 @@ impl<T> Receiver<T> {
         Self { mailbox }
     }
 
+    /// How many items wait in the data lane.
+    pub fn waiting_data(&self) -> usize {
+        self.mailbox.data.len()
+    }
+
     /// The next insight, or failing that the next data.
     ///
     /// It asks whether a lane is empty before it takes from it, since a take that finds nothing still costs a fence.

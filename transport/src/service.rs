@@ -74,6 +74,11 @@ impl<P> Inbox<P> {
         self.mail.is_empty()
     }
 
+    /// How many parcels wait in the data lane.
+    pub fn waiting_data(&self) -> usize {
+        self.mail.waiting_data()
+    }
+
     /// The next event, if one is waiting.
     #[inline]
     pub fn try_recv(&mut self) -> Option<Event<P>> {

@@ -1,6 +1,7 @@
 //! The task that runs one shard's partitions. It waits and reads the clock, so that they need not.
 
 mod backing;
+mod boarding;
 mod definitions;
 mod host;
 mod inquiry;
@@ -27,6 +28,7 @@ use warren_runtime::{Budget, Phase, Seldom, Shard, Stage, now};
 use warren_store::StoreError;
 use warren_transport::{Event, Inbox, Outbox};
 
+use self::boarding::Boarding;
 use self::host::Host;
 use self::neighbourhood::Neighbourhood;
 pub use self::ownership::CLUSTER_FILE;
@@ -97,6 +99,7 @@ pub async fn run(
         alarm_at: None,
         inquiries: Vec::new(),
         churn: Churn::default(),
+        boarding: Boarding::default(),
     };
     shard.meter(Stage::Queue).time_polls(service.serve(stopping, |_| false)).await;
     service.hosts.values_mut().filter_map(Host::replica).for_each(|replica| replica.retire());
@@ -142,6 +145,7 @@ struct Service {
     /// They are answered after the round's flush, so that the answer has what came before them.
     inquiries: Vec<(Address, Inquiry)>,
     churn: Churn,
+    boarding: Boarding,
 }
 
 impl Service {
@@ -154,6 +158,9 @@ impl Service {
                 Poll::Pending => self.poll(context).map(Some),
             });
             let Some(first) = woken.await else { return };
+            if first.as_ref().is_some_and(|first| self.boarding.holds(first)) {
+                boarding::wait(&self.inbox).await;
+            }
             let now = now();
             let crowded = self.round(first, now);
             if self.set_alarm(now) || crowded {
@@ -196,6 +203,7 @@ impl Service {
             self.handle(event, now);
             events += 1;
         }
+        self.boarding.end_round();
         self.flush(now);
         while let Some((from, inquiry)) = self.inquiries.pop() {
             let answer = self.answer(&inquiry);
@@ -222,7 +230,8 @@ impl Service {
                 self.inquiries.extend(Inquiry::open(&bytes).map(|inquiry| (from, inquiry)));
             }
             Event::Parcel { from, to: Port::Partition(id), parcel } => {
-                if let (Parcel::Routed(_), Some((_, count))) = (&parcel, parcel.messages()) {
+                if let (Parcel::Routed(routed), Some((_, count))) = (&parcel, parcel.messages()) {
+                    self.boarding.note(routed);
                     self.shard.meter(Stage::Queue).batch(count.into());
                 }
                 if !self.early.contains_key(&(id, from)) && self.is_ready_for(id, &parcel) {

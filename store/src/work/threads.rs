@@ -10,7 +10,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
-use warren_runtime::{Meter, StageCounts};
+use warren_runtime::{Escort, Escorted, Meter, StageCounts};
 
 use super::pool::{Growth, Pool};
 use super::{Chore, Crew, Done, Hurry, Job, Load, Reclaim, Workers, Write, Writer};
@@ -31,6 +31,9 @@ pub struct Threads {
     inboxes: Option<Inboxes>,
     /// An insight lane: apart from one tick a second, each report answers a job.
     done: UnboundedReceiver<Done>,
+    /// The writer's, and what it has been given and not yet reported on.
+    escort: Escort,
+    unwritten_bytes: u64,
     hurry: Hurry,
     meter: Arc<Meter>,
 }
@@ -45,14 +48,24 @@ struct Inboxes {
     compactor: Sender<Reclaim>,
 }
 
+impl Inboxes {
+    fn prod(&self) {
+        self.is_prodded.store(true, Release);
+        self.writers_thread.unpark();
+    }
+}
+
 impl Threads {
     pub fn start(Crew { writer, reader, mut keeper, compactor, hurry }: Crew) -> io::Result<Self> {
         let (reports, done) = tokio::sync::mpsc::unbounded_channel();
         let meter = Arc::<Meter>::default();
         let is_prodded = Arc::<AtomicBool>::default();
         let (writers, prods) = (meter.clone(), is_prodded.clone());
-        let (writer, writers_thread) =
-            spawn("log-writer", &reports, move |jobs, report| keep_writing(writer, &jobs, &prods, &writers, report))?;
+        let escorted = Escorted::default();
+        let escort = Escort::new(escorted.clone());
+        let (writer, writers_thread) = spawn("log-writer", &reports, move |jobs, report| {
+            escorted.during(|| keep_writing(writer, &jobs, &prods, &writers, report))
+        })?;
         let loaded = reports.clone();
         let read = move |load| drop(loaded.send(reader.run(load).map_or_else(Done::Failed, Done::Loaded)));
         let reader = Pool::start("log-reader", READERS, read)?;
@@ -75,6 +88,8 @@ impl Threads {
         Ok(Self {
             inboxes: Some(Inboxes { writer, writers_thread, is_prodded, reader, keeper, compactor }),
             done,
+            escort,
+            unwritten_bytes: 0,
             hurry,
             meter,
         })
@@ -144,10 +159,15 @@ impl Workers for Threads {
         match job {
             Job::Write(job) => {
                 let can_wait = job.can_wait();
-                drop(inboxes.writer.send((job, Instant::now())));
-                if !can_wait {
-                    self.prod();
+                self.unwritten_bytes += job.step.bytes();
+                let send = || drop(inboxes.writer.send((job, Instant::now())));
+                if can_wait {
+                    return send();
                 }
+                self.escort.wake(self.unwritten_bytes, || {
+                    send();
+                    inboxes.prod();
+                });
             }
             Job::Load(job) => inboxes.reader.submit(job),
             Job::Keep(job) => drop(inboxes.keeper.send(job)),
@@ -156,14 +176,16 @@ impl Workers for Threads {
     }
 
     fn poll_done(&mut self, cx: &mut Context<'_>) -> Poll<Option<Done>> {
-        self.done.poll_recv(cx)
+        let done = self.done.poll_recv(cx);
+        if let Poll::Ready(Some(Done::Written { bytes, .. })) = done {
+            self.unwritten_bytes -= bytes;
+            self.escort.note_done();
+        }
+        done
     }
 
     fn prod(&mut self) {
-        if let Some(inboxes) = &self.inboxes {
-            inboxes.is_prodded.store(true, Release);
-            inboxes.writers_thread.unpark();
-        }
+        self.inboxes.iter().for_each(Inboxes::prod);
     }
 
     fn hurry(&mut self) {
