@@ -18,6 +18,9 @@ pub const MAX_OPEN_INDEX_BYTES: usize = 4 * 1024 * 1024;
 /// take another part of comes near it.
 pub const MAX_ENTRY_BYTES: u64 = 1024 * MIB;
 
+/// A segment with such an entry grows to the full size. Starting the next takes several syncs.
+pub const LARGE_ENTRY_BYTES: u64 = MIB;
+
 /// What a run in memory is charged besides its records: its entry, and the work of spilling it.
 pub const RESIDENT_OVERHEAD_BYTES: usize = 256;
 
@@ -73,6 +76,11 @@ impl Sizes {
     /// Space that is held in a file, and given up when something else fills the disk, so that acks can still be logged.
     pub fn ballast_bytes(&self) -> u64 {
         2 * self.unwritten_bytes
+    }
+
+    /// With more jobs waiting for the writer, logged messages are not read, since each round of acks would add another.
+    pub fn unwritten_jobs(&self) -> u64 {
+        self.unwritten_bytes / 128
     }
 
     /// While the backlog is small, a log segment is sealed at this size.

@@ -1,6 +1,6 @@
 //! Gathers changes into entries, and hands them to the writer.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use warren_proto::{IdRange, MessageId, QueueId};
 
@@ -10,8 +10,8 @@ use crate::format::entry::{Data, EntryKind, Layout, Position};
 use crate::format::index::RunRef;
 use crate::format::operation::Operation;
 use crate::format::segment::{Segment, SegmentId, SegmentKind};
-use crate::inventory::Tier;
-use crate::sizes::MAX_OPEN_INDEX_BYTES;
+use crate::inventory::{Queue, Tier};
+use crate::sizes::{LARGE_ENTRY_BYTES, MAX_OPEN_INDEX_BYTES};
 use crate::work::{Job, Step, Write};
 use crate::{Commit, Run};
 
@@ -40,6 +40,8 @@ pub struct Journal {
     pub logged_bytes: u64,
     /// Jobs that wait for the writer to come to a number.
     deferred: VecDeque<(u64, Job)>,
+    /// Queues that were not read because the writer was too far behind.
+    held_up: BTreeSet<QueueId>,
     /// The last number that was given to an archive or a spill.
     last_number: u32,
 }
@@ -62,6 +64,7 @@ impl Journal {
             submitted_bytes: 0,
             logged_bytes: 0,
             deferred: VecDeque::new(),
+            held_up: BTreeSet::new(),
             last_number,
         }
     }
@@ -139,6 +142,9 @@ impl LogStore {
         let step = Step::Append(self.journal.log.finish(kind, position));
         self.journal.position = position;
         self.journal.logged_bytes += step.bytes();
+        if step.bytes() >= LARGE_ENTRY_BYTES {
+            self.journal.full_bytes = self.sizes.segment_bytes;
+        }
         let number = self.write(Tier::Logged, step, sync);
         if sync {
             self.journal.last_with_messages = Commit(number);
@@ -231,6 +237,15 @@ impl LogStore {
         self.journal.last_sync
     }
 
+    /// Whether a queue's readers have to wait for the writer. It then counts as loaded when that has got further.
+    #[inline]
+    pub(super) fn holds_up(&mut self, queue: QueueId) -> bool {
+        let must_wait = self.journal.submitted - self.journal.written > self.sizes.unwritten_jobs()
+            && self.inventory.queues.get(&queue).is_some_and(Queue::has_logged);
+        self.journal.held_up.extend(must_wait.then_some(queue));
+        must_wait
+    }
+
     /// Starts a job once the writer has done all that it has been given.
     pub(super) fn after_writes(&mut self, job: Job) {
         if self.journal.written == self.journal.submitted {
@@ -245,6 +260,7 @@ impl LogStore {
         let journal = &mut self.journal;
         (journal.written, journal.synced) = (written, synced);
         journal.submitted_bytes -= bytes;
+        self.paging.loaded.extend(std::mem::take(&mut journal.held_up));
         while let Some((_, job)) = journal.deferred.pop_front_if(|(number, _)| *number <= written) {
             self.workers.submit(job);
         }

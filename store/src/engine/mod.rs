@@ -194,6 +194,9 @@ impl Store for LogStore {
     }
 
     fn read(&mut self, queue: QueueId, from: MessageId) -> Option<Run> {
+        if self.holds_up(queue) {
+            return None;
+        }
         let cache = &mut self.inventory.lane(queue, from)?.cache;
         cache.wanted_at = self.tick;
         let run = cache.read(from);

@@ -65,7 +65,9 @@ impl LogStore {
         self.journal.log.closing.extend_from_slice(&change.operations);
         // A copy, since the original may be a slice of a whole link frame.
         self.inventory.push_pending(position, Bytes::copy_from_slice(&change.operations));
-        self.inventory.segments.add(self.journal.log.segment).last_index = position.index;
+        if let Some(open) = self.inventory.segments.get(self.journal.log.segment.id) {
+            open.last_index = position.index;
+        }
         self.submit_entry(EntryKind::Replicated, position, true);
         self.roll_if_full(Tier::Logged);
         Ok(self.journal.last_with_messages)

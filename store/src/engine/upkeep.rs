@@ -200,11 +200,11 @@ impl LogStore {
         if *reclaiming || *closing || (has_victims && self.is_pressed()) {
             return;
         }
-        let job = if let Some((tier, sparse)) = Tier::BOTH.into_iter().find_map(|tier| Some((tier, self.sparse(tier)?)))
-        {
+        let sparse = Tier::BOTH.into_iter().find_map(|tier| Some((tier, self.sparse(tier)?)));
+        let job = if let Some((tier, (sparse, room))) = sparse {
             let kind = if tier == Tier::Logged { SegmentKind::Archive } else { SegmentKind::Spill };
             self.upkeep.compacting.clone_from(&sparse);
-            Reclaim::Compact(self.victims(sparse), self.new_segment(kind))
+            Reclaim::Compact(self.victims(sparse), self.new_segment(kind), room)
         } else if !self.upkeep.unsurveyed.is_empty() {
             let due = self.upkeep.unsurveyed.drain(..self.upkeep.unsurveyed.len().min(MAX_VICTIMS)).collect();
             Reclaim::Survey(self.victims(due))

@@ -6,7 +6,7 @@ use super::LogStore;
 use crate::Claim;
 use crate::format::segment::{SegmentId, SegmentKind};
 use crate::inventory::Tier;
-use crate::work::{LiveExtent, Victim};
+use crate::work::{LiveExtent, Room, Victim};
 
 /// The most segments in one survey or compaction.
 pub(super) const MAX_VICTIMS: usize = 16;
@@ -15,7 +15,7 @@ impl LogStore {
     /// Segments that are worth compacting, and whose survivors fit in one segment and on the disk.
     ///
     /// They are less than half live. While publishers wait an eighth of waste will do, and while workers wait, any.
-    pub(super) fn sparse(&self, tier: Tier) -> Option<Vec<SegmentId>> {
+    pub(super) fn sparse(&self, tier: Tier) -> Option<(Vec<SegmentId>, Room)> {
         let of_tier = |id: SegmentId| (id.kind == SegmentKind::Spill) == (tier == Tier::Transient);
         let (is_pressed, least) = (self.is_pressed(), self.sizes.least_file_bytes());
         let is_low = self.is_down_to(self.sizes.floor(Claim::Publisher).free_bytes);
@@ -45,8 +45,10 @@ impl LogStore {
             total += live;
             total < most && (total == live || total <= self.sizes.segment_bytes)
         };
-        Some(sparse.into_iter().take(MAX_VICTIMS).take_while(fits).map(|(.., id)| id).collect::<Vec<_>>())
-            .filter(|chosen| !chosen.is_empty())
+        let chosen = sparse.into_iter().take(MAX_VICTIMS).take_while(fits);
+        let (lives, chosen): (Vec<_>, Vec<_>) = chosen.map(|(live, _, id)| (live, id)).unzip();
+        let room = Room { bytes: lives.iter().sum(), spare_bytes: if self.upkeep.was_refused { 0 } else { margin } };
+        (!chosen.is_empty()).then_some((chosen, room))
     }
 
     /// Pins segments for a survey or a compaction, and lists what is live in them.

@@ -56,7 +56,10 @@ pub fn is_scratch(name: &str) -> bool {
 /// Makes what was replayed the folder's durable state.
 fn finish(replay: Replay, rng: &mut Rng) -> Result<Recovered> {
     let Replay { folder, files, mut inventory, head, position, older_checkpoint, unsealed, next_segment, .. } = replay;
-    // These go first, since the disk may be full.
+    // These go first, since the disk may be full. No checkpoint has named the output of a compaction that was cut short.
+    let archives = files.keys().filter_map(|name| SegmentId::from_file_name(name));
+    let is_cut_short = |id: &SegmentId| id.kind == SegmentKind::Archive && inventory.segments.get(*id).is_none();
+    archives.filter(is_cut_short).try_for_each(|id| folder.remove(&id.file_name()))?;
     files.keys().filter(|name| is_scratch(name)).try_for_each(|name| folder.remove(name))?;
     for layout in &unsealed {
         folder.open(&layout.segment.id.file_name(), Access::Write)?.truncate(layout.size())?;

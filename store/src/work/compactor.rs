@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io::ErrorKind;
+use std::sync::Mutex;
 use std::time::Instant;
 
 use warren_proto::{IdRange, IdSet, MessageId, QueueId};
 
 use super::{Done, Hurry, SegmentFile, SegmentReader};
 use crate::Run;
-use crate::disk::Folder;
+use crate::disk::{Access, Folder};
 use crate::error::{Result, StoreError};
 use crate::format::entry::{Data, EntryKind, Layout, Position};
 use crate::format::index::{self, IndexBuilder, Listing, RunRef};
@@ -27,8 +28,15 @@ const LISTING_BYTES: u64 = 24;
 #[derive(Debug)]
 pub enum Reclaim {
     Survey(Vec<Victim>),
-    Compact(Vec<Victim>, Segment),
+    Compact(Vec<Victim>, Segment, Room),
     Delete(Vec<SegmentId>),
+}
+
+/// The space that a compaction's output is expected to take, and what has to be left beside that.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    pub bytes: u64,
+    pub spare_bytes: u64,
 }
 
 /// A sealed segment, and what was live in it when the job was made.
@@ -70,11 +78,12 @@ impl Compactor {
                     report(Done::Surveyed(found));
                 }
             }
-            Reclaim::Compact(victims, output) => {
-                let moves = unless_given_up(self.compact(&victims, output))?;
+            Reclaim::Compact(victims, output, room) => {
+                let moves = unless_given_up(self.take(room, output).and_then(|()| self.compact(&victims, output)))?;
                 if moves.is_none() {
                     self.folder.remove(&output.id.file_name())?;
                 }
+                report(Done::Space(self.folder.space()?.free_bytes));
                 report(Done::Compacted(Compacted { output, moves }));
             }
             Reclaim::Delete(segments) => {
@@ -104,6 +113,22 @@ impl Compactor {
             Ok(())
         })?;
         Ok(bytes)
+    }
+
+    /// Takes the output's space before it is written, so that partitions which compact at once do not count on the same.
+    fn take(&self, room: Room, output: Segment) -> Result<()> {
+        static TAKING: Mutex<()> = Mutex::new(());
+        let file = self.folder.open(&output.id.file_name(), Access::Write)?;
+        let _turn = TAKING.lock();
+        if self.folder.space()?.free_bytes < room.bytes + room.spare_bytes {
+            return Err(self.gives_up(output.id, ErrorKind::StorageFull));
+        }
+        // A file system that cannot do this is only written to.
+        file.allocate(room.bytes).or_else(|error| if error.is_disk_full() { Err(error) } else { Ok(()) })
+    }
+
+    fn gives_up(&self, segment: SegmentId, why: ErrorKind) -> StoreError {
+        StoreError::Io { action: "compact", path: self.folder.0.path(&segment.file_name()), source: why.into() }
     }
 
     fn compact(&self, victims: &[Victim], output: Segment) -> Result<(u64, Vec<Listing>)> {
@@ -139,7 +164,10 @@ impl Compactor {
         };
         let listings = indexes.into_iter().map(list).collect();
         file.append(&layout.finish(EntryKind::Seal, Position::default()), once)?;
-        if durable { file.sync(once).and_then(|()| self.folder.sync()) } else { file.flush(once) }?;
+        file.cut(once)?;
+        if durable {
+            file.sync(once).and_then(|()| self.folder.sync())?;
+        }
         Ok((layout.size(), listings))
     }
 
@@ -172,8 +200,7 @@ impl Compactor {
             holders.clear();
             if stint.is_over() {
                 if self.hurry.is_set() {
-                    let path = self.folder.0.path(&victim.segment.id.file_name());
-                    return Err(StoreError::Io { action: "compact", path, source: ErrorKind::Interrupted.into() });
+                    return Err(self.gives_up(victim.segment.id, ErrorKind::Interrupted));
                 }
                 self.folder.0.rest(stint.started.elapsed());
                 stint = Stint::start();

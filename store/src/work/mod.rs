@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
-pub use compactor::{Compacted, LiveExtent, Reclaim, Victim};
+pub use compactor::{Compacted, LiveExtent, Reclaim, Room, Victim};
 pub use keeper::{BALLAST_FILE, Chore, Keeper};
 pub use reader::{Load, Loaded, SegmentReader};
 pub use segment_file::SegmentFile;

@@ -119,6 +119,12 @@ impl SegmentFile {
         self.file.write_at(offset.into(), &header.encode(self.segment))
     }
 
+    /// Writes what has gathered, and ends the file there.
+    pub fn cut(&mut self, attempt: Attempt) -> Result<()> {
+        self.flush(attempt)?;
+        self.file.truncate(self.size().into())
+    }
+
     /// Gives back what a recycled file has beyond this segment, unless that is little.
     pub fn trim(&self) -> Result<()> {
         let size = u64::from(self.size());

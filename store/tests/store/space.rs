@@ -237,6 +237,57 @@ fn a_disk_that_a_torn_tail_has_filled_opens() {
 }
 
 #[test]
+fn a_disk_that_an_unfinished_compaction_has_filled_opens() {
+    let mut rig = Rig::new(DISK_BYTES, BUDGET_BYTES);
+    rig.fill(&[QUEUE], 0..10, true);
+    rig.disk.remove("ballast").unwrap();
+    let disk = rig.disk.clone();
+    rig.close(Vec::new()).unwrap();
+    let rig = Rig::open(&disk, 2, BUDGET_BYTES).unwrap().0;
+    rig.disk.open("0000000001.archive", Access::Write).unwrap().truncate(DISK_BYTES - rig.disk.used_bytes()).unwrap();
+    Rig::open(&rig.disk, 2, BUDGET_BYTES).unwrap().0.assert_holds(QUEUE, 0..10);
+}
+
+#[test]
+fn a_compaction_does_not_begin_if_its_space_has_been_taken_since_it_was_measured() {
+    let sparse = QueueId(2);
+    let (mut rig, count) = filled_with_a_quarter_in(sparse, true);
+    rig.store.delete(sparse);
+    rig.settle();
+    let free_bytes = |rig: &Rig| DISK_BYTES - rig.disk.used_bytes();
+    for _ in 0..5 {
+        rig.stepper.tick();
+        rig.disk.open("other", Access::Write).unwrap().truncate(free_bytes(&rig) - SEGMENT_BYTES * 7 / 8).unwrap();
+        while rig.step() {
+            assert!(free_bytes(&rig) >= SEGMENT_BYTES / 2);
+        }
+        rig.disk.remove("other").unwrap();
+    }
+    rig.pass_seconds(5);
+    assert!(rig.store.has_room(Claim::Publisher));
+    rig.assert_holds(QUEUE, 0..3 * count);
+}
+
+#[test]
+fn logged_messages_wait_while_too_many_acks_wait_for_the_writer() {
+    let (mut rig, transient) = (Rig::new(DISK_BYTES, DISK_BYTES as usize), QueueId(2));
+    rig.fill(&[QUEUE], 0..2000, true);
+    rig.fill(&[transient], 0..10, false);
+    let acks = |&number: &u64| {
+        let is_read = rig.store.read(QUEUE, MessageId(number)).is_some();
+        rig.store.remove(QUEUE, ids(number, is_read.into()));
+        rig.store.commit();
+        is_read
+    };
+    let acked = (0..2000).take_while(acks).count() as u64;
+    assert!((1000..1100).contains(&acked), "{acked}");
+    assert!(rig.store.read(transient, MessageId(0)).is_some());
+    rig.settle();
+    assert_eq!(rig.store.take_loaded(), [QUEUE]);
+    rig.assert_holds(QUEUE, acked..2000);
+}
+
+#[test]
 fn with_a_backlog_that_cannot_be_spilled_and_publishers_waiting_behind_it_consumers_still_have_room() {
     let budget_bytes = 4 * DISK_BYTES as usize;
     let (mut rig, mut count) = (Rig::new(DISK_BYTES, budget_bytes), 0);
