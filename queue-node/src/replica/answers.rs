@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use openraft::raft::{TransferLeaderRequest, VoteRequest};
+use warren_store::Store;
 
 use super::group::{Group, Member};
 use super::log::{State, Trouble};
@@ -37,12 +38,29 @@ async fn append(member: &Member, append: &Append, runs: Runs) -> Option<Verdict>
             }
             state.set_everywhere(append.everywhere);
         }
+        if !has_room(&mut state, append, &runs) {
+            member.stranded.set(true);
+            return None;
+        }
     }
+    let last = member.log.lock().last();
     let result = member.raft.append_entries(append.request(runs)?).await.ok()?;
     if matches!(result, Ok(Some(matched)) if matched.leader_id.term == vote.leader_id.term) {
         member.vouched.set(true);
     }
+    if member.log.lock().last() != last {
+        member.stranded.set(false);
+    }
     Some(result.into())
+}
+
+/// A leader holds back only new messages for a low disk. Those that it has missed could fill it, ahead of their acks.
+fn has_room(state: &mut State, append: &Append, runs: &Runs) -> bool {
+    let missed = state.last().index + 1..=append.committed.index;
+    let bytes = runs.iter().map(|(_, records)| records.size()).sum();
+    bytes == 0
+        || !append.positions().any(|position| missed.contains(&position.index))
+        || state.store().is_ok_and(|store| store.fits(bytes))
 }
 
 /// What a leader's append shows to be wrong with this log. Raft takes either for impossible, so it must not see them.

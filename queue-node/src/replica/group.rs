@@ -78,6 +78,8 @@ pub(super) struct Member {
     pub started: Instant,
     /// A leader has found its log in order.
     pub vouched: Cell<bool>,
+    /// It refused the last entries that it was sent, for lack of room.
+    pub stranded: Cell<bool>,
     /// The last term in which it served or tried to.
     pub served: Cell<u64>,
     /// A partition runs on it.
@@ -126,6 +128,7 @@ impl Group {
             low,
             willing,
             very_low: store.is_low(Claim::Consumer),
+            stranded: member.stranded.get(),
         }
     }
 

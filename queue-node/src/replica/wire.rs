@@ -80,6 +80,9 @@ pub(super) struct Status {
     /// Its disk has so little room that even consumers which publish should wait.
     #[prost(bool, tag = "5")]
     pub very_low: bool,
+    /// It has no room for the entries that it has missed.
+    #[prost(bool, tag = "6")]
+    pub stranded: bool,
 }
 
 impl Status {
@@ -100,7 +103,7 @@ pub(super) struct Append {
     #[prost(message, required, tag = "2")]
     pub previous: Point,
     #[prost(message, required, tag = "3")]
-    committed: Point,
+    pub committed: Point,
     #[prost(message, repeated, tag = "4")]
     entries: Vec<Outline>,
     /// The last entry that the receiver has told this leader it holds.

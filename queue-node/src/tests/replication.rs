@@ -286,10 +286,10 @@ async fn leave_c_behind(group: &mut Group) {
     }
 }
 
-/// Has another file take all but `free_bytes` of `C`'s disk.
-fn crowd_c(group: &mut Group, free_bytes: u64) -> SimulatedDisk {
+/// Has another file take all but an eighth of `C`'s disk.
+fn crowd_c(group: &mut Group) -> SimulatedDisk {
     let disk = group.volume(C).folders().own.clone().unwrap();
-    write(&disk, "other", &vec![0; (DISK_BYTES - disk.used_bytes() - free_bytes) as usize]);
+    write(&disk, "other", &vec![0; (DISK_BYTES - disk.used_bytes() - DISK_BYTES / 8) as usize]);
     disk
 }
 
@@ -308,7 +308,7 @@ async fn the_log_is_not_kept_for_ever_for_a_replica_that_is_away() {
 #[tokio::test(start_paused = true)]
 async fn publishers_wait_while_a_followers_disk_is_low() {
     with_group(async |group| {
-        let disk = crowd_c(group, DISK_BYTES / 8);
+        let disk = crowd_c(group);
         group.pass(A_WHILE).await;
         let batch = group.batch(0..1);
         group.send(A, Parcel::Routed(batch.clone()));
@@ -325,7 +325,7 @@ async fn a_follower_whose_disk_is_too_low_for_the_snapshot_that_it_needs_holds_n
     with_group(async |group| {
         group.publish(0..1).await;
         leave_c_behind(group).await;
-        crowd_c(group, DISK_BYTES / 8);
+        crowd_c(group);
         group.volume(C).folders().cannot_stage = true;
         group.start(C);
         group.pass(A_WHILE).await;
@@ -333,6 +333,26 @@ async fn a_follower_whose_disk_is_too_low_for_the_snapshot_that_it_needs_holds_n
         assert_eq!(group.volume(C).folders().swaps, 0);
         group.volume(C).folders().cannot_stage = false;
         group.until(|group| group.volume(C).folders().swaps == 1).await;
+        assert_c_is_whole(group, 100).await;
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_that_has_no_room_for_what_it_has_missed_holds_nobody_back_and_goes_on_when_it_has() {
+    with_group(async |group| {
+        group.publish(0..1).await;
+        group.kill(C).await;
+        let disk = crowd_c(group);
+        for _ in 0..DISK_BYTES / 4 / (100 * 255) {
+            group.publish(0..100).await;
+        }
+        group.request(Operation::Purge).await;
+        group.start(C);
+        group.pass(A_WHILE).await;
+        assert!(disk.used_bytes() < DISK_BYTES - DISK_BYTES / 32, "{} bytes are used", disk.used_bytes());
+        group.publish(0..100).await;
+        disk.remove("other").unwrap();
         assert_c_is_whole(group, 100).await;
     })
     .await;

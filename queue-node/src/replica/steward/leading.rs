@@ -90,8 +90,8 @@ impl Steward<'_> {
         let is_ready = |id: &ReplicaId| *id == leader || state.matched(*id).index >= tenure.samples.0.max(1);
         let ready: BTreeSet<_> = present.values().copied().filter(is_ready).collect();
         let is_member = |node: &NodeId| membership.nodes().any(|it| it.1 == node);
-        // One that awaits a snapshot is sent no entries, so it would never hear of the acks that free its disk.
-        let is_fed = |status: &Status| status.last.index >= state.abandoned;
+        // One that awaits a snapshot or room takes no entries, so it would never hear of the acks that free its disk.
+        let is_fed = |status: &Status| status.last.index >= state.abandoned && !status.stranded;
         let fed = statuses.iter().filter(|(node, status)| is_member(node) && is_fed(status));
         let claims = fed.map(|(_, status)| status.least_claim());
         state.least_claim = claims.max().unwrap_or(Claim::Publisher);
