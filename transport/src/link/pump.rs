@@ -74,22 +74,26 @@ pub(super) fn keep_alives() -> Interval {
 
 /// What one direction of a connection has moved since it last let other tasks run.
 #[derive(Default)]
-pub(super) struct Turn(usize);
+pub(super) struct Turn {
+    in_this_frame: usize,
+    before: usize,
+}
 
 impl Turn {
-    /// Only a frame that is much larger than usual is interrupted.
+    /// Only a frame that is larger than usual is interrupted. It keeps every node on its way busy at once, so those
+    /// that share a core let each other have that too.
     pub async fn spend(&mut self, bytes: usize) {
-        self.0 += bytes;
-        self.end_at(3 * FRAME_BYTES).await;
+        self.in_this_frame += bytes;
+        if self.in_this_frame >= 2 * FRAME_BYTES {
+            std::thread::yield_now();
+            self.end_frame().await;
+        }
     }
 
     pub async fn end_frame(&mut self) {
-        self.end_at(FRAME_BYTES).await;
-    }
-
-    async fn end_at(&mut self, bytes: usize) {
-        if self.0 >= bytes {
-            self.0 = 0;
+        self.before += std::mem::take(&mut self.in_this_frame);
+        if self.before >= FRAME_BYTES {
+            self.before = 0;
             tokio::task::yield_now().await;
         }
     }

@@ -117,7 +117,8 @@ impl Reader<'_> {
         buffer.try_reserve_exact(bytes)?;
         let mut room = buffer.limit(bytes);
         while room.has_remaining_mut() {
-            match self.stream.read_buf(&mut room).await.map_err(plainly)? {
+            // TLS would go on reading for as long as the peer keeps up.
+            match self.stream.read_buf(&mut (&mut room).limit(FRAME_BYTES)).await.map_err(plainly)? {
                 0 => return Err(plainly(ErrorKind::UnexpectedEof.into())),
                 bytes => self.turn.spend(bytes).await,
             }
