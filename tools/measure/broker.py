@@ -55,10 +55,10 @@ def wait_until(condition: Callable[[], bool], what: str) -> None:
 class Perf:
     """One `warren perf`, which is killed at the end of a `with`."""
 
-    def __init__(self, binary: Path, url: str, flags: str) -> None:
+    def __init__(self, target: "Target", flags: str) -> None:
         self.flags = flags
-        command = [str(binary), "perf", *flags.split(), "--json"]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | {"AMQP_URL": url})
+        command = [str(target.binary), "perf", *flags.split(), "--json"]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=target.environment())
 
     def __enter__(self) -> "Perf":
         return self
@@ -96,8 +96,12 @@ class Target:
     def __init__(self, binary: Path, url: str) -> None:
         self.binary, self.url = binary, url
 
+    def environment(self) -> dict[str, str]:
+        """For a `warren` command that is to reach it."""
+        return os.environ | {"AMQP_URL": self.url}
+
     def start_perf(self, flags: str) -> Perf:
-        return Perf(self.binary, self.url, flags)
+        return Perf(self, flags)
 
     def perf(self, flags: str) -> Report:
         with self.start_perf(flags) as perf:

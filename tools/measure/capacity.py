@@ -2,7 +2,6 @@
 """Measures what idle things cost: a broker, its connections and its queues; and a restart with many definitions."""
 
 import argparse
-import os
 import subprocess
 import time
 
@@ -78,7 +77,7 @@ def queues(options: argparse.Namespace) -> None:
         kept = broker.perf(f"--queue perf --queues {QUEUES} --publishers 0 --acks --timeout 1m")["received"]
         judge(kept == QUEUES - 1, f"every queue is still there, and the others' {kept:,} messages")
         publish = [str(options.binary), "publish", "--exchange", "perf", f"key-{BINDINGS - 1}"]
-        routed = subprocess.run(publish, input=b"m", env=os.environ | {"AMQP_URL": broker.url}, check=False)
+        routed = subprocess.run(publish, input=b"m", env=broker.environment(), check=False)
         judge(routed.returncode == 0, "the last binding still routes")
 
 

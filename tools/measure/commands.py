@@ -21,7 +21,7 @@ LINES = 1_000_000
 
 def run(broker: Managed, line: str, source: IO[bytes] | None = None, sink: IO[bytes] | None = None) -> None:
     """Runs a command, and prints what it took."""
-    environment = os.environ | {"WARREN_URL": f"http://{broker.http}", "AMQP_URL": broker.url}
+    environment = broker.environment() | {"WARREN_URL": f"http://{broker.http}"}
 
     def clocks() -> tuple[float, float, float]:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)

@@ -168,9 +168,7 @@ fn a_publisher_keeps_its_routers_node() {
 #[test]
 fn a_client_that_has_taken_a_message_without_holding_it_is_still_a_worker_afterwards() {
     let mut rig = Rig::new().past_first_flight();
-    rig.call(1, method!(Basic, basic::Get, queue: "a".into(), no_ack: true));
-    rig.reply(Reply::Got { delivery: delivery(ConsumerId(0), 0, records(1, b"m")), remaining: 0 });
-    rig.heard();
+    rig.get_without_ack("a");
     rig.wait(Duration::from_secs(9));
     assert!(rig.front.move_connection(rig.id, 1));
     let migrant = take(&mut rig);

@@ -198,9 +198,7 @@ fn batches_say_whether_their_connection_is_working_through_deliveries() {
 #[test]
 fn a_client_that_takes_a_message_without_holding_it_counts_as_a_worker_for_one_window() {
     let mut rig = Rig::new().past_first_flight();
-    rig.call(1, method!(Basic, basic::Get, queue: "a".into(), no_ack: true));
-    rig.reply(Reply::Got { delivery: delivery(ConsumerId(0), 0, records(1, b"m")), remaining: 0 });
-    rig.heard();
+    rig.get_without_ack("a");
     rig.wait(Duration::from_secs(9));
     let from_consumer = |_| {
         rig.sent();

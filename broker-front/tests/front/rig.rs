@@ -355,6 +355,12 @@ impl Rig {
         self.subscribed().consumer
     }
 
+    pub fn get_without_ack(&mut self, queue: &str) {
+        self.call(1, method!(Basic, basic::Get, queue: queue.into(), no_ack: true));
+        self.reply(Reply::Got { delivery: delivery(ConsumerId(0), 0, records(1, b"m")), remaining: 0 });
+        self.heard();
+    }
+
     pub fn deliver(&mut self, consumer: ConsumerId, first: u64, records: Records) {
         let delivery = delivery(consumer, first, records);
         self.give(Parcel::Deliveries(vec![delivery]));
