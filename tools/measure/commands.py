@@ -3,7 +3,6 @@
 
 import argparse
 import json
-import os
 import resource
 import subprocess
 import time
