@@ -73,6 +73,12 @@ impl Sizes {
         self.reserve_bytes / 4
     }
 
+    /// What a replica leaves free of what it has missed: room for a small snapshot above [`Self::last_bytes`], or, if
+    /// nothing can be committed without it, only room for acks.
+    pub fn catch_up_floor_bytes(&self, is_needed: bool) -> u64 {
+        if is_needed { self.last_bytes() / 2 } else { self.floor(Claim::DeadLetter).free_bytes }
+    }
+
     /// Space that is held in a file, and given up when something else fills the disk, so that acks can still be logged.
     pub fn ballast_bytes(&self) -> u64 {
         2 * self.unwritten_bytes

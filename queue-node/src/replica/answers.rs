@@ -3,7 +3,6 @@
 use std::rc::Rc;
 
 use openraft::raft::{TransferLeaderRequest, VoteRequest};
-use warren_store::Store;
 
 use super::group::{Group, Member};
 use super::log::{State, Trouble};
@@ -14,7 +13,7 @@ use super::wire::{Append, Elect, HandOver, Point, Request, Runs, Verdict, Voted}
 /// `None` refuses the request.
 pub(super) async fn answer(group: Rc<Group>, member: Rc<Member>, request: Request, runs: Runs) -> Option<Verdict> {
     match request {
-        Request::Append(request) => append(&member, &request, runs).await,
+        Request::Append(request) => append(&group, &member, &request, runs).await,
         Request::Elect(request) => elect(&group, &member, request).await,
         Request::HandOver(HandOver { vote, last, successor }) => {
             let request = TransferLeaderRequest::new(vote.into(), successor, last.into());
@@ -26,7 +25,7 @@ pub(super) async fn answer(group: Rc<Group>, member: Rc<Member>, request: Reques
     }
 }
 
-async fn append(member: &Member, append: &Append, runs: Runs) -> Option<Verdict> {
+async fn append(group: &Group, member: &Member, append: &Append, runs: Runs) -> Option<Verdict> {
     let vote = Vote::from(append.vote);
     {
         let mut state = member.log.lock();
@@ -39,7 +38,12 @@ async fn append(member: &Member, append: &Append, runs: Runs) -> Option<Verdict>
             state.set_everywhere(append.everywhere);
         }
         if !has_room(&mut state, append, &runs) {
-            member.stranded.set(true);
+            if !member.stranded.replace(true) {
+                let id = group.id;
+                tracing::warn!(
+                    "this replica of partition {id} falls behind: the disk has no room for what it has missed"
+                );
+            }
             return None;
         }
     }
@@ -60,7 +64,7 @@ fn has_room(state: &mut State, append: &Append, runs: &Runs) -> bool {
     let bytes = runs.iter().map(|(_, records)| records.size()).sum();
     bytes == 0
         || !append.positions().any(|position| missed.contains(&position.index))
-        || state.store().is_ok_and(|store| store.fits(bytes))
+        || state.store().is_ok_and(|store| store.can_catch_up(bytes, append.is_needed))
 }
 
 /// What a leader's append shows to be wrong with this log. Raft takes either for impossible, so it must not see them.

@@ -128,7 +128,7 @@ impl Group {
             low,
             willing,
             very_low: store.is_low(Claim::Consumer),
-            stranded: member.stranded.get(),
+            stranded_room: member.stranded.get().then(|| store.room_for_snapshot()),
         }
     }
 

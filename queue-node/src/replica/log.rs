@@ -71,6 +71,8 @@ pub(super) struct State {
     pub everywhere: u64,
     /// A follower that lacks an entry up to this index gets a snapshot.
     pub abandoned: u64,
+    /// On a leader: the followers without whom it has no majority that can take entries.
+    pub needed: Vec<ReplicaId>,
     /// The least claim that every follower's disk has room for.
     pub least_claim: Claim,
     /// When a snapshot of this store was last found damaged.
@@ -95,6 +97,7 @@ impl Log {
             others: Vec::new(),
             everywhere: 0,
             abandoned: 0,
+            needed: Vec::new(),
             least_claim: Claim::Publisher,
             suspected_at: None,
             bell,

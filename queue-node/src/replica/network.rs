@@ -252,7 +252,7 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipe<'_, S> {
         if std::mem::replace(&mut self.started, true) && request.entries.is_empty() {
             return Ok(());
         }
-        let (append, runs) = Append::new(request, state.matched(*id), state.everywhere);
+        let (append, runs) = Append::new(request, &state, *id);
         let bytes = runs.iter().map(|(_, records)| records.size()).sum();
         self.flying.push_back((calls.call((*node, *id), Some(Request::Append(append)), runs, *lane), vote, bytes));
         self.bytes += bytes;

@@ -10,6 +10,7 @@ use warren_proto::record::Records;
 use warren_proto::{NodeId, Timestamp};
 use warren_store::{Change, Claim, Position, Run};
 
+use super::log::State;
 use super::types::{self, LogId, Membership, ReplicaId, Types, Vote};
 
 pub(super) type Runs = Vec<(Timestamp, Records)>;
@@ -80,9 +81,9 @@ pub(super) struct Status {
     /// Its disk has so little room that even consumers which publish should wait.
     #[prost(bool, tag = "5")]
     pub very_low: bool,
-    /// It has no room for the entries that it has missed.
-    #[prost(bool, tag = "6")]
-    pub stranded: bool,
+    /// Set while it has no room for the entries that it has missed: how large a snapshot it could take in their place.
+    #[prost(uint64, optional, tag = "6")]
+    pub stranded_room: Option<u64>,
 }
 
 impl Status {
@@ -112,6 +113,9 @@ pub(super) struct Append {
     /// Every member holds the entries up to this index.
     #[prost(uint64, tag = "6")]
     pub everywhere: u64,
+    /// There is no majority without the receiver.
+    #[prost(bool, tag = "7")]
+    pub is_needed: bool,
 }
 
 /// An entry, less its runs.
@@ -261,7 +265,7 @@ pub(super) fn decode_membership(note: &[u8]) -> Option<Membership> {
 }
 
 impl Append {
-    pub fn new(request: AppendEntriesRequest<Types>, matched: Position, everywhere: u64) -> (Self, Runs) {
+    pub fn new(request: AppendEntriesRequest<Types>, leader: &State, to: ReplicaId) -> (Self, Runs) {
         let mut runs = Runs::new();
         let outline = |(position, change): (Position, Change)| {
             let outline =
@@ -274,8 +278,9 @@ impl Append {
             previous: request.prev_log_id.into(),
             committed: request.leader_commit.into(),
             entries: request.entries.into_iter().map(types::change).map(outline).collect(),
-            matched: matched.into(),
-            everywhere,
+            matched: leader.matched(to).into(),
+            everywhere: leader.everywhere,
+            is_needed: leader.needed.contains(&to),
         };
         (append, runs)
     }

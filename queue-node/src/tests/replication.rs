@@ -338,22 +338,60 @@ async fn a_follower_whose_disk_is_too_low_for_the_snapshot_that_it_needs_holds_n
     .await;
 }
 
+/// Has `C` come back to a backlog that its disk has no room for, and gives that disk and the backlog's length.
+async fn strand_c(group: &mut Group) -> (SimulatedDisk, u32) {
+    group.publish(0..1).await;
+    group.kill(C).await;
+    let (disk, count) = (crowd_c(group), 1 + 100 * (DISK_BYTES / 4 / (100 * 255)) as u32);
+    for first in (1..count).step_by(100) {
+        group.publish(first..first + 100).await;
+    }
+    group.start(C);
+    group.pass(A_WHILE).await;
+    assert!(disk.used_bytes() < DISK_BYTES - DISK_BYTES / 16, "{} bytes are used", disk.used_bytes());
+    (disk, count)
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_follower_that_has_no_room_for_what_it_has_missed_holds_nobody_back_and_goes_on_when_it_has() {
     with_group(async |group| {
-        group.publish(0..1).await;
-        group.kill(C).await;
-        let disk = crowd_c(group);
-        for _ in 0..DISK_BYTES / 4 / (100 * 255) {
+        let (disk, count) = strand_c(group).await;
+        group.publish(count..count + 100).await;
+        disk.remove("other").unwrap();
+        assert_c_is_whole(group, count + 100).await;
+        assert_eq!(group.volume(C).folders().swaps, 0);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_that_has_no_room_for_what_it_has_missed_gets_a_snapshot_once_the_backlog_is_gone() {
+    with_group(async |group| {
+        strand_c(group).await;
+        // Until the segment that is open is a short one.
+        for _ in 0..10 {
+            group.request(Operation::Purge).await;
+            group.pass(A_WHILE).await;
             group.publish(0..100).await;
         }
-        group.request(Operation::Purge).await;
+        assert_eq!(group.volume(C).folders().swaps, 1);
+        assert_c_is_whole(group, 100).await;
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_with_a_very_low_disk_takes_the_little_that_it_has_missed_when_there_is_no_majority_without_it() {
+    with_group(async |group| {
+        group.publish(0..1).await;
+        group.kill(C).await;
+        group.publish(1..2).await;
+        write(&crowd_c(group), "another", &vec![0; (DISK_BYTES / 8 - DISK_BYTES / 18) as usize]);
         group.start(C);
         group.pass(A_WHILE).await;
-        assert!(disk.used_bytes() < DISK_BYTES - DISK_BYTES / 32, "{} bytes are used", disk.used_bytes());
-        group.publish(0..100).await;
-        disk.remove("other").unwrap();
-        assert_c_is_whole(group, 100).await;
+        group.kill(B).await;
+        group.assert_holds(0..2).await;
+        group.request(Operation::Purge).await;
     })
     .await;
 }

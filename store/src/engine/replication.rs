@@ -106,6 +106,23 @@ impl LogStore {
         beyond.map_or(0, |(_, usage)| usage.last_index)
     }
 
+    /// Whether there is room for this much of what the replica has missed. Its group may need it for a majority.
+    pub fn can_catch_up(&self, bytes: usize, is_needed: bool) -> bool {
+        !self.is_down_to(self.sizes.catch_up_floor_bytes(is_needed) + bytes as u64)
+    }
+
+    /// How large a snapshot its disk could receive.
+    pub fn room_for_snapshot(&self) -> u64 {
+        self.upkeep.free_bytes.saturating_sub(self.sizes.last_bytes() + self.journal.unwritten_bytes())
+    }
+
+    /// About how large a snapshot would be, once all but the last applied entry had been purged.
+    pub fn least_snapshot_bytes(&self) -> u64 {
+        let applied = self.ledger().applied.index.max(1);
+        let kept = self.inventory.segments.iter().filter(|(_, it)| it.has_messages() || it.last_index >= applied);
+        kept.map(|(_, usage)| usage.size).sum::<u64>() + self.journal.log.size() + self.upkeep.checkpoints_bytes()
+    }
+
     /// Reads entries from `start` on, as far as they are safe and in one segment. `None` if it has been purged.
     pub fn entries(&self, start: u64) -> Option<EntriesErrand> {
         let (id, usage) = self.inventory.segments.iter().find(|(_, usage)| usage.last_index >= start.max(1))?;

@@ -6,7 +6,7 @@ use super::victims::MAX_VICTIMS;
 use crate::Claim;
 use crate::format::checkpoint::{self, Head};
 use crate::format::segment::{SegmentId, SegmentKind};
-use crate::inventory::{Index, Tier};
+use crate::inventory::{Index, Tier, Usage};
 use crate::work::{Chore, Compacted, Job, Reclaim};
 
 /// Dead log segments that are kept for reuse, since overwriting a file syncs faster than growing one.
@@ -61,6 +61,11 @@ impl Upkeep {
 
     pub fn take_spare(&mut self) -> Option<Dead> {
         self.spares.pop().map(|(id, _)| id)
+    }
+
+    /// The size of both checkpoint files.
+    pub fn checkpoints_bytes(&self) -> u64 {
+        2 * self.head_bytes
     }
 
     pub fn is_checkpointing(&self) -> bool {
@@ -227,7 +232,13 @@ impl LogStore {
 
     pub(super) fn compacted(&mut self, Compacted { output, moves }: Compacted) {
         self.upkeep.reclaiming = false;
-        let Some((size, listings)) = moves else { return };
+        let Some((size, listings)) = moves else {
+            // They may hold less than was last found, and trying them again would keep every survey waiting.
+            for &id in &self.upkeep.compacting {
+                self.inventory.segments.get(id).into_iter().for_each(Usage::forget_survey);
+            }
+            return;
+        };
         let tier = if output.id.kind == SegmentKind::Spill { Tier::Transient } else { Tier::Logged };
         self.inventory.segments.add(output).seal(size, 0);
         for listing in listings {

@@ -14,7 +14,7 @@ use bytes::Bytes;
 pub use cache::{Cache, Held, Resident};
 use foldhash::fast::FixedState;
 pub use ledger::Ledger;
-pub use segments::{Pinned, Segments};
+pub use segments::{Pinned, Segments, Usage};
 pub use shelf::{Extent, Index, Shelf};
 use warren_proto::flow::Mark;
 use warren_proto::{FlowId, IdRange, MessageId, QueueId};

@@ -58,6 +58,11 @@ impl Usage {
         (self.size, self.live_bytes, self.sealed_by, self.thinned) = (size, size, Some(job), true);
     }
 
+    /// Has it count as full until it is surveyed again.
+    pub fn forget_survey(&mut self) {
+        (self.live_bytes, self.thinned) = (self.size, true);
+    }
+
     /// Whether a checkpoint must name it.
     pub fn is_named(&self) -> bool {
         self.sealed_by.is_some() && !self.is_unused()

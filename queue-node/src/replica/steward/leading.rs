@@ -49,6 +49,7 @@ impl Steward<'_> {
         if now >= tenure.samples.2 + LAG_SAMPLE {
             tenure.samples = (tenure.samples.1, last, now);
         }
+        self.mind_disks(scene);
         let roster = self.call_roll(&tenure, scene);
         let step = roster.next_step();
         let hurried = matches!(step, Step::Change(_)) || scene.plan.founder.is_some();
@@ -84,20 +85,37 @@ impl Steward<'_> {
 
         let committed = self.member.raft.server_metrics().borrow_watched().committed_membership_config.clone();
         let seated = if let [voters] = &**committed.get_joint_config() { voters } else { &BTreeSet::new() };
-        let mut state = self.member.log.lock();
+        let state = self.member.log.lock();
         let followers = statuses.iter().filter_map(|(node, status)| Some((*node, status.id?)));
         let present: BTreeMap<_, _> = followers.chain([(group.around.node, leader)]).collect();
         let is_ready = |id: &ReplicaId| *id == leader || state.matched(*id).index >= tenure.samples.0.max(1);
         let ready: BTreeSet<_> = present.values().copied().filter(is_ready).collect();
-        let is_member = |node: &NodeId| membership.nodes().any(|it| it.1 == node);
-        // One that awaits a snapshot or room takes no entries, so it would never hear of the acks that free its disk.
-        let is_fed = |status: &Status| status.last.index >= state.abandoned && !status.stranded;
-        let fed = statuses.iter().filter(|(node, status)| is_member(node) && is_fed(status));
-        let claims = fed.map(|(_, status)| status.least_claim());
-        state.least_claim = claims.max().unwrap_or(Claim::Publisher);
         let lags = |node: &NodeId| !present.get(node).is_some_and(|id| ready.contains(id) && seated.contains(id));
         group.behind.replace(plan.replicas.iter().copied().filter(lags).collect());
         Roster { leader, membership, wanted: &plan.replicas, present, ready }
+    }
+
+    /// Holds publishers back for followers whose disks are low, and helps those that have no room to catch up.
+    fn mind_disks(&self, Scene { membership, statuses, .. }: &Scene) {
+        let mut state = self.member.log.lock();
+        let members = statuses.iter().filter(|(node, _)| membership.nodes().any(|it| it.1 == *node));
+        // One that awaits a snapshot or room takes no entries, so it would never hear of the acks that free its disk.
+        let on_the_log = members.map(|(_, status)| status).filter(|status| status.last.index >= state.abandoned);
+        let (stranded, fed): (Vec<&Status>, Vec<_>) = on_the_log.partition(|status| status.stranded_room.is_some());
+        state.least_claim = fed.iter().map(|status| status.least_claim()).max().unwrap_or(Claim::Publisher);
+
+        let voters = Vec::from_iter(membership.voter_ids());
+        let is_fed = |voter: &ReplicaId| *voter == self.member.id || fed.iter().any(|it| it.id == Some(*voter));
+        let is_needed = |id: &&ReplicaId| voters.iter().filter(|it| it != id && is_fed(it)).count() <= voters.len() / 2;
+        state.needed = voters.iter().filter(is_needed).copied().collect();
+
+        // A snapshot frees all that such a follower has kept of messages which are gone by now.
+        if let Some(room) = stranded.iter().filter_map(|status| status.stranded_room).max()
+            && let Ok(store) = state.store()
+            && store.least_snapshot_bytes() < room
+        {
+            state.abandoned = store.ledger().applied.index;
+        }
     }
 
     /// Who should lead in this one's place, if anybody should.
