@@ -40,7 +40,13 @@ impl LogStore {
         sparse.sort_unstable_by_key(|&(live, size, _)| (size == least, live * 1024 / size));
         let (margin, mut total) = (self.sizes.ballast_bytes() / 2, 0);
         // Once the ballast has been given up, its space may be all that there is, and only compaction frees more.
-        let most = self.upkeep.free_bytes.saturating_sub(margin).max(u64::from(self.upkeep.was_refused) * margin);
+        let last_resort = match (self.upkeep.was_refused, self.upkeep.free_bytes) {
+            (false, _) => 0,
+            // A quota hides how much is left.
+            (true, 0) => margin,
+            (true, free_bytes) => margin.min(free_bytes),
+        };
+        let most = self.upkeep.free_bytes.saturating_sub(margin).max(last_resort);
         let fits = |&(live, ..): &(u64, u64, SegmentId)| {
             total += live;
             total < most && (total == live || total <= self.sizes.segment_bytes)

@@ -269,6 +269,34 @@ fn a_compaction_does_not_begin_if_its_space_has_been_taken_since_it_was_measured
 }
 
 #[test]
+fn a_full_disk_is_compacted_once_acks_have_made_the_survivors_fit() {
+    let sparse = QueueId(2);
+    let (mut rig, count) = filled_with_a_quarter_in(sparse, true);
+    let leave_free = |rig: &Rig, bytes: u64| {
+        let other = rig.disk.open("other", Access::Write).unwrap();
+        other.truncate(other.size().unwrap() + DISK_BYTES - rig.disk.used_bytes() - bytes).unwrap();
+    };
+    leave_free(&rig, 0);
+    rig.fill(&[sparse], count..count + 1000, true);
+    rig.store.remove(sparse, ids(count, 1000));
+    rig.pass_seconds(5);
+    // Each segment keeps a little more than there is room for.
+    (0..3 * count).step_by(30).for_each(|first| rig.store.remove(QUEUE, ids(first + 1, 29)));
+    for _ in 0..10 {
+        rig.stepper.tick();
+        leave_free(&rig, SEGMENT_BYTES / 6);
+        while rig.step() {
+            leave_free(&rig, SEGMENT_BYTES / 6);
+        }
+    }
+    assert!(rig.store.is_full(Claim::Publisher));
+    (0..count).step_by(10).for_each(|first| rig.store.remove(sparse, ids(first + 1, 9)));
+    rig.pass_seconds(30);
+    assert!(rig.store.has_room(Claim::Publisher));
+    rig.assert_holds(sparse, (0..count).step_by(10));
+}
+
+#[test]
 fn logged_messages_wait_while_too_many_acks_wait_for_the_writer() {
     let (mut rig, transient) = (Rig::new(DISK_BYTES, DISK_BYTES as usize), QueueId(2));
     rig.fill(&[QUEUE], 0..2000, true);
