@@ -105,12 +105,11 @@ impl Segment {
         let header = file.read_at(0, SEGMENT_HEADER_BYTES as usize)?;
         let word =
             |at: usize| header.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |word| u32::from_le_bytes(*word));
-        if header.get(..24).is_some_and(|fields| crc32fast::hash(fields) == word(24)) && word(8) > FORMAT_VERSION {
-            return Err(file.newer_format(word(8)));
-        }
-        let segment = Self { id, salt: word(20) };
-        if header == segment.header() {
-            Ok(segment)
+        let is_whole = header.get(..24).is_some_and(|fields| crc32fast::hash(fields) == word(24));
+        if is_whole && word(8) > FORMAT_VERSION {
+            Err(file.newer_format(word(8)))
+        } else if is_whole && header.starts_with(MAGIC) && [word(12), word(16)] == [id.kind as u32, id.number] {
+            Ok(Self { id, salt: word(20) })
         } else {
             Err(file.damage(0, "the header is not this segment's").into())
         }
