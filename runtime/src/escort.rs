@@ -15,20 +15,23 @@ const SMALL_BYTES: u64 = 32 * 1024;
 /// Slower ones have little to gain, or have had to wait for the shard's core.
 const QUICK: Duration = Duration::from_millis(1);
 
+/// The thread that is escorted, and the cores that it has when it is free.
+type Charge = (cores::Thread, Vec<usize>);
+
 /// Names the thread that is escorted.
 #[derive(Clone, Debug, Default)]
-pub struct Escorted(Arc<Mutex<Option<cores::Thread>>>);
+pub struct Escorted(Arc<Mutex<Option<Charge>>>);
 
 impl Escorted {
     /// Has this thread escorted while it does `work`. Afterwards its id may be another thread's.
     pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
-        *self.thread() = cores::this_thread();
+        *self.thread() = cores::this_thread().map(|thread| (thread, cores::allowed_to(thread)));
         let result = work();
         *self.thread() = None;
         result
     }
 
-    fn thread(&self) -> MutexGuard<'_, Option<cores::Thread>> {
+    fn thread(&self) -> MutexGuard<'_, Option<Charge>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -60,10 +63,10 @@ impl Escort {
         }
         let core = cores::current().filter(|_| self.woken.is_some() && self.habit.is_kept());
         if std::mem::replace(&mut self.core, core) != core
-            && let Some(thread) = *self.escorted.thread()
+            && let Some((thread, own)) = &*self.escorted.thread()
         {
             // If that is refused, it is only slower.
-            _ = cores::keep_to(Some(thread), &core.map_or_else(cores::allowed, |core| vec![core]));
+            _ = cores::keep_to(Some(*thread), core.as_ref().map_or(own, std::slice::from_ref));
         }
         wake();
         if core.is_some() {
@@ -101,5 +104,20 @@ mod tests {
         let cores = escorted.during(|| jobs.map(|(jobs, bytes, takes)| cores_after(jobs, bytes, takes)));
         assert_eq!(cores, [all, 1, all, 1, all]);
         assert_eq!(cores_after(99, 100, quick), all);
+    }
+
+    #[test]
+    fn a_thread_that_is_set_free_has_the_cores_that_it_had() {
+        let (escorted, own) = (Escorted::default(), &cores::allowed()[..1]);
+        let mut escort = Escort::new(escorted.clone());
+        let thread = move || {
+            cores::keep_to(None, own).unwrap();
+            escorted.during(|| {
+                escort.core = Some(own[0]);
+                escort.wake(1 << 20, || ());
+                sched_getaffinity(None).unwrap().count()
+            })
+        };
+        assert_eq!(std::thread::scope(|scope| scope.spawn(thread).join()).unwrap(), 1);
     }
 }

@@ -121,7 +121,12 @@ pub(crate) mod cores {
 
     /// The numbers of the cores that the process may use, in order.
     pub fn allowed() -> Vec<usize> {
-        let set = sched_getaffinity(Some(getpid())).unwrap_or_default();
+        allowed_to(getpid())
+    }
+
+    /// The same for one thread.
+    pub fn allowed_to(thread: Thread) -> Vec<usize> {
+        let set = sched_getaffinity(Some(thread)).unwrap_or_default();
         (0..CpuSet::MAX_CPU).filter(|&core| set.is_set(core)).collect()
     }
 
@@ -147,6 +152,10 @@ pub(crate) mod cores {
 
     pub fn allowed() -> Vec<usize> {
         Vec::new()
+    }
+
+    pub fn allowed_to(thread: Thread) -> Vec<usize> {
+        match thread {}
     }
 
     pub fn keep_to(_: Option<Thread>, _: &[usize]) -> std::io::Result<()> {
