@@ -97,7 +97,15 @@ impl Api {
             StatusCode::NOT_FOUND if !reason.starts_with("no ") => {
                 let parts = path.split('/').skip_while(|part| *part != "api").skip(1);
                 let parts = Vec::from_iter(parts.map(|part| percent_decode_str(part).decode_utf8_lossy()));
-                Exit::NotFound.because(format_args!("not found: {}", parts.join(" ")))
+                Exit::NotFound.because(match &parts[..] {
+                    [kind, vhost, name, ..] if let Some(kind @ ("queue" | "exchange")) = kind.strip_suffix('s') => {
+                        format!("no {kind} {name:?} in vhost {vhost:?}")
+                    }
+                    [kind, name] if let Some(kind @ ("user" | "vhost" | "connection")) = kind.strip_suffix('s') => {
+                        format!("no {kind} {name:?}")
+                    }
+                    _ => format!("not found: {}", parts.join(" ")),
+                })
             }
             StatusCode::NOT_FOUND => Exit::NotFound.because(reason),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Exit::Degraded.because(reason),
