@@ -53,6 +53,7 @@ async fn resources_are_made_listed_and_deleted(cluster: &mut Cluster) {
     shell.fails("queue declare jobs", 6, "inequivalent arg").await;
     shell.fails(&format!("queue delete {odd} --if-empty"), 6, "not empty").await;
     shell.fails("queue show absent", 5, r#"no queue "absent" in vhost "/""#).await;
+    shell.fails("queue declare jobs --vhost absent", 5, r#"no vhost "absent""#).await;
     shell.fails("queue delete ..", 2, "cannot be used as a name").await;
     shell.fails("binding delete events jobs --arg kind=job", 5, "no binding").await;
     for line in ["queue purge jobs", &format!("queue delete {odd}"), "exchange delete events", "policy delete short"] {

@@ -99,7 +99,8 @@ impl Api {
                 let parts = Vec::from_iter(parts.map(|part| percent_decode_str(part).decode_utf8_lossy()));
                 Exit::NotFound.because(match &parts[..] {
                     [kind, vhost, name, ..] if let Some(kind @ ("queue" | "exchange")) = kind.strip_suffix('s') => {
-                        format!("no {kind} {name:?} in vhost {vhost:?}")
+                        let within = format!("{kind} {name:?} in ");
+                        format!("no {}vhost {vhost:?}", if reason == "vhost_not_found" { "" } else { &within })
                     }
                     [kind, name] if let Some(kind @ ("user" | "vhost" | "connection")) = kind.strip_suffix('s') => {
                         format!("no {kind} {name:?}")
