@@ -68,13 +68,18 @@ impl Sizes {
         Floor { free_bytes: self.reserve_bytes / 2, budget_halves: 4 }
     }
 
-    /// The free space that not even a large batch or a snapshot may take.
+    /// The free space that not even a large batch may take.
     pub fn last_bytes(&self) -> u64 {
         self.reserve_bytes / 4
     }
 
-    /// What a replica leaves free of what it has missed: room for a small snapshot above [`Self::last_bytes`], or, if
-    /// nothing can be committed without it, only room for acks.
+    /// What a snapshot leaves of the space that is free when it begins. A small one fits however low the disk is, since
+    /// it may be all that can free any.
+    pub fn snapshot_floor_bytes(&self, free_bytes: u64) -> u64 {
+        self.last_bytes().min(free_bytes / 2)
+    }
+
+    /// What a replica leaves free of what it has missed. If nothing can be committed without it, that is only room for acks.
     pub fn catch_up_floor_bytes(&self, is_needed: bool) -> u64 {
         if is_needed { self.last_bytes() / 2 } else { self.floor(Claim::DeadLetter).free_bytes }
     }

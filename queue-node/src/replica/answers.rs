@@ -37,8 +37,9 @@ async fn append(group: &Group, member: &Member, append: &Append, runs: Runs) -> 
             }
             state.set_everywhere(append.everywhere);
         }
-        if !has_room(&mut state, append, &runs) {
-            if !member.stranded.replace(true) {
+        let bytes = runs.iter().map(|(_, records)| records.size()).sum();
+        if !has_room(&mut state, append, bytes) {
+            if member.refused_bytes.replace(Some(bytes)).is_none() {
                 let id = group.id;
                 tracing::warn!(
                     "this replica of partition {id} falls behind: the disk has no room for what it has missed"
@@ -53,15 +54,14 @@ async fn append(group: &Group, member: &Member, append: &Append, runs: Runs) -> 
         member.vouched.set(true);
     }
     if member.log.lock().last() != last {
-        member.stranded.set(false);
+        member.refused_bytes.set(None);
     }
     Some(result.into())
 }
 
 /// A leader holds back only new messages for a low disk. Those that it has missed could fill it, ahead of their acks.
-fn has_room(state: &mut State, append: &Append, runs: &Runs) -> bool {
+fn has_room(state: &mut State, append: &Append, bytes: usize) -> bool {
     let missed = state.last().index + 1..=append.committed.index;
-    let bytes = runs.iter().map(|(_, records)| records.size()).sum();
     bytes == 0
         || !append.positions().any(|position| missed.contains(&position.index))
         || state.store().is_ok_and(|store| store.can_catch_up(bytes, append.is_needed))

@@ -78,8 +78,8 @@ pub(super) struct Member {
     pub started: Instant,
     /// A leader has found its log in order.
     pub vouched: Cell<bool>,
-    /// It refused the last entries that it was sent, for lack of room.
-    pub stranded: Cell<bool>,
+    /// The size of the last entries that it was sent, if it refused them for lack of room.
+    pub refused_bytes: Cell<Option<usize>>,
     /// The last term in which it served or tried to.
     pub served: Cell<u64>,
     /// A partition runs on it.
@@ -122,13 +122,14 @@ impl Group {
         let Ok(store) = state.store() else { return Status::default() };
         let (ledger, low) = (store.ledger(), store.is_low(Claim::Publisher));
         let willing = is_fit && !low && self.index.get() >= ledger.catalog;
+        let is_stranded = member.refused_bytes.get().is_some_and(|bytes| !store.can_catch_up(bytes, false));
         Status {
             id: Some(member.id),
             last: ledger.last().into(),
             low,
             willing,
             very_low: store.is_low(Claim::Consumer),
-            stranded_room: member.stranded.get().then(|| store.room_for_snapshot()),
+            stranded_room: is_stranded.then(|| store.room_for_snapshot()),
         }
     }
 

@@ -163,7 +163,7 @@ async fn start(group: &Group, log: &Log) -> Result<Rc<Member>, VolumeError> {
         log: log.clone(),
         started: Instant::now(),
         vouched: Cell::new(false),
-        stranded: Cell::new(false),
+        refused_bytes: Cell::new(None),
         served: Cell::new(0),
         serving: Cell::new(false),
         succession: Cell::new(None),

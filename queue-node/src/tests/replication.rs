@@ -368,16 +368,32 @@ async fn a_follower_that_has_no_room_for_what_it_has_missed_holds_nobody_back_an
 async fn a_follower_that_has_no_room_for_what_it_has_missed_gets_a_snapshot_once_the_backlog_is_gone() {
     with_group(async |group| {
         strand_c(group).await;
-        // Until the segment that is open is a short one.
-        for _ in 0..10 {
-            group.request(Operation::Purge).await;
-            group.pass(A_WHILE).await;
-            group.publish(0..100).await;
-        }
-        assert_eq!(group.volume(C).folders().swaps, 1);
-        assert_c_is_whole(group, 100).await;
+        assert_a_purge_frees_c(group).await;
     })
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_that_has_used_its_last_room_in_vain_for_a_majority_still_gets_that_snapshot() {
+    with_group(async |group| {
+        let (disk, _) = strand_c(group).await;
+        // Room for one append, which is half of what it has missed.
+        disk.remove("other").unwrap();
+        write(&disk, "other", &vec![0; (DISK_BYTES - disk.used_bytes() - DISK_BYTES / 6) as usize]);
+        group.kill(B).await;
+        group.until(|_| disk.used_bytes() > DISK_BYTES - DISK_BYTES / 16).await;
+        group.pass(A_WHILE).await;
+        group.start(B);
+        assert_a_purge_frees_c(group).await;
+    })
+    .await;
+}
+
+async fn assert_a_purge_frees_c(group: &mut Group) {
+    group.request(Operation::Purge).await;
+    group.until(|group| group.volume(C).folders().swaps == 1).await;
+    group.publish(0..100).await;
+    assert_c_is_whole(group, 100).await;
 }
 
 #[tokio::test(start_paused = true)]

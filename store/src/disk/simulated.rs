@@ -22,6 +22,8 @@ pub struct Faults {
     pub no_space: f64,
     /// Bytes of the disk that show as free and cannot be written, as under a quota.
     pub withheld_bytes: u64,
+    /// Bytes of the disk that other folders take.
+    pub foreign_bytes: u64,
     /// Syncs of files whose name has this ending do nothing. A test that still passes proves nothing.
     pub skip_syncs_of: Option<&'static str>,
     /// Syncs of the folder do nothing.
@@ -108,7 +110,8 @@ impl State {
     }
 
     fn free_bytes(&self) -> u64 {
-        self.total_bytes.saturating_sub(self.names.values().map(|&file| self.files[file].cached.len() as u64).sum())
+        let own_bytes: u64 = self.names.values().map(|&file| self.files[file].cached.len() as u64).sum();
+        self.total_bytes.saturating_sub(own_bytes + self.faults.foreign_bytes)
     }
 
     fn writable_bytes(&self) -> u64 {

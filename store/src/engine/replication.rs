@@ -113,7 +113,8 @@ impl LogStore {
 
     /// How large a snapshot its disk could receive.
     pub fn room_for_snapshot(&self) -> u64 {
-        self.upkeep.free_bytes.saturating_sub(self.sizes.last_bytes() + self.journal.unwritten_bytes())
+        let free_bytes = self.upkeep.free_bytes.saturating_sub(self.journal.unwritten_bytes());
+        free_bytes - self.sizes.snapshot_floor_bytes(free_bytes)
     }
 
     /// About how large a snapshot would be, once all but the last applied entry had been purged.
@@ -121,6 +122,16 @@ impl LogStore {
         let applied = self.ledger().applied.index.max(1);
         let kept = self.inventory.segments.iter().filter(|(_, it)| it.has_messages() || it.last_index >= applied);
         kept.map(|(_, usage)| usage.size).sum::<u64>() + self.journal.log.size() + self.upkeep.checkpoints_bytes()
+    }
+
+    /// Seals the open segment if all its messages are gone. Says whether one more entry would let a snapshot do without
+    /// such a segment.
+    pub fn seal_dead_tail(&mut self) -> bool {
+        if self.inventory.segments.get(self.journal.log.segment.id).is_some_and(|open| !open.has_messages()) {
+            self.roll_if_wasteful(Tier::Logged);
+        }
+        let last = self.ledger().last().index.max(1);
+        self.inventory.segments.iter().any(|(_, it)| it.size > 0 && !it.has_messages() && it.last_index >= last)
     }
 
     /// Reads entries from `start` on, as far as they are safe and in one segment. `None` if it has been purged.

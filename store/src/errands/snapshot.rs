@@ -45,6 +45,8 @@ impl SnapshotErrand {
 pub struct IncomingSnapshot {
     folder: Folder,
     names: BTreeSet<String>,
+    /// What it leaves free.
+    floor_bytes: u64,
 }
 
 impl IncomingSnapshot {
@@ -52,7 +54,9 @@ impl IncomingSnapshot {
     pub fn new(disk: Arc<dyn Disk>) -> Result<Self> {
         let folder = Folder(disk);
         folder.list()?.iter().try_for_each(|(name, _)| folder.remove(name))?;
-        Ok(Self { folder, names: BTreeSet::new() })
+        let space = folder.space()?;
+        let floor_bytes = Sizes::for_disk(space.total_bytes).snapshot_floor_bytes(space.free_bytes);
+        Ok(Self { folder, names: BTreeSet::new(), floor_bytes })
     }
 
     /// Writes a part of a file, unless that would take the space that the disk's other partitions need for acks.
@@ -60,10 +64,9 @@ impl IncomingSnapshot {
         let refusal = |kind: ErrorKind| {
             Err(StoreError::Io { action: "receive a snapshot in", path: self.folder.0.path(""), source: kind.into() })
         };
-        let space = self.folder.space()?;
         if SegmentId::from_file_name(name).is_none() && !CHECKPOINT_FILES.contains(&name) {
             return refusal(ErrorKind::InvalidFilename);
-        } else if space.free_bytes < Sizes::for_disk(space.total_bytes).last_bytes() + bytes.len() as u64 {
+        } else if self.folder.space()?.free_bytes < self.floor_bytes + bytes.len() as u64 {
             return refusal(ErrorKind::StorageFull);
         }
         self.names.insert(name.to_owned());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use fastrand::Rng;
 use warren_proto::{CatalogIndex, IdRange, MessageId, QueueId};
-use warren_store::disk::SimulatedDisk;
+use warren_store::disk::{Faults, SimulatedDisk};
 use warren_store::{Bookmark, Change, Claim, Commit, Draft, IncomingSnapshot, Position, Store};
 
 use crate::rig::{Rig, body};
@@ -227,12 +227,23 @@ fn on_a_low_disk_the_log_is_kept_for_a_lagging_replica_as_long_as_that_costs_no_
     assert!(rig.store.overdue_purge(u64::MAX) >= count / 10 / 2);
 }
 
-#[test]
-fn a_snapshot_is_refused_before_it_takes_the_space_for_acks() {
+/// What an endless snapshot leaves of a disk that had `free_bytes`.
+fn left_by_a_snapshot(free_bytes: u64) -> u64 {
     let (disk, part) = (SimulatedDisk::new(1, DISK_BYTES), [0; 1024]);
     let name = Rig::new(DISK_BYTES, 8192).store.snapshot().1.files().into_iter().next().expect("it has files").0;
+    disk.set_faults(Faults { foreign_bytes: DISK_BYTES - free_bytes, ..Faults::default() });
     let mut incoming = IncomingSnapshot::new(Arc::new(disk.clone())).expect("the disk works");
     let refusal = (0..).step_by(part.len()).find_map(|offset| incoming.write(&name, offset, &part).err());
     assert!(refusal.is_some_and(|error| error.to_string().contains("receive a snapshot")));
-    assert!((DISK_BYTES / 16..DISK_BYTES / 8).contains(&(DISK_BYTES - disk.used_bytes())));
+    DISK_BYTES - disk.used_bytes()
+}
+
+#[test]
+fn a_snapshot_is_refused_before_it_takes_the_space_for_acks() {
+    assert!((DISK_BYTES / 16..DISK_BYTES / 8).contains(&left_by_a_snapshot(DISK_BYTES)));
+}
+
+#[test]
+fn a_snapshot_may_take_half_of_what_a_very_low_disk_has_left() {
+    assert!((DISK_BYTES / 64..DISK_BYTES / 48).contains(&left_by_a_snapshot(DISK_BYTES / 32)));
 }

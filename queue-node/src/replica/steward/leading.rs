@@ -7,12 +7,12 @@ use openraft::async_runtime::WatchReceiver;
 use tokio::time::Instant;
 use warren_catalog::{Partition, Request};
 use warren_proto::NodeId;
-use warren_store::{Claim, Commit};
+use warren_store::{Change, Claim, Commit};
 
 use super::{Scene, Steward};
 use crate::replica::group::{Phase, Succession};
 use crate::replica::roster::{Roster, Step};
-use crate::replica::types::{LEASE, ReplicaId};
+use crate::replica::types::{LEASE, Proposal, ReplicaId};
 use crate::replica::wire::Status;
 
 /// A leader that no majority has answered for this long ends its term, since its followers may still be hearing it.
@@ -49,7 +49,9 @@ impl Steward<'_> {
         if now >= tenure.samples.2 + LAG_SAMPLE {
             tenure.samples = (tenure.samples.1, last, now);
         }
-        self.mind_disks(scene);
+        if self.mind_disks(scene) {
+            let _ = member.raft.write(Proposal(Change::default())).with_leader(term).await;
+        }
         let roster = self.call_roll(&tenure, scene);
         let step = roster.next_step();
         let hurried = matches!(step, Step::Change(_)) || scene.plan.founder.is_some();
@@ -95,8 +97,9 @@ impl Steward<'_> {
         Roster { leader, membership, wanted: &plan.replicas, present, ready }
     }
 
-    /// Holds publishers back for followers whose disks are low, and helps those that have no room to catch up.
-    fn mind_disks(&self, Scene { membership, statuses, .. }: &Scene) {
+    /// Holds publishers back for followers whose disks are low, and helps those that have no room to catch up. Says
+    /// whether they need an empty entry to be logged.
+    fn mind_disks(&self, Scene { membership, statuses, .. }: &Scene) -> bool {
         let mut state = self.member.log.lock();
         let members = statuses.iter().filter(|(node, _)| membership.nodes().any(|it| it.1 == *node));
         // One that awaits a snapshot or room takes no entries, so it would never hear of the acks that free its disk.
@@ -110,12 +113,13 @@ impl Steward<'_> {
         state.needed = voters.iter().filter(is_needed).copied().collect();
 
         // A snapshot frees all that such a follower has kept of messages which are gone by now.
-        if let Some(room) = stranded.iter().filter_map(|status| status.stranded_room).max()
-            && let Ok(store) = state.store()
-            && store.least_snapshot_bytes() < room
-        {
-            state.abandoned = store.ledger().applied.index;
+        let room = stranded.iter().filter_map(|status| status.stranded_room).max();
+        let (Some(room), Ok(store)) = (room, state.store()) else { return false };
+        if store.least_snapshot_bytes() >= room {
+            return store.seal_dead_tail();
         }
+        state.abandoned = store.ledger().applied.index;
+        false
     }
 
     /// Who should lead in this one's place, if anybody should.
