@@ -6,6 +6,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::courtesy::Courtesy;
 use crate::habit::Habit;
 use crate::machine::cores;
 
@@ -41,6 +42,7 @@ impl Escorted {
 pub struct Escort {
     escorted: Escorted,
     habit: Habit,
+    courtesy: Courtesy,
     /// The one that the thread is kept to.
     core: Option<usize>,
     /// When it was first woken for a small job that it has not done yet.
@@ -50,7 +52,7 @@ pub struct Escort {
 impl Escort {
     /// The thread starts out free.
     pub fn new(escorted: Escorted) -> Self {
-        Self { escorted, habit: Habit::NEW, core: None, woken: None }
+        Self { escorted, habit: Habit::NEW, courtesy: Courtesy::default(), core: None, woken: None }
     }
 
     /// Puts the thread where it should deal with `bytes`, and calls `wake`.
@@ -69,9 +71,9 @@ impl Escort {
             _ = cores::keep_to(Some(*thread), core.as_ref().map_or(own, std::slice::from_ref));
         }
         wake();
-        if core.is_some() {
+        if core.is_some() && self.courtesy.is_safe() {
             // The disk can then work while the shard goes on.
-            std::thread::yield_now();
+            self.courtesy.offer_core();
         }
     }
 

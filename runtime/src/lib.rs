@@ -4,6 +4,7 @@ mod balancer;
 mod budget;
 mod clock;
 mod contention;
+mod courtesy;
 mod escort;
 mod gate;
 mod habit;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use crate::courtesy::Courtesy;
 use crate::habit::Habit;
 use crate::{Preference, Shard, Stage};
 
@@ -23,7 +24,7 @@ const PROMPT_VERDICT: Duration = Duration::from_micros(300);
 /// How long a [`Shard::expect`] counts.
 const EXPECTATION: Duration = Duration::from_micros(300);
 
-/// How long a shard that prefers latency keeps watch, whatever it has seen.
+/// How long a shard that prefers latency keeps watch, however late work has come.
 const LONG_WATCH: Duration = Duration::from_millis(1);
 
 /// How long a shard lets work gather, if it prefers throughput or nobody waits for that work.
@@ -81,6 +82,7 @@ struct Mood {
     state: State,
     awaited: Awaited,
     habits: [Habit; 4],
+    courtesy: Courtesy,
     /// The turns of its links and of the other shards, when they were last counted.
     others_turns: u64,
 }
@@ -101,7 +103,8 @@ pub(crate) struct Rest {
 
 impl Rest {
     pub(crate) fn new(shard: Shard) -> Self {
-        let mood = Mood { state: State::Working, awaited: Awaited::Traffic, habits: [Habit::NEW; 4], others_turns: 0 };
+        let (habits, courtesy) = ([Habit::NEW; 4], Courtesy::default());
+        let mood = Mood { state: State::Working, awaited: Awaited::Traffic, habits, courtesy, others_turns: 0 };
         Self { shard, mood: Mutex::new(mood), watch: Notify::new() }
     }
 
@@ -123,6 +126,7 @@ impl Rest {
                 std::thread::sleep(LINGER);
                 mood.state = State::AsleepSince(self.shard.uptime());
             }
+            _ if !mood.courtesy.is_safe() => {}
             _ => {
                 mood.state = State::Watching;
                 self.watch.notify_one();
@@ -160,7 +164,7 @@ impl Rest {
             let until = now + if is_eager { LONG_WATCH } else { self.mood().awaited.patience() };
             while now < until {
                 // What it waits for may need this core first.
-                std::thread::yield_now();
+                self.mood().courtesy.offer_core();
                 tokio::task::yield_now().await;
                 if self.shard.turns() != turns {
                     break;
