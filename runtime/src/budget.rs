@@ -72,6 +72,11 @@ pub struct Charge {
 }
 
 impl Charge {
+    /// What it counts against.
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
     /// Changes the amount.
     #[inline]
     pub fn set(&mut self, bytes: usize) {

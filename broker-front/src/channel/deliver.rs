@@ -54,7 +54,7 @@ pub(super) fn write_deliveries(
     let (max_payload, output, mut rewritten) = (client.max_payload(), &mut client.output, Vec::new());
     let count = records.count() as usize;
     let copied = if records.size() < count * BY_REFERENCE_BYTES { records.size() } else { 0 };
-    output.buffer().reserve(copied + count * (FRAMING_BYTES + prefix.consumer_tag().len()));
+    output.reserve(copied + count * (FRAMING_BYTES + prefix.consumer_tag().len()));
     for (tag, record) in (last_tag + 1..).zip(records.iter()) {
         prefix.write(tag, history.redelivered, record.address, output.buffer());
         let properties = history.properties(record.properties, &mut rewritten);

@@ -12,6 +12,8 @@ use warren_runtime::{Budget, Charge};
 pub(crate) const BY_REFERENCE_BYTES: usize = 4096;
 /// An idle connection keeps a buffer up to this size, so that confirms and single small deliveries allocate nothing.
 const KEPT_BUFFER_BYTES: usize = 512;
+/// From this length on, a buffer that has no room for more deliveries is followed by another.
+const LONG_BUFFER_BYTES: usize = 64 * 1024;
 /// Neighbouring deliveries to one consumer share a mark up to this size, so that credit still returns in steps.
 const MERGED_MARK_BYTES: u64 = 32 * 1024;
 
@@ -21,7 +23,7 @@ pub(crate) struct Output {
     buffer: Vec<u8>,
     /// How much of `buffer` has been written.
     sent: usize,
-    /// Each body, with the offset in `buffer` that it goes before.
+    /// Each body, with the offset in `buffer` that it goes before. What earlier buffers have left unsent counts as bodies.
     bodies: VecDeque<(usize, Bytes)>,
     body_bytes: usize,
     /// Bytes written since the connection began.
@@ -52,6 +54,26 @@ impl Output {
     #[inline]
     pub fn buffer(&mut self) -> &mut Vec<u8> {
         &mut self.buffer
+    }
+
+    /// Makes room for frames. A long buffer is set aside rather than grown, which would copy all that waits in it.
+    #[inline]
+    pub fn reserve(&mut self, bytes: usize) {
+        if self.buffer.len() >= LONG_BUFFER_BYTES && self.buffer.capacity() - self.buffer.len() < bytes {
+            self.set_aside();
+        }
+        self.buffer.reserve(bytes);
+    }
+
+    fn set_aside(&mut self) {
+        self.charge.set(0);
+        let (frames, mut start) =
+            (self.charge.budget().share(std::mem::take(&mut self.buffer)), std::mem::take(&mut self.sent));
+        self.body_bytes += frames.len() - start;
+        let bodies = std::mem::take(&mut self.bodies).into_iter().chain([(frames.len(), Bytes::new())]);
+        let parts =
+            bodies.flat_map(|(offset, body)| [frames.slice(std::mem::replace(&mut start, offset)..offset), body]);
+        self.bodies = parts.filter(|part| !part.is_empty()).map(|part| (0, part)).collect();
     }
 
     pub fn unsent_bytes(&self) -> usize {
@@ -148,7 +170,9 @@ impl Output {
         if self.unsent_bytes() == 0 {
             self.sent = 0;
             self.buffer.clear();
-            if self.buffer.capacity() > KEPT_BUFFER_BYTES {
+            let lists =
+                self.bodies.capacity() * size_of::<(usize, Bytes)>() + self.marks.capacity() * size_of::<Mark>();
+            if self.buffer.capacity().max(lists) > KEPT_BUFFER_BYTES {
                 (self.buffer, self.bodies, self.marks) = Default::default();
             }
             return self.charge.set(0);
@@ -170,16 +194,50 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn what_waits_for_a_slow_socket_is_not_moved_as_more_comes_and_is_charged_until_it_has_left() {
+        let budget = Budget::new(0);
+        let mut output = Output::new(&budget);
+        let mut first_after_more = || {
+            output.reserve(LONG_BUFFER_BYTES);
+            output.buffer().extend_from_slice(&[0; LONG_BUFFER_BYTES]);
+            output.advance(0, |_, _| {});
+            let mut slices = [IoSlice::new(&[])];
+            output.slices(&mut slices);
+            slices[0].as_ptr_range()
+        };
+        let first = first_after_more();
+        assert!((1..10).all(|_| first_after_more() == first));
+        assert_eq!(budget.used_bytes(), 10 * LONG_BUFFER_BYTES);
+        output.advance(7 * LONG_BUFFER_BYTES, |_, _| {});
+        assert_eq!(budget.used_bytes(), 3 * LONG_BUFFER_BYTES);
+    }
+
+    #[test]
+    fn a_backlog_that_ends_in_a_small_buffer_leaves_no_list_behind() {
+        let mut output = Output::new(&Budget::new(0));
+        for bytes in [LONG_BUFFER_BYTES; 50].into_iter().chain([10]) {
+            output.reserve(bytes);
+            output.buffer().extend_from_slice(&vec![0; bytes]);
+        }
+        output.discard();
+        assert_eq!(output.bodies.capacity(), 0);
+    }
+
     proptest! {
         #[test]
         fn bytes_leave_in_order_and_credit_follows_them_however_much_each_write_takes(
-            steps in vec((0..10_000usize, 0..12_000usize), 1..12),
+            steps in vec((0..10_000usize, 0..12_000usize, any::<bool>()), 1..12),
         ) {
             let budget = Budget::new(0);
             let (mut output, mut expected, mut socket) = (Output::new(&budget), Vec::new(), Vec::<u8>::new());
             let (mut ends, mut credited) = (Vec::new(), 0);
-            let flush = std::iter::repeat_n((None, usize::MAX), 50);
-            for (size, room) in steps.into_iter().map(|(size, room)| (Some(size), room)).chain(flush) {
+            let flush = std::iter::repeat_n((None, usize::MAX, false), 50);
+            let steps = steps.into_iter().map(|(size, room, is_long)| (Some(size), room, is_long));
+            for (size, room, is_long) in steps.chain(flush) {
+                if is_long {
+                    output.set_aside();
+                }
                 if let Some(size) = size {
                     let (body, start) = ((0..size).map(|n| n as u8).collect::<Bytes>(), output.end());
                     output.content(1, &[0, 0], &body, &body, 4088);
