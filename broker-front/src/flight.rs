@@ -15,7 +15,7 @@ use warren_proto::record::{Flags, Records};
 
 use crate::limits::{FLIGHT_TIME, MAX_FLIGHT_BYTES, READ_BYTES};
 
-/// A publisher is quiet if it has sent no larger batch than this for [`QUIET_TIME`].
+/// A publisher is quiet if it has sent less than this at a time for [`QUIET_TIME`].
 const QUIET_BYTES: usize = 16 * 1024;
 
 /// What floods may have in flight while they make way for nobody.
@@ -23,6 +23,22 @@ const MAX_LONE_FLIGHT_BYTES: usize = 4 * MAX_FLIGHT_BYTES;
 
 /// Also how long floods go on making way for it.
 const QUIET_TIME: Duration = Duration::from_secs(1);
+
+/// Until when a publisher counts as a flood.
+#[derive(Debug, Default)]
+pub(crate) struct Loudness {
+    until: Timestamp,
+}
+
+impl Loudness {
+    /// Notes a batch, or a read. A flood's first read is cut short, and makes a batch of less than half its size.
+    #[inline]
+    pub fn note(&mut self, now: Timestamp, bytes: usize) {
+        if bytes >= QUIET_BYTES {
+            self.until = now + QUIET_TIME;
+        }
+    }
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Flight {
@@ -38,11 +54,9 @@ impl Flight {
         if is_persistent { 0 } else { records.size().min(READ_BYTES) }
     }
 
-    /// Notes a batch of this size from a publisher that is a flood until `loud_until`, which it brings up to date.
-    pub fn note_batch(&mut self, now: Timestamp, bytes: usize, loud_until: &mut Timestamp) {
-        if bytes > QUIET_BYTES {
-            *loud_until = now + QUIET_TIME;
-        } else if now >= *loud_until {
+    pub fn note_batch(&mut self, now: Timestamp, bytes: usize, publisher: &mut Loudness) {
+        publisher.note(now, bytes);
+        if now >= publisher.until {
             self.yields_until = now + QUIET_TIME;
         }
     }
@@ -80,7 +94,7 @@ mod tests {
     #[test]
     fn floods_wait_until_enough_has_been_answered_or_has_grown_old() {
         let (mut flight, [first, second]) = (Flight::default(), [100, 102].map(Timestamp));
-        flight.note_batch(first, 1, &mut Timestamp(0));
+        flight.note_batch(first, 1, &mut Loudness::default());
         flight.depart(first, MAX_FLIGHT_BYTES / 2);
         assert_eq!(flight.pause(first), None);
         flight.depart(second, MAX_FLIGHT_BYTES / 2);
@@ -101,8 +115,8 @@ mod tests {
 
     #[test]
     fn they_make_way_only_for_a_quiet_publisher_that_is_at_work() {
-        let (mut flight, [mut flood, mut quiet]) = (Flight::default(), [Timestamp(0); 2]);
-        let mut waits_after = |ms, bytes, publisher: &mut Timestamp| {
+        let (mut flight, [mut flood, mut quiet]) = (Flight::default(), <[Loudness; 2]>::default());
+        let mut waits_after = |ms, bytes, publisher: &mut Loudness| {
             flight.note_batch(Timestamp(ms), bytes, publisher);
             flight.depart(Timestamp(ms), MAX_FLIGHT_BYTES);
             flight.pause(Timestamp(ms)).is_some()

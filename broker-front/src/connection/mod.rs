@@ -97,6 +97,7 @@ impl Connection {
         self.client.pulse.heard();
         self.client.received_bytes += input.len() as u64;
         self.client.upload.iter_mut().for_each(|upload| upload.heard_bytes += input.len());
+        self.client.publisher.loudness.note(hub.now, input.len());
         self.client.greet(&mut input);
         let mut reader = std::mem::take(&mut self.reader);
         while !input.is_empty() && self.client.socket == Socket::Open {

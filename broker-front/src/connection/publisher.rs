@@ -10,7 +10,7 @@ use warren_proto::{Address, BatchSeq, CatalogIndex, Epoch, FlowId, PartitionId, 
 
 use super::outages::Outages;
 use super::report::{Origin, Report, Run};
-use crate::flight::Flight;
+use crate::flight::{Flight, Loudness};
 use crate::hub::Hub;
 use crate::limits::{FIRST_FLIGHT_BYTES, MAX_RETRY_PAUSE, MAX_WINDOW_BYTES, READ_BYTES, ROUTER_WAIT};
 use crate::permits::KeyRule;
@@ -67,8 +67,7 @@ pub(crate) struct Publisher {
     may_abandon: bool,
     /// When partitions were last told that it waits.
     reminded_at: Timestamp,
-    /// Until when it counts as a flood.
-    loud_until: Timestamp,
+    pub(super) loudness: Loudness,
 }
 
 impl Publisher {
@@ -95,7 +94,7 @@ impl Publisher {
             review_at: None,
             may_abandon: false,
             reminded_at: Timestamp::default(),
-            loud_until: Timestamp::default(),
+            loudness: Loudness::default(),
         }
     }
 
@@ -185,7 +184,7 @@ impl Publisher {
         hub.tally.decode.batches += 1;
         hub.tally.decode.items += u64::from(records.count());
         let (serial, sealed_at, weight) = (self.batches, hub.now, Flight::weight(&records));
-        hub.flight.note_batch(sealed_at, records.size(), &mut self.loud_until);
+        hub.flight.note_batch(sealed_at, records.size(), &mut self.loudness);
         hub.flight.depart(sealed_at, weight);
         let origin = Origin { runs, catalog, serial, sealed_at, weight, sifted: None, owed: Vec::new() };
         self.flow.push(Batch { vhost: self.vhost, records, death: None }, catalog, origin);

@@ -36,6 +36,16 @@ fn a_flood_makes_way_for_a_quiet_publisher_until_it_has_verdicts() {
 }
 
 #[test]
+fn a_flood_of_tiny_messages_is_not_taken_for_quiet_by_its_first_short_read() {
+    let mut rig = Rig::new().past_first_flight();
+    rig.wait(Duration::from_secs(2));
+    (0..8).for_each(|_| rig.write(&publish(1, "", &[0; MAX_FLIGHT_BYTES / 8])));
+    rig.open_another();
+    rig.write(&publish(1, "", b"tiny").repeat(1000)[..16 * 1024]);
+    assert_eq!(rig.front.flood_pause(), None);
+}
+
+#[test]
 fn windows_shrink_while_the_budget_is_short_and_grow_again() {
     let mut rig = Rig::new().past_first_flight();
     for (charged, window) in
