@@ -109,6 +109,10 @@ pub struct Args {
     /// The most messages published and not yet consumed [default: 50000 or 32 MiB; get: 1000; reply: 1 per publisher]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Publishing")]
     pub(crate) in_flight: Option<u32>,
+    /// The same for each publisher, which then waits only for its own messages
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), conflicts_with = "in_flight")]
+    #[arg(help_heading = "Publishing")]
+    pub(crate) in_flight_each: Option<u32>,
 
     /// Acknowledge deliveries, this many with each basic.ack [alone: 1; default: automatic acknowledgement]
     #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "1", help_heading = "Consuming")]

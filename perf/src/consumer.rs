@@ -124,6 +124,7 @@ impl Consumer {
         let mut tally = shared.tally();
         let (now, before) = (Instant::now(), tally.counts);
         let (args, now_ticks) = (&shared.plan.args, shared.ticks(now));
+        let mut arrivals = shared.windows.arrivals();
         while let Some(incoming) = self.broker.reader.take()? {
             let Incoming::Message(message) = incoming else {
                 self.unanswered = self.unanswered.saturating_sub(1);
@@ -140,11 +141,14 @@ impl Consumer {
                 tally.counts.retried += 1;
                 continue;
             }
-            if self.count(&message, queue, now_ticks, &mut tally) {
+            if let Some(publisher) = self.count(&message, queue, now_ticks, &mut tally) {
                 if args.mode == Mode::Reply {
                     let reply_to = self.properties()?.reply_to.map(<[u8]>::to_vec);
                     self.pass_on(&reply_to.ok_or_else(|| Error::protocol("a request has lost its reply-to"))?, false);
-                } else if let Some(queue) = &args.forward {
+                } else {
+                    arrivals.note(publisher);
+                }
+                if let Some(queue) = &args.forward {
                     self.pass_on(queue.as_bytes(), args.persistent);
                 }
             }
@@ -153,15 +157,12 @@ impl Consumer {
         if tally.counts != before {
             tally.last_progress = now;
         }
-        if args.mode != Mode::Reply {
-            shared.release(tally.counts.received - before.received);
-        }
         Ok(())
     }
 
-    /// Says whether the run was waiting for this message.
+    /// If the run was waiting for this message, gives its publisher. One with no stamp counts as the first's.
     #[inline]
-    fn count(&mut self, message: &Message, queue: u32, now: Ticks, tally: &mut Tally) -> bool {
+    fn count(&mut self, message: &Message, queue: u32, now: Ticks, tally: &mut Tally) -> Option<u16> {
         let (plan, counts) = (&self.shared.plan, &mut tally.counts);
         let right_size = message.size == plan.args.size as u64;
         let stamp = Stamp::read(self.broker.reader.body());
@@ -171,7 +172,7 @@ impl Consumer {
         };
         if !own && plan.args.publishers > 0 {
             counts.foreign += 1;
-            return false;
+            return None;
         }
         counts.redelivered += u64::from(message.redelivered);
         if let Some(stamp) = stamp {
@@ -180,7 +181,7 @@ impl Consumer {
                 Arrival::Overtaken => counts.out_of_order += 1,
                 Arrival::Repeated => {
                     counts.duplicated += u64::from(!message.redelivered);
-                    return false;
+                    return None;
                 }
             }
             counts.wrong_size += u64::from(own && !right_size);
@@ -190,7 +191,7 @@ impl Consumer {
         }
         counts.received += 1;
         counts.received_bytes += message.size;
-        true
+        Some(stamp.map_or(0, |stamp| stamp.lane.publisher()))
     }
 
     /// Those of the message that was read last.

@@ -17,6 +17,7 @@ mod stamp;
 mod supervisor;
 mod tally;
 mod topology;
+mod windows;
 
 use std::process::ExitCode;
 

@@ -79,6 +79,8 @@ impl Plan {
             (one_sided && args.queue.is_none(), "name the backlog to fill or drain with --queue"),
             (one_sided && args.ttl.is_some(), "--ttl needs both publishers and consumers"),
             (one_sided && args.in_flight.is_some(), "--in-flight needs both publishers and consumers"),
+            (one_sided && args.in_flight_each.is_some(), "--in-flight-each needs both publishers and consumers"),
+            (args.size < STAMP_BYTES && args.in_flight_each.is_some(), "--in-flight-each needs a --size of 16 or more"),
             (one_sided && args.mode == Mode::Reply, "--mode reply needs both publishers and consumers"),
             (args.publishers == 0 && args.rate.is_some(), "--rate needs a publisher"),
             (fanout && args.mode == Mode::Reply, "--mode reply cannot use a fanout exchange"),
@@ -104,9 +106,14 @@ impl Plan {
         Ok(Self { endpoint, run: fastrand::u32(..1 << RUN_BITS), keys, copies, prefetch, duration, args })
     }
 
-    /// How many messages may be published and not yet consumed, or `None` if nothing consumes them.
+    /// How many publishers share a window.
+    pub fn sharers(&self) -> u16 {
+        if self.args.in_flight_each.is_some() { 1 } else { self.args.publishers }
+    }
+
+    /// How many messages of one window may be published and not yet consumed, or `None` if nothing consumes them.
     pub fn in_flight(&self) -> Option<u64> {
-        let publishers = u64::from(self.args.publishers);
+        let publishers = u64::from(self.sharers());
         let fitting = DEFAULT_IN_FLIGHT_BYTES / self.args.size.max(1);
         let default = match self.args.mode {
             Mode::Reply => publishers,
@@ -115,7 +122,8 @@ impl Plan {
         };
         // Open transactions must not be able to take up all the room, as nothing would then be delivered.
         let transactions = self.args.transaction.map_or(0, |size| size.get().saturating_mul(publishers));
-        (self.args.consumers > 0).then(|| self.args.in_flight.map_or(default, u64::from).max(transactions))
+        let chosen = self.args.in_flight.or(self.args.in_flight_each);
+        (self.args.consumers > 0).then(|| chosen.map_or(default, u64::from).max(transactions))
     }
 
     /// The longest that a healthy run can go without a message moving.

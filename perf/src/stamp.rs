@@ -26,6 +26,10 @@ impl Lane {
         Self(MAGIC << 40 | u64::from(run) << 20 | u64::from(publisher) << 8 | u64::from(priority))
     }
 
+    pub fn publisher(self) -> u16 {
+        (self.0 >> 8) as u16 & 0xFFF
+    }
+
     pub fn run(self) -> u32 {
         (self.0 >> 20) as u32 & ((1 << RUN_BITS) - 1)
     }

@@ -10,6 +10,7 @@ use tokio::sync::{Semaphore, watch};
 use crate::ledger::Ledger;
 use crate::plan::Plan;
 use crate::stamp::Ticks;
+use crate::windows::Windows;
 
 /// Latencies are kept to three significant digits, which is 0.1%.
 const LATENCY_DIGITS: u8 = 3;
@@ -75,8 +76,7 @@ pub struct Tally {
 pub struct Shared {
     pub plan: Plan,
     pub phase: watch::Sender<Phase>,
-    /// A permit for each further delivery that may be in flight.
-    pub window: Option<Semaphore>,
+    pub windows: Windows,
     turns: Semaphore,
     epoch: Instant,
     tally: Mutex<Tally>,
@@ -84,14 +84,12 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(plan: Plan) -> Self {
-        let deliveries = |messages: u64| messages.saturating_mul(plan.copies.into()).min(u32::MAX.into()) as usize;
-        let window = plan.in_flight().map(|messages| Semaphore::new(deliveries(messages)));
-        let epoch = Instant::now();
+        let (windows, epoch) = (Windows::new(&plan), Instant::now());
         let (delivery, confirm) = (Latencies::new(), Latencies::new());
         let (counts, ledger, waiting_publishers) = Default::default();
         let tally = Tally { counts, ledger, delivery, confirm, waiting_publishers, last_progress: epoch };
         let turns = Semaphore::new(if plan.args.consumers > 0 { plan.args.consumers } else { u16::MAX }.into());
-        Self { plan, phase: watch::Sender::new(Phase::Connecting), window, turns, epoch, tally: Mutex::new(tally) }
+        Self { plan, phase: watch::Sender::new(Phase::Connecting), windows, turns, epoch, tally: Mutex::new(tally) }
     }
 
     /// Returns when a publisher may write. Each consumer gets to read in between, even if no socket ever fills.
@@ -109,12 +107,5 @@ impl Shared {
 
     pub fn ticks(&self, time: Instant) -> Ticks {
         Ticks::new(time - self.epoch)
-    }
-
-    /// Makes room for more messages, because this many deliveries are no longer in flight.
-    pub fn release(&self, deliveries: u64) {
-        if let Some(window) = &self.window {
-            window.add_permits(deliveries as usize);
-        }
     }
 }

@@ -23,8 +23,8 @@ def sweep(options: argparse.Namespace, clients: str, counts: list[int], flags: s
     with serving(options.binary, split=options.split) as broker:
         for _ in range(options.runs):
             for count, found in rates.items():
-                load = f"{flags.format(count)} --in-flight {IN_FLIGHT_EACH * count} --size {options.size}"
-                report = broker.perf(f"{load} --duration {options.duration}")
+                load = flags.format(count=count, each=IN_FLIGHT_EACH, all=IN_FLIGHT_EACH * count)
+                report = broker.perf(f"{load} --size {options.size} --duration {options.duration}")
                 found.append(report["received_per_second"])
     best = 0.0
     for count, found in rates.items():
@@ -63,17 +63,19 @@ def offered_load(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = parser_with_split(__doc__)
-    parser.add_argument("--runs", type=int, default=5, help="of each count of clients; default: %(default)s")
+    parser.add_argument("--runs", type=int, default=15, help="of each count of clients; default: %(default)s")
     parser.add_argument("--duration", default="2s", help="of each run; default: %(default)s")
     parser.add_argument("--size", default="16", help="of each body; default: %(default)s")
     parser.add_argument("--beside", action="append", default=[], metavar="NAME=URL", help="a broker to compare with")
     parser.add_argument("--plots", type=Path, metavar="DIR", help="where to write throughput.svg and latency.svg")
-    pipeline = "--publishers {0} --queues {0} --consumers {0}"
+    shared, own = "--publishers {count} --in-flight {all}", "--publishers {count} --in-flight-each {each}"
+    pipeline = shared + " --queues {count} --consumers {count}"
     run_trials(
         parser,
         {
             "pipelines": lambda options: sweep(options, "pipelines", PIPELINES, pipeline),
-            "publishers": lambda options: sweep(options, "publishers", PUBLISHERS, "--publishers {0}"),
+            "publishers": lambda options: sweep(options, "publishers", PUBLISHERS, shared),
+            "windows": lambda options: sweep(options, "publishers", PUBLISHERS, own),
             "offered": offered_load,
         },
     )

@@ -43,6 +43,7 @@ async fn every_workload_passes_its_check(cluster: &mut Cluster) {
         ("--exchange-type topic --queues 2 --unique-keys --batch 1", 300, 300),
         ("--exchange-type direct --keys 3 --unique-keys --publishers 2", 300, 300),
         ("--queues 5 --channels 3 --acks --prefetch 10 --shuffle-acks 9", 500, 500),
+        ("--publishers 3 --in-flight-each 5 --exchange-type fanout --queues 2", 300, 600),
         ("--ttl 1ms --queue-type quorum", 500, 500),
         ("--transaction 30 --persistent", 100, 100),
         ("--retry 1ms --acks --persistent --queues 2", 500, 500),
@@ -161,6 +162,7 @@ async fn errors_are_one_line_and_never_show_the_password(cluster: &mut Cluster) 
     fails(cluster, "guest:hunter2", "--count 1", "ACCESS_REFUSED").await;
     fails(cluster, "guest:hunter2#", "--count 1", "the URL must look like").await;
     fails(cluster, "guest:hunter2", "--consumers 0", "--queue").await;
+    fails(cluster, "guest:hunter2", "--in-flight-each 5 --size 15", "--size of 16 or more").await;
     fails(cluster, "guest:guest", "--publishers 0 --queue missing", "no queue 'missing'").await;
     cluster.kill("serve");
     fails(cluster, "guest:hunter2", "--count 1", "cannot connect to").await;

@@ -14,7 +14,6 @@ use warren_client::{Connection, Incoming, Unconfirmed};
 
 use crate::args::Mode;
 use crate::error::Error;
-use crate::plan::Plan;
 use crate::stamp::{Stamp, Ticks};
 use crate::tally::{Phase, Shared};
 
@@ -108,7 +107,7 @@ impl Publisher {
             tokio::select! {
                 biased;
                 () = &mut over => break,
-                admitted = admit(&shared, due.min(room)), if due.min(room) > 0 => {
+                admitted = shared.windows.admit(self.index, due.min(room)), if due.min(room) > 0 => {
                     self.write(admitted, schedule, held_up)?;
                     held_up = true;
                     self.broker.transfer().await?;
@@ -192,7 +191,7 @@ impl Publisher {
                     }
                     tally.counts.replies += 1;
                     self.awaited = self.awaited.saturating_sub(1);
-                    shared.release(1);
+                    shared.windows.release(self.index, 1);
                     continue;
                 }
             };
@@ -202,22 +201,9 @@ impl Publisher {
             } else {
                 tally.counts.nacked += answered;
                 self.awaited = self.awaited.saturating_sub(answered);
-                shared.release(answered * u64::from(shared.plan.copies));
+                shared.windows.release(self.index, answered * u64::from(shared.plan.copies));
             }
         }
         Ok(())
     }
-}
-
-/// Waits until the window has room for part of a fair share, and takes room for as many of `wanted` as fit.
-async fn admit(shared: &Shared, wanted: u64) -> u64 {
-    let Some(window) = &shared.window else { return wanted };
-    let Plan { args, copies, .. } = &shared.plan;
-    // Were a crowd let in one message each, its writes would shrink as it grew, and the generator would be measured.
-    let least = (shared.plan.in_flight().unwrap_or(0) / (2 * u64::from(args.publishers))).clamp(1, wanted);
-    window.acquire_many(least as u32 * copies).await.expect("the window is never closed").forget();
-    let copies = *copies as usize;
-    let more = window.forget_permits((wanted - least) as usize * copies);
-    window.add_permits(more % copies);
-    least + (more / copies) as u64
 }
