@@ -50,6 +50,15 @@ def stalled(broker: Broker, seconds: float) -> None:
         require(consumers.is_running(), "the stalled consumers did not stay")
 
 
+def bursts(broker: Broker, seconds: float) -> None:
+    rates, deadline = [], time.monotonic() + seconds
+    with quiet_client(broker, "beside crowds of 1,000 publishers that all begin to flood at once"):
+        while time.monotonic() < deadline:
+            report = broker.perf("--size 16 --publishers 1000 --in-flight-each 1000 --count 3000000")
+            rates.append(report["received_per_second"])
+    note(f"they moved {min(rates):,}/s or more, in {len(rates)} bursts")
+
+
 def drain(broker: Broker, _: float) -> None:
     backlog = "--queue backlog --size 64"
     broker.perf(f"{backlog} --consumers 0 --count 15000000 --persistent")
@@ -82,6 +91,7 @@ NEIGHBOURS: dict[str, Neighbour] = {
     "alone": alone,
     "flood": traffic("--size 16"),
     "floods": traffic("--size 256 --publishers 16 --queues 16 --consumers 16"),
+    "bursts": bursts,
     "durable": traffic(f"--size 1KiB {SAFE} --acks 100"),
     "huge": traffic("--size 16MiB"),
     "stalled": stalled,

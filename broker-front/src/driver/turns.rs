@@ -25,8 +25,8 @@ const MODERATE_BYTES: usize = LIGHT_TURN_BYTES + TURN_BYTES;
 /// The least that a lap reads, however long that takes.
 const MIN_LAP_BYTES: usize = 32 * 1024;
 
-/// What a turn may read however many wait, if the lap is as large. With less, work for each batch would begin to count.
-const MIN_SHARE_BYTES: usize = 128 * 1024;
+/// A read has waited long if this many others have joined a line meanwhile.
+const LONG_WAIT_TICKETS: u64 = 32;
 
 /// The most that a turn writes.
 const WRITE_BYTES: usize = 512 * 1024;
@@ -64,6 +64,8 @@ type Ticket = (u64, u64);
 pub(super) struct Standing {
     /// What its reads have cost of late.
     weight: usize,
+    /// Its last read from the line came after a long wait, so it is one of a crowd.
+    has_waited: bool,
     reads: u8,
     tickets: [Option<Ticket>; 3],
 }
@@ -98,8 +100,8 @@ struct Line {
     clock: u64,
     /// What is left of this lap.
     room: usize,
-    /// How many sockets were called for it.
-    called: usize,
+    /// By how much its reads have cost more than was expected, as they do when a crowd begins to flood.
+    overrun_bytes: usize,
 }
 
 impl Line {
@@ -113,13 +115,12 @@ impl Line {
     }
 
     fn call(&mut self, room: usize, most_cost: usize) {
-        self.called = 0;
         let mut expected = 0;
         while expected < room
             && self.is_next_within(most_cost)
             && let Some((_, (waker, cost))) = self.waiting.pop_first()
         {
-            (expected, self.called) = (expected + cost, self.called + 1);
+            expected += cost;
             waker.wake();
         }
     }
@@ -152,35 +153,54 @@ impl Turns {
 
     /// Ready, with the bytes that it may move, when it is a socket's turn. `bytes` is what it has to write.
     pub fn poll_turn(&mut self, work: Work, bytes: usize, socket: &mut Standing, context: &Context<'_>) -> Poll<usize> {
+        let is_overrun = work == Work::Read && self.is_overrun(work);
         let (line, ticket) = (&mut self.lines[work as usize], &mut socket.tickets[work as usize]);
         let (cost, share) = match work {
-            Work::Read => {
-                let least = MIN_SHARE_BYTES.min(self.read_bytes);
-                (socket.weight.min(least), least.max(self.read_bytes / line.called.max(1)))
-            }
+            Work::Read => (socket.weight.min(self.read_bytes), self.read_bytes),
             Work::Write => (bytes.min(WRITE_BYTES) + TURN_BYTES, WRITE_BYTES),
             Work::Door => (1, LIGHT_TURN_BYTES),
         };
-        match *ticket {
+        let place = match *ticket {
             Some(waiting) if line.waiting.contains_key(&waiting) => return Poll::Pending,
-            Some(_) => *ticket = None,
-            None if line.room > 0 && line.waiting.is_empty() => {}
+            Some(called) if is_overrun => called,
+            Some((_, serial)) => {
+                *ticket = None;
+                if work == Work::Read {
+                    socket.has_waited = self.serial - serial >= LONG_WAIT_TICKETS;
+                }
+                return Poll::Ready(share);
+            }
+            None if line.room > 0 && line.waiting.is_empty() => return Poll::Ready(share),
             None if work != Work::Door && cost.max(socket.weight) <= LIGHT_BYTES => {
                 return Poll::Ready(LIGHT_TURN_BYTES);
             }
             None => {
                 self.serial += 1;
-                // At the door, those who have come furthest go first, so that what has been begun is finished.
                 let due = match work {
+                    // Those who have come furthest go first, so that what has been begun is finished.
                     Work::Door => u64::from(u8::MAX - socket.reads),
+                    // A crowd takes its turns in order. One that had little would come round soon and have little again.
+                    Work::Read if socket.has_waited && cost > MODERATE_BYTES => line.clock + share as u64,
                     _ => line.clock + cost as u64,
                 };
-                line.waiting.insert(*ticket.insert((due, self.serial)), (context.waker().clone(), cost));
-                self.usher.take().into_iter().for_each(Waker::wake);
-                return Poll::Pending;
+                *ticket.insert((due, self.serial))
             }
-        }
-        Poll::Ready(share)
+        };
+        line.waiting.insert(place, (context.waker().clone(), cost));
+        self.usher.take().into_iter().for_each(Waker::wake);
+        Poll::Pending
+    }
+
+    /// Whether a line's reads have taken half a lap more than was expected. Those who wait there are then likely to
+    /// be floods too.
+    fn is_overrun(&self, work: Work) -> bool {
+        self.lines[work as usize].overrun_bytes >= self.read_bytes / 2
+    }
+
+    /// Whether anybody is called from the line of reads, and from that at the door.
+    fn calls(&self, may_read: bool) -> (bool, bool) {
+        let may_call = |work| may_read || !self.is_overrun(work);
+        (may_call(Work::Read), may_call(Work::Door) && !self.is_door_shut)
     }
 
     /// Notes that a turn has moved this much, and says what that cost.
@@ -188,6 +208,9 @@ impl Turns {
         let (line, cost) = (&mut self.lines[work as usize], if work == Work::Door { 1 } else { bytes + TURN_BYTES });
         line.room = line.room.saturating_sub(cost);
         line.clock += cost.div_ceil(2 * (line.waiting.len() + 1)) as u64;
+        if work != Work::Write && bytes > LIGHT_BYTES {
+            line.overrun_bytes += (bytes + TURN_BYTES).saturating_sub(socket.weight);
+        }
         if work == Work::Read {
             socket.weight = cost.max(socket.weight / 2);
         }
@@ -198,8 +221,9 @@ impl Turns {
     pub fn poll_waiting(&mut self, may_read: bool, context: &Context<'_>) -> Poll<()> {
         let [reads, writes, door] = &self.lines;
         let most_cost = if may_read { usize::MAX } else { MODERATE_BYTES };
-        let may_enter = !self.is_door_shut && !door.waiting.is_empty();
-        if !reads.is_next_within(most_cost) && writes.waiting.is_empty() && !may_enter {
+        let (calls_reads, calls_door) = self.calls(may_read);
+        let has_reader = (calls_reads && reads.is_next_within(most_cost)) || (calls_door && !door.waiting.is_empty());
+        if !has_reader && writes.waiting.is_empty() {
             self.usher = Some(context.waker().clone());
             return Poll::Pending;
         }
@@ -208,7 +232,8 @@ impl Turns {
 
     /// Has sockets that wait to be read looked at again.
     pub fn resume_reading(&mut self) {
-        self.usher.take_if(|_| !self.lines[Work::Read as usize].waiting.is_empty()).into_iter().for_each(Waker::wake);
+        let [reads, _, door] = &self.lines;
+        self.usher.take_if(|_| !reads.waiting.is_empty() || !door.waiting.is_empty()).into_iter().for_each(Waker::wake);
     }
 
     /// Shuts the door if a crowd has had enough laps there in a row, and says whether it did.
@@ -225,21 +250,26 @@ impl Turns {
 
     /// Calls the next sockets. The shard was at work for `last_lap` since it did so before.
     pub fn begin_lap(&mut self, last_lap: Duration, may_read: bool) {
-        let [reads, writes, door] = &mut self.lines;
+        let ((calls_reads, calls_door), [reads, writes, door]) = (self.calls(may_read), &mut self.lines);
         if self.laps_without_reading == 0 && reads.room == 0 {
             let is_long = last_lap > self.target;
             let bytes = if is_long { self.read_bytes / 8 * 7 } else { self.read_bytes / 8 * 9 };
             self.read_bytes = bytes.clamp(MIN_LAP_BYTES, READ_BYTES);
         }
         writes.begin_lap(WRITE_BYTES_PER_MS * self.target.as_micros() as usize / 1000);
-        if !self.is_door_shut {
+        if calls_door {
             door.begin_lap(DOOR_TURNS);
             self.door_laps = if door.waiting.is_empty() { 0 } else { self.door_laps.saturating_add(1) };
         }
         if !may_read {
-            reads.call(self.read_bytes, MODERATE_BYTES);
-        } else if writes.waiting.is_empty() || self.laps_without_reading == MAX_LAPS_WITHOUT_READING {
-            self.laps_without_reading = 0;
+            if calls_reads {
+                reads.call(self.read_bytes, MODERATE_BYTES);
+            }
+            return;
+        }
+        door.overrun_bytes = 0;
+        if writes.waiting.is_empty() || self.laps_without_reading == MAX_LAPS_WITHOUT_READING {
+            (self.laps_without_reading, reads.overrun_bytes) = (0, 0);
             reads.begin_lap(self.read_bytes);
         } else {
             self.laps_without_reading += 1;
@@ -270,8 +300,7 @@ mod tests {
     }
 
     fn flooded(count: usize) -> (Turns, Vec<Standing>) {
-        let (mut turns, mut sockets) = (Turns::new(TARGET), Vec::new());
-        sockets.resize_with(count, Standing::default);
+        let (mut turns, mut sockets) = (Turns::new(TARGET), strangers(count));
         for _ in 0..count {
             flood(&mut turns, Work::Read, &mut sockets);
             turns.begin_lap(TARGET, true);
@@ -308,6 +337,30 @@ mod tests {
         }
     }
 
+    /// How many turns each socket gets, if it always has its own number of bytes to be read.
+    fn turns_of(turns: &mut Turns, sockets: &mut [(usize, Standing)], laps: usize) -> Vec<usize> {
+        let mut counts = vec![0; sockets.len()];
+        for _ in 0..laps {
+            for ((bytes, socket), count) in sockets.iter_mut().zip(&mut counts) {
+                *count += (0..).take_while(|_| try_turn(turns, Work::Read, *bytes, socket) > 0).count();
+            }
+            turns.begin_lap(TARGET, true);
+        }
+        counts
+    }
+
+    #[test]
+    fn a_crowd_is_read_in_order_whatever_each_had_last_time_and_a_lone_client_of_such_a_size_goes_first() {
+        let mut turns = Turns::new(TARGET);
+        let socket = |bytes| (bytes, Standing { weight: bytes, ..Standing::default() });
+        let mut sockets = Vec::from_iter([40_000, 160_000].repeat(100).into_iter().map(socket));
+        turns_of(&mut turns, &mut sockets, 200);
+        let counts = turns_of(&mut turns, &mut sockets, 1000);
+        assert!(counts.iter().max().unwrap() - counts.iter().min().unwrap() <= 1, "{counts:?}");
+        sockets.push(socket(40_000));
+        assert_eq!(turns_of(&mut turns, &mut sockets, 101).last(), Some(&100));
+    }
+
     #[test]
     fn a_lap_without_floods_still_reads_the_others_and_writes() {
         let ((mut turns, mut floods), mut other) = (flooded(2), Standing::default());
@@ -322,6 +375,59 @@ mod tests {
         assert_eq!(try_turn(&mut turns, Work::Write, WRITE_BYTES, &mut other), WRITE_BYTES);
         turns.begin_lap(TARGET, true);
         assert_ne!(flood(&mut turns, Work::Read, &mut floods), [0, 0]);
+    }
+
+    fn strangers(count: usize) -> Vec<Standing> {
+        (0..count).map(|_| Standing::default()).collect()
+    }
+
+    /// Sockets that have just filled a read at the door, and so look moderate.
+    fn newcomers(count: usize) -> Vec<Standing> {
+        let mut sockets = strangers(count);
+        sockets.iter_mut().for_each(|socket| socket.note_read(true));
+        sockets
+    }
+
+    #[test]
+    fn a_crowd_that_begins_to_flood_makes_no_long_lap_and_each_of_it_is_read() {
+        let (mut turns, mut crowd, mut totals) = (Turns::new(TARGET), newcomers(200), [0; 200]);
+        for _ in 0..totals.len() {
+            let moved = flood(&mut turns, Work::Read, &mut crowd);
+            assert!(moved.iter().sum::<usize>() <= 2 * READ_BYTES, "{moved:?}");
+            totals.iter_mut().zip(moved).for_each(|(total, bytes)| *total += bytes);
+            turns.begin_lap(TARGET, true);
+        }
+        assert!(!totals.contains(&0), "{totals:?}");
+    }
+
+    #[test]
+    fn such_a_crowd_soon_makes_way_as_floods_do_also_at_the_door() {
+        for (work, mut crowd) in [(Work::Read, newcomers(200)), (Work::Door, strangers(200))] {
+            let mut turns = Turns::new(TARGET);
+            let mut lap = |turns: &mut Turns, may_read| {
+                turns.begin_lap(TARGET, may_read);
+                flood(turns, work, &mut crowd).iter().sum::<usize>()
+            };
+            let read: usize = (0..100).map(|_| lap(&mut turns, false)).sum();
+            assert!(read <= 2 * READ_BYTES, "{work:?}: {read}");
+            assert!(turns.poll_waiting(false, &Context::from_waker(Waker::noop())).is_pending());
+            assert_eq!(try_turn(&mut turns, Work::Read, 1000, &mut Standing::default()), 1000);
+            assert!(lap(&mut turns, true) >= READ_BYTES);
+        }
+    }
+
+    #[test]
+    fn such_a_crowd_at_the_door_keeps_no_moderate_socket_waiting() {
+        let ((mut turns, mut floods), mut crowd) = (flooded(2), strangers(200));
+        let mut moderate = Standing { weight: 14_000, ..Standing::default() };
+        flood(&mut turns, Work::Read, &mut floods);
+        for lap in 0..20 {
+            assert_eq!(try_turn(&mut turns, Work::Read, 12_000, &mut moderate), 0);
+            turns.begin_lap(TARGET, lap % 4 == 0);
+            flood(&mut turns, Work::Door, &mut crowd);
+            assert_eq!(try_turn(&mut turns, Work::Read, 12_000, &mut moderate), 12_000);
+            flood(&mut turns, Work::Read, &mut floods);
+        }
     }
 
     #[test]
