@@ -8,7 +8,7 @@ use super::group::{Group, Member};
 use super::log::{State, Trouble};
 use super::snapshot;
 use super::types::Vote;
-use super::wire::{Append, Elect, HandOver, Point, Request, Runs, Verdict, Voted};
+use super::wire::{Append, Elect, HandOver, Point, Request, Runs, Verdict, Voted, bytes_of};
 
 /// `None` refuses the request.
 pub(super) async fn answer(group: Rc<Group>, member: Rc<Member>, request: Request, runs: Runs) -> Option<Verdict> {
@@ -37,7 +37,7 @@ async fn append(group: &Group, member: &Member, append: &Append, runs: Runs) -> 
             }
             state.set_everywhere(append.everywhere);
         }
-        let bytes = runs.iter().map(|(_, records)| records.size()).sum();
+        let bytes = bytes_of(&runs);
         if !has_room(&mut state, append, bytes) {
             if member.refused_bytes.replace(Some(bytes)).is_none() {
                 let id = group.id;

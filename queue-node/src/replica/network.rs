@@ -22,7 +22,7 @@ use super::calls::{Answer, Calls};
 use super::log::Log;
 use super::storage::Files;
 use super::types::{ReplicaId, Types, Vote, position};
-use super::wire::{Append, Elect, HandOver, Install, Part, Request, Runs, Verdict, Voted, unique};
+use super::wire::{Append, Elect, HandOver, Install, Part, Request, Runs, Verdict, Voted, bytes_of, unique};
 
 /// Bytes of messages that a follower may have been sent and not yet synced. Then its entries wait in the log.
 const WINDOW_BYTES: usize = 4 * 1024 * 1024;
@@ -253,7 +253,7 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipe<'_, S> {
             return Ok(());
         }
         let (append, runs) = Append::new(request, &state, *id);
-        let bytes = runs.iter().map(|(_, records)| records.size()).sum();
+        let bytes = bytes_of(&runs);
         self.flying.push_back((calls.call((*node, *id), Some(Request::Append(append)), runs, *lane), vote, bytes));
         self.bytes += bytes;
         Ok(())

@@ -15,6 +15,10 @@ use super::types::{self, LogId, Membership, ReplicaId, Types, Vote};
 
 pub(super) type Runs = Vec<(Timestamp, Records)>;
 
+pub(super) fn bytes_of(runs: &Runs) -> usize {
+    runs.iter().map(|(_, records)| records.size()).sum()
+}
+
 /// A call, or with a `status` the answer to one.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Head {

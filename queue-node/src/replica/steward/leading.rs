@@ -49,8 +49,8 @@ impl Steward<'_> {
         if now >= tenure.samples.2 + LAG_SAMPLE {
             tenure.samples = (tenure.samples.1, last, now);
         }
-        if self.mind_disks(scene) {
-            let _ = member.raft.write(Proposal(Change::default())).with_leader(term).await;
+        if let Some(room) = self.mind_disks(scene) {
+            self.help_stranded(term, room).await;
         }
         let roster = self.call_roll(&tenure, scene);
         let step = roster.next_step();
@@ -97,9 +97,9 @@ impl Steward<'_> {
         Roster { leader, membership, wanted: &plan.replicas, present, ready }
     }
 
-    /// Holds publishers back for followers whose disks are low, and helps those that have no room to catch up. Says
-    /// whether they need an empty entry to be logged.
-    fn mind_disks(&self, Scene { membership, statuses, .. }: &Scene) -> bool {
+    /// Holds publishers back for followers whose disks are low, and notes which of them the majority needs. Gives the
+    /// most room that one has which cannot catch up for want of it.
+    fn mind_disks(&self, Scene { membership, statuses, .. }: &Scene) -> Option<u64> {
         let mut state = self.member.log.lock();
         let members = statuses.iter().filter(|(node, _)| membership.nodes().any(|it| it.1 == *node));
         // One that awaits a snapshot or room takes no entries, so it would never hear of the acks that free its disk.
@@ -111,15 +111,24 @@ impl Steward<'_> {
         let is_fed = |voter: &ReplicaId| *voter == self.member.id || fed.iter().any(|it| it.id == Some(*voter));
         let is_needed = |id: &&ReplicaId| voters.iter().filter(|it| it != id && is_fed(it)).count() <= voters.len() / 2;
         state.needed = voters.iter().filter(is_needed).copied().collect();
+        stranded.iter().filter_map(|status| status.stranded_room).max()
+    }
 
-        // A snapshot frees all that such a follower has kept of messages which are gone by now.
-        let room = stranded.iter().filter_map(|status| status.stranded_room).max();
-        let (Some(room), Ok(store)) = (room, state.store()) else { return false };
-        if store.least_snapshot_bytes() >= room {
-            return store.seal_dead_tail();
+    /// Has followers that cannot catch up take a snapshot once it fits in `room`, which frees all that they have kept of
+    /// messages that are gone by now. Until then it makes the snapshot smaller.
+    async fn help_stranded(&self, term: u64, room: u64) {
+        let needs_entry = {
+            let mut state = self.member.log.lock();
+            let Ok(store) = state.store() else { return };
+            if store.least_snapshot_bytes() < room {
+                state.abandoned = store.ledger().applied.index;
+                return;
+            }
+            store.seal_dead_tail()
+        };
+        if needs_entry {
+            let _ = self.member.raft.write(Proposal(Change::default())).with_leader(term).await;
         }
-        state.abandoned = store.ledger().applied.index;
-        false
     }
 
     /// Who should lead in this one's place, if anybody should.
