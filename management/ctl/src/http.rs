@@ -93,22 +93,7 @@ impl Api {
                 let reason = reason.replace("Not_Authorized", "the login was refused; check the name and the password");
                 Exit::Denied.because(format_args!("access is denied to {:?}: {reason}", self.credentials.user))
             }
-            // The API seldom says what it is that it has not found.
-            StatusCode::NOT_FOUND if !reason.starts_with("no ") => {
-                let parts = path.split('/').skip_while(|part| *part != "api").skip(1);
-                let parts = Vec::from_iter(parts.map(|part| percent_decode_str(part).decode_utf8_lossy()));
-                Exit::NotFound.because(match &parts[..] {
-                    [kind, vhost, name, ..] if let Some(kind @ ("queue" | "exchange")) = kind.strip_suffix('s') => {
-                        let within = format!("{kind} {name:?} in ");
-                        format!("no {}vhost {vhost:?}", if reason == "vhost_not_found" { "" } else { &within })
-                    }
-                    [kind, name] if let Some(kind @ ("user" | "vhost" | "connection")) = kind.strip_suffix('s') => {
-                        format!("no {kind} {name:?}")
-                    }
-                    _ => format!("not found: {}", parts.join(" ")),
-                })
-            }
-            StatusCode::NOT_FOUND => Exit::NotFound.because(reason),
+            StatusCode::NOT_FOUND => Exit::NotFound.because(not_found(&path, reason)),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Exit::Degraded.because(reason),
             _ if status.is_client_error() => Exit::Refused.because(reason),
             _ => Exit::Failed.because(format_args!("{} answered: {reason}", self.address)),
@@ -148,6 +133,20 @@ impl Api {
     /// Prints the whole list at a path.
     pub async fn list(&self, parts: &[&str], columns: &[Column]) -> Result {
         self.print(columns, self.get(parts).await?)
+    }
+}
+
+/// Says what the API has not found at a path, which its `reason` seldom does.
+fn not_found(path: &str, reason: String) -> String {
+    let parts = path.split('/').skip_while(|part| *part != "api").skip(1);
+    let parts = Vec::from_iter(parts.map(|part| percent_decode_str(part).decode_utf8_lossy()));
+    let kind = parts.first().and_then(|kinds| kinds.strip_suffix('s'));
+    match (kind, &parts[..]) {
+        _ if reason.starts_with("no ") => reason,
+        (Some("queue" | "exchange"), [_, vhost, _, ..]) if reason == "vhost_not_found" => format!("no vhost {vhost:?}"),
+        (Some(kind @ ("queue" | "exchange")), [_, vhost, name, ..]) => format!("no {kind} {name:?} in vhost {vhost:?}"),
+        (Some(kind @ ("user" | "vhost" | "connection")), [_, name]) => format!("no {kind} {name:?}"),
+        _ => format!("not found: {}", parts.join(" ")),
     }
 }
 
