@@ -81,7 +81,8 @@ pub(super) struct Turn {
 
 impl Turn {
     /// Only a frame that is larger than usual is interrupted. It keeps every node on its way busy at once, so those
-    /// that share a core let each other have that too.
+    /// that share a core let each other have that too. The offers never pause as a resting shard's do: the nodes that
+    /// keep the core are the ones that a quiet client's message has to pass.
     pub async fn spend(&mut self, bytes: usize) {
         self.in_this_frame += bytes;
         if self.in_this_frame >= 2 * FRAME_BYTES {
